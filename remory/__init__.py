@@ -1,0 +1,48 @@
+"""Context compaction for long-running agents. The names in `__all__` are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from remory.errors import (
+    BudgetError,
+    ConfigError,
+    CorruptDataError,
+    HistoryMismatchError,
+    InvalidInputError,
+    JobFailedError,
+    ModelMismatchError,
+    RemoryError,
+    UnavailableError,
+)
+
+__all__ = [
+    "AsyncClient",
+    "AsyncJob",
+    "BudgetError",
+    "Client",
+    "ConfigError",
+    "Context",
+    "CorruptDataError",
+    "HistoryMismatchError",
+    "InvalidInputError",
+    "Job",
+    "JobFailedError",
+    "Memory",
+    "ModelMismatchError",
+    "RemoryError",
+    "UnavailableError",
+]
+
+if TYPE_CHECKING:
+    from remory.client import AsyncClient, AsyncJob, Client, Job
+    from remory.memory import Context, Memory
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use, so that `remory.model` can be imported where only torch and Transformers are installed.
+        if name in __all__:
+            return getattr(import_module("remory.memory" if name in ("Context", "Memory") else "remory.client"), name)
+        raise AttributeError(f"module 'remory' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

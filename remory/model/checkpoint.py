@@ -1,0 +1,73 @@
+"""Loading a checkpoint in the released layout, with its hashes verified."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from remory.errors import ConfigError
+from remory.hashing import hash_file, hash_json
+from remory.model.config import CheckpointConfig, NetworkConfig, parse_config
+from remory.model.hub import locate
+from remory.model.network import MemoryNetwork
+
+_FILES = ("config.json", "manifest.json", "model.safetensors")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    config: CheckpointConfig
+    network: MemoryNetwork
+    digest: str
+    """Identifies the config and the weights, wherever they were loaded from."""
+    trained: bool = True
+
+
+def load_checkpoint(
+    name: str, revision: str | None = None, *, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
+) -> Checkpoint:
+    """Load from a folder or a hub name. Weights of any float type are converted to `dtype`."""
+    folder = locate(name, revision, _FILES)
+    for file in _FILES:
+        if not (folder / file).is_file():
+            raise ConfigError(f"the checkpoint {name!r} has no {file}")
+    raw_config, manifest = _read_json(folder / "config.json"), _read_json(folder / "manifest.json")
+    weights = folder / "model.safetensors"
+    hashes = {"config_sha256": hash_json(raw_config), "safetensors_sha256": hash_file(weights)}
+    for key, actual in hashes.items():
+        if manifest.get(key) != actual:
+            raise ConfigError(
+                f"the checkpoint {name!r} is damaged or was edited: its manifest gives {key} as "
+                f"{manifest.get(key)}, but the file hashes to {actual}"
+            )
+    config = parse_config(raw_config)
+    network = _load_network(weights, config.network, device, dtype)
+    return Checkpoint(config=config, network=network, digest=hash_json(hashes))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise ConfigError(f"{path} must hold a JSON object")
+    return value
+
+
+def _load_network(path: Path, config: NetworkConfig, device: torch.device | str, dtype: torch.dtype) -> MemoryNetwork:
+    with torch.device("meta"):
+        network = MemoryNetwork(config)
+    try:
+        with safe_open(path, framework="pt") as file:
+            # One tensor at a time, so that 8 GB of float32 is never held beside its bfloat16 copy.
+            state = {key: file.get_tensor(key).to(device, dtype) for key in file.keys()}  # noqa: SIM118
+        network.load_state_dict(state, assign=True)
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, SafetensorError) as error:
+        raise ConfigError(f"{path} does not hold the network that config.json describes: {error}") from error
+    return network.eval().requires_grad_(False)

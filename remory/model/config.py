@@ -1,0 +1,185 @@
+"""A checkpoint's `config.json`, in any of the three released variants."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from remory.errors import ConfigError
+from remory.layout import PromptLayout
+
+Variant = Literal["Q1", "Q2", "G"]
+TapKind = Literal["layer_output", "stream_mix"]
+
+_G_SCHEMA = "remory_glm53_local_evaluation_v1"
+_Q2_ARCHITECTURE = "DFlash2SummaryResidualCompressor"
+# The GLM release keeps these in code, not in its config.
+_G_RESIDUAL = {"block_tokens": 1024, "memory_budget": 4096}
+_G_STOP_IDS = (154820, 154827, 154829)
+
+
+def _require_positive(**sizes: object) -> None:
+    for name, size in sizes.items():
+        if type(size) is not int or size < 1:
+            raise ValueError(f"{name} must be a positive integer, got {size!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvolutionConfig:
+    run_length: int
+    """Slots are mixed only inside runs of this many."""
+    kernel_size: int
+    group_size: int
+    """Channels that share one dynamic kernel."""
+
+    def __post_init__(self) -> None:
+        _require_positive(**vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig:
+    width: int
+    mlp_width: int
+    num_layers: int
+    num_heads: int
+    num_kv_heads: int
+    head_size: int
+    taps: tuple[int, ...]
+    """The actor's layers whose states make the features, in feature order."""
+    ratio: int
+    """Source rows for each soft token."""
+    local_window: int
+    max_depth: int | None
+    """Rows of the depth embedding. None leaves out both it and summary attention, as variant G does."""
+    convolution: ConvolutionConfig | None
+    rounded_rope: bool
+    """Round RoPE's frequencies to bfloat16, as they were when the released Qwen weights were trained."""
+
+    def __post_init__(self) -> None:
+        others = ("taps", "convolution", "rounded_rope")
+        _require_positive(**{k: v for k, v in vars(self).items() if k not in others and v is not None})
+        if not self.taps or any(type(tap) is not int or tap < 0 for tap in self.taps):
+            raise ValueError(f"taps must be layer numbers, got {self.taps}")
+        if self.num_heads % self.num_kv_heads or self.head_size % 2:
+            raise ValueError("heads must be a multiple of key-value heads, and their size must be even")
+        if self.convolution and self.width % self.convolution.group_size:
+            raise ValueError(f"width {self.width} is not a multiple of the convolution's group size")
+
+    @property
+    def reads_summary(self) -> bool:
+        return self.max_depth is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryContract:
+    """How the summaries that the network was trained on were asked for."""
+
+    prompt: str | None = None
+    output_schema: dict[str, Any] | None = None
+    suffix_ids: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointConfig:
+    variant: Variant
+    target_model: str
+    target_revision: str | None
+    network: NetworkConfig
+    tap_kind: TapKind
+    block_tokens: int
+    memory_budget: int
+    layout: PromptLayout
+    stop_ids: tuple[int, ...]
+    summary: SummaryContract
+
+    def __post_init__(self) -> None:
+        _require_positive(block_tokens=self.block_tokens, memory_budget=self.memory_budget)
+        if self.network.ratio < 2 or self.block_tokens % self.network.ratio:
+            raise ValueError(
+                f"the compression ratio must be at least 2 and divide block_tokens, "
+                f"got {self.network.ratio} and {self.block_tokens}"
+            )
+
+    @property
+    def node_rows(self) -> int:
+        return self.block_tokens // self.network.ratio
+
+    @property
+    def keeps_frontier(self) -> bool:
+        """Variant G appends to the old memory; the others compress it again."""
+        return self.variant == "G"
+
+
+def parse_config(raw: Mapping[str, Any]) -> CheckpointConfig:
+    """Unknown keys are ignored."""
+    try:
+        return _parse(raw)
+    except KeyError as error:
+        raise ConfigError(f"the checkpoint's config.json lacks the key {error}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ConfigError(f"the checkpoint's config.json is invalid: {error}") from error
+
+
+def _parse(raw: Mapping[str, Any]) -> CheckpointConfig:
+    compressor = raw["compressor"]
+    variant: Variant
+    if raw.get("schema") == _G_SCHEMA:
+        variant, residual, contract = "G", _G_RESIDUAL, raw["token_contract"]
+        stop_ids: tuple[int, ...] = _G_STOP_IDS
+    else:
+        variant = "Q2" if compressor.get("architecture") == _Q2_ARCHITECTURE else "Q1"
+        residual, contract = raw["residual"], raw["summary_contract"]
+        stop_ids = (contract["end_token_id"],)
+    if residual.get("compression_ratio", compressor["compression_ratio"]) != compressor["compression_ratio"]:
+        raise ValueError("compressor.compression_ratio and residual.compression_ratio differ")
+    return CheckpointConfig(
+        variant=variant,
+        target_model=raw["target_model"],
+        target_revision=raw.get("target_revision"),
+        network=_parse_network(compressor, variant),
+        tap_kind="stream_mix" if variant == "G" else "layer_output",
+        block_tokens=residual["block_tokens"],
+        memory_budget=residual["memory_budget"],
+        layout=PromptLayout(
+            summary_before=tuple(contract["student_summary_before_ids"]),
+            summary_after=tuple(contract["student_summary_after_ids"]),
+            memory_before=tuple(contract["student_memory_before_ids"]),
+            memory_after=tuple(contract["student_memory_after_ids"]),
+            placeholder=stop_ids[0],
+        ),
+        stop_ids=stop_ids,
+        summary=SummaryContract(
+            prompt=contract.get("prompt"),
+            output_schema=contract.get("output_schema"),
+            suffix_ids=tuple(contract.get("generation_suffix_ids") or ()) or None,
+        ),
+    )
+
+
+def _parse_network(compressor: Mapping[str, Any], variant: Variant) -> NetworkConfig:
+    num_layers = compressor["num_hidden_layers"]
+    layer_types = ["sliding_attention"] * (num_layers - 1) + ["full_attention"]
+    if compressor.get("layer_types", layer_types) != layer_types:
+        raise ValueError("compressor.layer_types must be sliding_attention, then one full_attention")
+    if compressor["hidden_size"] != compressor["target_hidden_size"]:
+        raise ValueError("compressor.hidden_size and compressor.target_hidden_size differ")
+    convolution = None
+    if variant == "Q2":
+        convolution = ConvolutionConfig(
+            run_length=compressor["dflash2"]["block_size"],
+            kernel_size=compressor["dflash2"]["conv_kernel_size"],
+            group_size=compressor["dflash2"]["conv_group_size"],
+        )
+    return NetworkConfig(
+        width=compressor["hidden_size"],
+        mlp_width=compressor["intermediate_size"],
+        num_layers=num_layers,
+        num_heads=compressor["num_attention_heads"],
+        num_kv_heads=compressor["num_key_value_heads"],
+        head_size=compressor["head_dim"],
+        taps=tuple(compressor["target_layer_ids"]),
+        ratio=compressor["compression_ratio"],
+        local_window=compressor["local_window"],
+        max_depth=None if variant == "G" else compressor["max_depth"],
+        convolution=convolution,
+        rounded_rope=variant != "G",
+    )

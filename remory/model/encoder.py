@@ -1,0 +1,166 @@
+"""One compaction: token ids and earlier memories in, soft tokens out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from remory.errors import InvalidInputError
+from remory.model.actor import Actor, ActorState
+from remory.model.checkpoint import Checkpoint
+from remory.model.hierarchy import Hierarchy, plan_hierarchy
+from remory.model.layers import KeysValues
+from remory.model.loading import check_fit
+from remory.model.source import SoftMemory, Source, build_source, check_ids
+from remory.model.tokens import Tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    memory: SoftMemory
+    source_tokens: int
+    block_input_depths: tuple[int, ...]
+    # Each of the rest marks a departure from the published method, which fails in its place.
+    num_windows: int
+    merged_short_runs: bool
+    prefix_tokens_skipped: int
+
+
+class Encoder:
+    def __init__(self, actor: Actor, checkpoint: Checkpoint, *, blocks_per_batch: int = 8) -> None:
+        check_fit(checkpoint.config, actor)
+        self.actor = actor
+        self.config = checkpoint.config
+        self.network = checkpoint.network
+        self.blocks_per_batch = blocks_per_batch
+
+    @torch.inference_mode()
+    def encode(
+        self,
+        prefix_ids: Sequence[int],
+        history_ids: Sequence[int],
+        summary_ids: Sequence[int],
+        *,
+        previous: SoftMemory | None = None,
+        branches: Sequence[SoftMemory] = (),
+        max_soft_tokens: int | None = None,
+    ) -> Encoding:
+        """Fold `history_ids`, the session's `previous` memory and finished sub-agents' `branches`."""
+        check_ids("the prefix", prefix_ids, self.actor)
+        check_ids("the summary", summary_ids, self.actor)
+        source = build_source(self.config, self.actor, history_ids, previous, branches)
+        budget = self.config.memory_budget
+        hierarchy = plan_hierarchy(
+            [*source.kept_depths, *(depth + 1 for depth in source.block_input_depths)],
+            ratio=self.config.network.ratio,
+            max_nodes=(budget if max_soft_tokens is None else min(budget, max_soft_tokens)) // self.config.node_rows,
+            allow_short_runs=True,
+        )
+
+        fitted_prefix = self._fit_prefix(prefix_ids, summary_ids, source, hierarchy)
+        prefix = self._read_prefix(fitted_prefix)
+        summary = self._read_summary(prefix, summary_ids)
+        windows = self._windows(source, len(fitted_prefix))
+        blocks = (block for window in windows for block in self._blocks(prefix, source.lead, window))
+        nodes = [*source.kept_nodes, *self._compress(blocks, source.block_input_depths, summary)]
+        self._add_parents(nodes, hierarchy, prefix, summary)
+
+        rows = torch.cat([nodes[node].to(self.network.mask_embedding) for node in hierarchy.frontier])
+        return Encoding(
+            memory=SoftMemory(summary_ids, rows, hierarchy.frontier_depths),
+            source_tokens=len(source.tokens),
+            block_input_depths=source.block_input_depths,
+            num_windows=len(windows),
+            merged_short_runs=hierarchy.merged_short_runs,
+            prefix_tokens_skipped=len(prefix_ids) - len(fitted_prefix),
+        )
+
+    def _fit_prefix(
+        self, prefix_ids: Sequence[int], summary_ids: Sequence[int], source: Source, hierarchy: Hierarchy
+    ) -> list[int]:
+        """The prefix, without its middle if the longest indivisible pass could not follow it."""
+        longest = max(
+            len(source.lead) + min(len(source.tokens), self.config.block_tokens),
+            max(map(len, hierarchy.parents), default=0) * self.config.node_rows,
+            len(self.config.layout.summary_before) + len(summary_ids) if self.config.network.reads_summary else 0,
+        )
+        room = self.actor.context_limit - longest
+        if room < 1:
+            raise InvalidInputError(
+                f"{longest} tokens of summary or memory must be read at once, "
+                f"but the actor's context has {self.actor.context_limit}"
+            )
+        if len(prefix_ids) <= room:
+            return list(prefix_ids)
+        return [*prefix_ids[: room // 2], *prefix_ids[room // 2 - room :]]
+
+    def _read_prefix(self, prefix_ids: list[int]) -> ActorState:
+        """Read once, then forked for the summary, each window and each parent."""
+        state = self.actor.start()
+        read = self.actor.read_final if self.config.network.reads_summary else self._read_taps
+        _exhaust(read(Tokens(prefix_ids), state))
+        return state
+
+    def _read_summary(self, prefix: ActorState, summary_ids: Sequence[int]) -> list[KeysValues]:
+        if not self.config.network.reads_summary:
+            return []
+        tokens = Tokens([*self.config.layout.summary_before, *summary_ids])
+        states = torch.cat(list(self.actor.read_final(tokens, prefix.fork())))
+        return self.network.read_summary(states[-len(summary_ids) :])
+
+    def _windows(self, source: Source, prefix_length: int) -> list[Tokens]:
+        room = self.actor.context_limit - prefix_length - len(source.lead)
+        if len(source.tokens) <= room:
+            return [source.tokens] if source.tokens else []
+        return source.tokens.split(room - room % self.config.block_tokens)
+
+    def _read_taps(self, tokens: Tokens, state: ActorState) -> Iterator[Tensor]:
+        return self.actor.read_taps(tokens, state, self.config.network.taps, self.config.tap_kind)
+
+    def _blocks(self, prefix: ActorState, lead: Tokens, tokens: Tokens) -> Iterator[Tensor]:
+        """Projected blocks of `tokens`, read after the prefix and `lead`. Raw taps live for one chunk."""
+        state = prefix.fork()
+        _exhaust(self._read_taps(lead, state))
+        size = self.config.block_tokens
+        pending = self.network.mask_embedding[0, :0]
+        for features in self._read_taps(tokens, state):
+            pending = torch.cat([pending, self.network.project(features)])
+            while len(pending) >= size:
+                yield pending[:size]
+                pending = pending[size:]
+        if len(pending):
+            yield pending
+
+    def _compress(
+        self, blocks: Iterator[Tensor], input_depths: Sequence[int], summary: list[KeysValues]
+    ) -> list[Tensor]:
+        nodes: list[Tensor] = []
+        while batch := list(islice(blocks, self.blocks_per_batch)):
+            depths = input_depths[len(nodes) : len(nodes) + len(batch)]
+            nodes.extend(self.network(batch, self.config.block_tokens, summary, depths))
+        return nodes
+
+    def _add_parents(
+        self, nodes: list[Tensor], hierarchy: Hierarchy, prefix: ActorState, summary: list[KeysValues]
+    ) -> None:
+        """Append the parents in order, batching those whose children are ready."""
+        waiting = list(hierarchy.parents)
+        while waiting:
+            count = next((i for i, children in enumerate(waiting) if max(children) >= len(nodes)), len(waiting))
+            ready, waiting = waiting[:count], waiting[count:]
+            inputs = (self._as_tokens([nodes[child] for child in children]) for children in ready)
+            blocks = (block for tokens in inputs for block in self._blocks(prefix, Tokens([]), tokens))
+            depths = [depth - 1 for depth in hierarchy.depths[len(nodes) : len(nodes) + count]]
+            nodes += self._compress(blocks, depths, summary)
+
+    def _as_tokens(self, nodes: list[Tensor]) -> Tokens:
+        size = self.config.node_rows
+        soft = tuple((index * size, node) for index, node in enumerate(nodes))
+        return Tokens([self.config.layout.placeholder] * size * len(nodes), soft)
+
+
+def _exhaust(chunks: Iterable[Tensor]) -> None:
+    for _ in chunks:
+        pass

@@ -1,0 +1,99 @@
+"""Loading an actor onto its devices, and checking that a checkpoint fits it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
+
+from remory.errors import ConfigError, ModelMismatchError
+from remory.hashing import hash_file, hash_json
+from remory.model.actor import Actor, has_stream_mix
+from remory.model.config import CheckpointConfig
+
+TOKENIZER_FILES = ("config.json", "tokenizer*", "*.jinja", "*.model", "vocab.*", "merges.txt", "*_tokens*.json")
+WEIGHT_FILES = ("config.json", "*.safetensors")
+ACTOR_FILES = (*TOKENIZER_FILES, *WEIGHT_FILES, "*.safetensors.index.json", "generation_config.json")
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (AssertionError, RuntimeError) as error:  # torch asserts when it was built without CUDA.
+        raise ConfigError(f"the device {name!r} cannot be used: {error}") from error
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    if name == "auto":
+        return torch.float32 if device.type == "cpu" else torch.bfloat16
+    return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
+
+
+def load_model(
+    folder: Path,
+    *,
+    dtype: torch.dtype,
+    device_map: str | dict[str, Any],
+    max_memory: dict[int | str, str] | None = None,
+) -> PreTrainedModel:
+    """Weights come from safetensors only, and no code in the folder is run."""
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if config.is_encoder_decoder:
+            raise ValueError("it is an encoder-decoder model, and the actor must be a decoder")
+        # GLM-5.3 exists in Transformers only together with its vision tower.
+        is_causal_lm = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        loader: Any = AutoModelForCausalLM if is_causal_lm else AutoModelForImageTextToText
+        model, report = loader.from_pretrained(
+            folder,
+            dtype=dtype,
+            device_map=device_map,
+            max_memory=max_memory,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"the actor in {folder} cannot be loaded: {error}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise ConfigError(f"the actor in {folder} lacks {len(missing)} of its tensors, such as {missing[0]}")
+    return cast(PreTrainedModel, model)
+
+
+def matching_files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def hash_files(folder: Path, patterns: tuple[str, ...]) -> str:
+    paths = matching_files(folder, patterns)
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        return hash_json(dict(zip((path.name for path in paths), pool.map(hash_file, paths), strict=True)))
+
+
+def check_fit(config: CheckpointConfig, actor: Actor) -> None:
+    if problem := _misfit(config, actor):
+        raise ModelMismatchError(f"the checkpoint, made for {config.target_model}, does not fit the actor: {problem}")
+
+
+def _misfit(config: CheckpointConfig, actor: Actor) -> str | None:
+    deepest_tap = max(config.network.taps)
+    # The last layer's output is never a tap, but what enters that layer can be.
+    layers_needed = deepest_tap + (1 if config.tap_kind == "stream_mix" else 2)
+    *envelopes, placeholder = astuple(config.layout)
+    largest_id = max([placeholder, *(token for envelope in envelopes for token in envelope)])
+    if config.network.width != actor.width:
+        return f"its width is {config.network.width} and the actor's is {actor.width}"
+    if layers_needed > actor.num_layers:
+        return f"its tap {deepest_tap} needs {layers_needed} layers and the actor has {actor.num_layers}"
+    if (config.tap_kind == "stream_mix") != has_stream_mix(actor.layers[0]):
+        return "only one of the two is built for hyper-connection streams"
+    if largest_id >= actor.vocabulary_size:
+        return f"it uses token {largest_id} and the actor's vocabulary has {actor.vocabulary_size}"
+    if config.block_tokens >= actor.context_limit:
+        return f"its blocks have {config.block_tokens} tokens and the actor's context has {actor.context_limit}"
+    return None

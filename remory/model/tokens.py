@@ -1,0 +1,31 @@
+"""An actor's input: token ids, some of whose places hold soft tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Sequence[int]
+    soft: tuple[tuple[int, Tensor], ...] = ()
+    """Runs of rows that replace the ids' embeddings, each with the index of its first."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        moved = tuple((len(self) + start, rows) for start, rows in other.soft)
+        return Tokens([*self.ids, *other.ids], self.soft + moved)
+
+    def split(self, size: int) -> list["Tokens"]:
+        return [self._span(start, start + size) for start in range(0, len(self), size)]
+
+    def _span(self, start: int, stop: int) -> "Tokens":
+        soft = tuple(
+            (max(at - start, 0), rows[max(start - at, 0) : stop - at])
+            for at, rows in self.soft
+            if at < stop and at + len(rows) > start
+        )
+        return Tokens(self.ids[start:stop], soft)
