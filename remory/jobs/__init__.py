@@ -1,0 +1,1 @@
+"""Job records in S3 and the queue in Redis."""

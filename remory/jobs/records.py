@@ -1,0 +1,110 @@
+"""A job in S3: its request, and the states that it went through."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from remory.errors import CorruptDataError
+from remory.hashing import hash_json
+from remory.history.messages import Tool
+from remory.store.records import Record, Span, now
+from remory.store.session import Series, Session, read_record
+
+Status = Literal["queued", "running", "done", "failed", "superseded"]
+
+
+class Request(Record, frozen=True):
+    history: Span
+    tools: list[Tool]
+    summary: str | None
+    budget: int | None
+
+
+class Submission(Record, frozen=True):
+    """Its number orders a session's jobs without trusting anyone's clock."""
+
+    job: str
+
+
+class JobState(Record, frozen=True):
+    status: Status
+    submission: int
+    attempt: int = 0
+    at: datetime = Field(default_factory=now)
+    version: int | None = None
+    """The version that this job made, or that overtook it."""
+    error_type: str | None = None
+    error: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    def then(self, status: Status, **changes: Any) -> "JobState":
+        return JobState(**{"status": status, "submission": self.submission, "attempt": self.attempt, **changes})
+
+
+@dataclass(frozen=True)
+class JobLog:
+    session: Session
+    id: str
+
+    @classmethod
+    def submit(cls, session: Session, request: Request) -> tuple[Self, JobState]:
+        """Record a request. The same request is the same job, and is queued anew only if it made no memory."""
+        job = cls(session, hash_json([session.prefix, request.model_dump()])[:32])
+        session.bucket.create(job._request_key, request.to_bytes())
+
+        def enqueue(state: JobState | None) -> JobState | None:
+            if state and state.status not in ("failed", "superseded"):
+                return None
+            return JobState(status="queued", submission=job._take_submission_number())
+
+        return job, job._append(enqueue)
+
+    def request(self) -> Request:
+        request = read_record(self.session.bucket, self._request_key, Request)
+        if request is None:
+            raise CorruptDataError(f"{self._request_key} is missing")
+        return request
+
+    def state(self) -> JobState:
+        return self._known(self._states.last())
+
+    def first_submission(self) -> int:
+        return self._known(self._states.get(1)).submission
+
+    def update(self, change: Callable[[JobState], JobState | None]) -> JobState:
+        """Append `change(state)` unless it is None. A lost race calls it again, on the newer state."""
+        return self._append(lambda state: change(self._known(state)))
+
+    def _append(self, change: Callable[[JobState | None], JobState | None]) -> JobState:
+        while True:
+            number = self._states.last_number()
+            state = self._states.get(number)
+            if (changed := change(state)) is None:
+                return self._known(state)
+            if self._states.create(number + 1, changed):
+                return changed
+
+    def _take_submission_number(self) -> int:
+        submissions = Series(self.session.bucket, f"{self.session.prefix}submissions/", Submission)
+        while not submissions.create(number := submissions.last_number() + 1, Submission(job=self.id)):
+            pass
+        return number
+
+    def _known(self, state: JobState | None) -> JobState:
+        if state is None:
+            raise CorruptDataError(f"job {self.id} has no record in {self._states.prefix}")
+        return state
+
+    @property
+    def _request_key(self) -> str:
+        return f"{self.session.prefix}jobs/{self.id}/request.json"
+
+    @property
+    def _states(self) -> Series[JobState]:
+        return Series(self.session.bucket, f"{self.session.prefix}jobs/{self.id}/states/", JobState)

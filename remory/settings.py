@@ -1,0 +1,135 @@
+"""Settings, read from REMORY_* environment variables. docs/configuration.md explains each."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from remory.errors import ConfigError
+
+DEFAULT_ACTOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class _Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="REMORY_", env_ignore_empty=True, frozen=True)
+
+
+class LocalSettings(_Settings):
+    home: Path = Field(default_factory=lambda: Path.home() / ".remory")
+    cache: Path = Field(default_factory=lambda: Path.home() / ".cache" / "remory")
+    local_engine: Literal["auto", "triton", "plain"] = "auto"
+    start_timeout_s: PositiveFloat = 1800
+
+    @field_validator("home", "cache")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+    @property
+    def connection_file(self) -> Path:
+        """Holds the local stack's `ServiceSettings`, and exists only while the stack is up."""
+        return self.home / "connection.json"
+
+
+class ServiceSettings(_Settings):
+    tenant: str = Field(default="default", min_length=1)
+    redis_url: SecretStr | None = None
+    s3_bucket: str | None = None
+    s3_endpoint_url: str | None = None
+    s3_region: str | None = None
+    s3_access_key_id: str | None = None
+    s3_secret_access_key: SecretStr | None = None
+    triton_url: str | None = None
+    triton_timeout_s: PositiveFloat = 1800
+
+    @field_validator("redis_url")
+    @classmethod
+    def _is_redis(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("redis://", "rediss://")):
+            raise ValueError("must start with redis:// or rediss://")
+        return url
+
+    @model_validator(mode="after")
+    def _keys_come_together(self) -> Self:
+        if (self.s3_access_key_id is None) != (self.s3_secret_access_key is None):
+            raise ValueError("set both REMORY_S3_ACCESS_KEY_ID and REMORY_S3_SECRET_ACCESS_KEY, or neither")
+        return self
+
+    @property
+    def is_configured(self) -> bool:
+        """Any one address rules out the local stack, so the two are never mixed."""
+        return any((self.redis_url, self.s3_bucket, self.s3_endpoint_url, self.triton_url))
+
+    def require(self, name: str) -> str:
+        value = getattr(self, name)
+        if value is None:
+            raise ConfigError(f"REMORY_{name.upper()} is not set")
+        return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+
+
+class ModelSettings(_Settings):
+    actor: str | None = None
+    actor_revision: str | None = None
+    checkpoint: str | None = None
+    checkpoint_revision: str | None = None
+    allow_other_actor: bool = False
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | dict[str, int | str] | None = None
+    max_memory: dict[str, str] | None = None
+    context_limit: int | None = Field(default=None, ge=64)
+    chunk_tokens: PositiveInt = 1024
+    blocks_per_batch: PositiveInt = 8
+
+
+class WorkerSettings(_Settings):
+    max_attempts: PositiveInt = 6
+    summary_source: Literal["auto", "endpoint", "actor", "extractive"] = "auto"
+    summary_fallback: bool = True
+    summary_max_tokens: PositiveInt = 8192
+    summary_url: str | None = Field(default=None, pattern=r"^https?://")
+    summary_model: str | None = None
+    summary_api_key: SecretStr | None = None
+    summary_context_tokens: PositiveInt | None = None
+    summary_timeout_s: PositiveFloat = 600
+    summary_extra_body: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _endpoint_has_an_address(self) -> Self:
+        if self.summary_source == "endpoint" and not self.summary_url:
+            raise ValueError("REMORY_SUMMARY_SOURCE=endpoint needs REMORY_SUMMARY_URL")
+        return self
+
+
+S = TypeVar("S", bound=_Settings)
+
+
+def load(kind: type[S], **overrides: Any) -> S:
+    try:
+        return kind(**overrides)
+    except SettingsError as error:
+        raise ConfigError(f"a REMORY_* setting is not valid JSON: {error}") from None
+    except ValidationError as error:
+        problems = (
+            f"REMORY_{str(each['loc'][0]).upper()}: {each['msg']}" if each["loc"] else each["msg"]
+            for each in error.errors()
+        )
+        # Not chained: pydantic's own message quotes the values, secrets included.
+        raise ConfigError("; ".join(problems)) from None
+
+
+def find_services(**overrides: Any) -> ServiceSettings:
+    """The configured services, or else the running local stack's."""
+    settings = load(ServiceSettings, **overrides)
+    if settings.is_configured:
+        return settings
+    local = load(LocalSettings)
+    try:
+        connection = json.loads(local.connection_file.read_bytes())
+    except FileNotFoundError:
+        raise ConfigError(
+            f"no stack is running in {local.home}: run `remory up`, or set REMORY_REDIS_URL and REMORY_S3_BUCKET"
+        ) from None
+    return load(ServiceSettings, **{**overrides, **connection})

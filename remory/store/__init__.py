@@ -1,0 +1,1 @@
+"""Sessions in S3: keys, records and the conditional commit."""

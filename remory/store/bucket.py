@@ -1,0 +1,109 @@
+"""The few S3 operations that we need, with S3's faults turned into ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    ConnectionError,
+    FlexibleChecksumError,
+    HTTPClientError,
+    IncompleteReadError,
+)
+
+from remory.errors import ConfigError, CorruptDataError, UnavailableError
+from remory.settings import ServiceSettings
+
+_CONFLICT_TRIES = 5
+
+
+class Bucket:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.name = settings.require("s3_bucket")
+        endpoint, secret = settings.s3_endpoint_url, settings.s3_secret_access_key
+        with self._translated_errors():
+            try:
+                self._s3 = boto3.Session().client(
+                    "s3",
+                    endpoint_url=endpoint,
+                    region_name=settings.s3_region,
+                    aws_access_key_id=settings.s3_access_key_id,
+                    aws_secret_access_key=secret.get_secret_value() if secret else None,
+                    config=Config(
+                        connect_timeout=5,
+                        read_timeout=60,
+                        retries={"mode": "standard", "total_max_attempts": 3},
+                        max_pool_connections=32,
+                        s3={"addressing_style": "path" if endpoint else "auto"},
+                        proxies={} if endpoint and urlsplit(endpoint).hostname == "127.0.0.1" else None,
+                    ),
+                )
+            except ValueError as error:
+                raise ConfigError(f"REMORY_S3_ENDPOINT_URL or REMORY_S3_REGION is invalid: {error}") from error
+
+    def create_if_missing(self) -> None:
+        with self._translated_errors():
+            if self.name not in (bucket["Name"] for bucket in self._s3.list_buckets()["Buckets"]):
+                self._s3.create_bucket(Bucket=self.name)
+
+    def get(self, key: str) -> bytes | None:
+        with self._translated_errors():
+            try:
+                return self._s3.get_object(Bucket=self.name, Key=key)["Body"].read()
+            except self._s3.exceptions.NoSuchKey:
+                return None
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Write an object unless its key is taken. Of several racing writers, exactly one gets True."""
+        with self._translated_errors():
+            for _ in range(_CONFLICT_TRIES):
+                try:
+                    self._s3.put_object(Bucket=self.name, Key=key, Body=data, IfNoneMatch="*")
+                except ClientError as error:
+                    if _status(error) == 412:
+                        return False
+                    # 409: another write to this key is in flight, and it may yet fail.
+                    if _status(error) != 409:
+                        raise
+                else:
+                    return True
+        raise UnavailableError(f"S3 kept reporting conflicting writes to {key}")
+
+    def first_key(self, prefix: str) -> str | None:
+        return next(self.keys(prefix, page_size=1), None)
+
+    def keys(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
+        with self._translated_errors():
+            pages = self._s3.get_paginator("list_objects_v2").paginate(
+                Bucket=self.name, Prefix=prefix, PaginationConfig={"PageSize": page_size}
+            )
+            for page in pages:
+                yield from (item["Key"] for item in page.get("Contents", ()))
+
+    def folders(self, prefix: str) -> Iterator[str]:
+        with self._translated_errors():
+            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix, Delimiter="/")
+            for page in pages:
+                yield from (item["Prefix"] for item in page.get("CommonPrefixes", ()))
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            passing = _status(error) >= 500 or _status(error) in (408, 429)
+            raise (UnavailableError if passing else ConfigError)(f"S3 bucket {self.name!r}: {error}") from error
+        except (ConnectionError, HTTPClientError, IncompleteReadError) as error:
+            raise UnavailableError(f"S3 did not answer: {error}") from error
+        except FlexibleChecksumError as error:
+            raise CorruptDataError(f"an object in the S3 bucket {self.name!r} is damaged: {error}") from error
+        except BotoCoreError as error:
+            raise ConfigError(f"S3 bucket {self.name!r}: {error}") from error
+
+
+def _status(error: ClientError) -> int:
+    return error.response["ResponseMetadata"]["HTTPStatusCode"]

@@ -1,0 +1,36 @@
+"""Names in the bucket. docs/storage.md shows the whole layout."""
+
+import re
+
+from remory.hashing import hash_json
+
+FORMAT_VERSION = 1
+LAST_NUMBER = 9_999_999_999
+
+# Lower case only, because S3 servers that keep objects as files may fold case.
+_ORDINARY = re.compile(r"[a-z0-9][a-z0-9_.@=-]{0,99}")
+
+
+def safe_name(name: str) -> str:
+    """One path segment for any id. No ordinary id holds `~`, so the two kinds never meet."""
+    # MinIO reserves xl.meta for its own files.
+    if _ORDINARY.fullmatch(name) and name != "xl.meta":
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name)[:48]}~{hash_json(name)[:32]}"
+
+
+def tenant_prefix(tenant: str) -> str:
+    return f"v{FORMAT_VERSION}/{safe_name(tenant)}/"
+
+
+def session_prefix(tenant: str, session: str) -> str:
+    return f"{tenant_prefix(tenant)}{safe_name(session)}/"
+
+
+def numbered_key(prefix: str, number: int) -> str:
+    """S3 lists in ascending order, so counting down puts the newest first."""
+    return f"{prefix}{LAST_NUMBER - number:010d}.json"
+
+
+def number_of(key: str) -> int:
+    return LAST_NUMBER - int(key.rpartition("/")[2].removesuffix(".json"))

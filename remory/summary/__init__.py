@@ -1,0 +1,1 @@
+"""Ways to write the text summary of a folded history."""

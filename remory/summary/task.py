@@ -1,0 +1,35 @@
+"""What a summariser is given."""
+
+from dataclasses import dataclass
+
+from remory.history.messages import Message
+from remory.history.render import Prefix
+
+_PROMPT = (
+    "Stop working for a moment. The conversation above is about to be replaced by your summary of it, and you "
+    "will go on from that summary alone. Say what has been done, what failed and why, what was decided, and what "
+    "is left. Keep names, paths, ids and numbers exact, and keep whatever still matters from an earlier "
+    "checkpoint. Write at most {words} words, and nothing but the summary."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryTask:
+    prefix: Prefix
+    history: list[Message]
+    """The raw history, as text only."""
+    start: int
+    end: int
+    """The messages from `start` up to `end` are new since `previous`."""
+    previous: str | None
+    target_tokens: int
+    checkpoint_prompt: str | None = None
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.history[self.start : self.end]
+
+    @property
+    def prompt(self) -> str:
+        """The checkpoint's own where it has one, since its network was trained on those summaries."""
+        return self.checkpoint_prompt or _PROMPT.format(words=max(10, self.target_tokens // 2))
