@@ -1,0 +1,107 @@
+"""The engine's client, over Triton's gRPC API."""
+
+import base64
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import tritonclient.grpc as triton
+from pydantic import BaseModel
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from remory.engine import protocol
+from remory.errors import InvalidInputError, RemoryError, UnavailableError
+from remory.history.render import Renderer
+from remory.settings import ServiceSettings
+from remory.tensors import SOFT_TOKENS, Array, load_tensors
+
+R = TypeVar("R", bound=BaseModel)
+
+# NOT_FOUND is what a Triton that is starting or draining answers.
+_PASSING_CODES = ("UNAVAILABLE", "NOT_FOUND", "CANCELLED")
+_CHANNEL_OPTIONS = [
+    ("grpc.max_send_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
+    ("grpc.max_receive_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.enable_http_proxy", 0),
+]
+
+
+class EngineError(RemoryError):
+    """The engine failed on a valid call, and would again."""
+
+
+class EngineBusyError(UnavailableError):
+    """A call ran past its deadline."""
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    description: protocol.Description
+    renderer: Renderer
+
+
+class TritonClient:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self._url = settings.require("triton_url")
+        self._timeout_s = settings.triton_timeout_s
+        self._client = triton.InferenceServerClient(self._url, channel_args=_CHANNEL_OPTIONS)
+        self._served: ServedModel | None = None
+
+    def describe(self, timeout_s: float | None = None) -> protocol.Description:
+        """A real inference: Triton's own health checks pass even when its Python stub is dead."""
+        return self.call(protocol.EngineRequest(protocol.Describe()), protocol.Description, timeout_s)[0]
+
+    def served_model(self) -> ServedModel:
+        """Asks each time, because a job that makes no other call would never notice an upgrade."""
+        description = self.describe()
+        if self._served and self._served.description.model.fingerprint == description.model.fingerprint:
+            self._served = ServedModel(description, self._served.renderer)
+        else:
+            request = protocol.EngineRequest(protocol.Describe(with_tokenizer=True))
+            description, _ = self.call(request, protocol.Description)
+            self._served = ServedModel(description, _load_renderer(description.tokenizer_files))
+        return self._served
+
+    def generate(
+        self, fingerprint: str, prompt_ids: list[int], max_new_tokens: int, soft: tuple[int, Array] | None = None
+    ) -> tuple[list[int], bool]:
+        soft_start, tensors = (soft[0], {SOFT_TOKENS: soft[1]}) if soft else (0, {})
+        call = protocol.Generate(fingerprint=fingerprint, max_new_tokens=max_new_tokens, soft_start=soft_start)
+        result, _ = self.call(protocol.EngineRequest(call, {"PROMPT_IDS": prompt_ids}, tensors), protocol.Generated)
+        return result.token_ids, result.finished
+
+    def call(
+        self, request: protocol.EngineRequest, result_type: type[R], timeout_s: float | None = None
+    ) -> tuple[R, dict[str, Array]]:
+        inputs = [
+            triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
+            for name, array in request.to_inputs().items()
+        ]
+        try:
+            response = self._client.infer(protocol.MODEL_NAME, inputs, client_timeout=timeout_s or self._timeout_s)
+        except InferenceServerException as error:
+            raise self._translate(error) from error
+        result = result_type.model_validate_json(response.as_numpy("RESULT").item())
+        return result, load_tensors(response.as_numpy("RESULT_TENSORS").tobytes())
+
+    def _translate(self, error: InferenceServerException) -> RemoryError:
+        code, message = str(error.status()).removeprefix("StatusCode."), error.message()
+        if code == "INVALID_ARGUMENT":
+            return InvalidInputError(message)
+        if code == "DEADLINE_EXCEEDED":
+            return EngineBusyError(f"Triton at {self._url} did not answer in time")
+        if code in _PASSING_CODES or "not healthy" in message or "shared memory pool" in message:
+            return UnavailableError(f"Triton at {self._url} is unavailable: {message}")
+        return EngineError(f"Triton at {self._url} failed: {message}")
+
+
+def _load_renderer(files: Mapping[str, str]) -> Renderer:
+    from transformers import AutoTokenizer  # Seconds to import, and `remory status` has no use for it.
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            (Path(folder) / Path(name).name).write_bytes(base64.b64decode(content))
+        return Renderer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))

@@ -1,0 +1,90 @@
+"""From settings to a loaded actor and memory network."""
+
+import base64
+from pathlib import Path
+
+from transformers import AutoTokenizer
+
+from remory.engine.protocol import Description
+from remory.errors import ConfigError, ModelMismatchError
+from remory.hashing import hash_json
+from remory.history.render import Renderer
+from remory.model import loading
+from remory.model.actor import Actor
+from remory.model.checkpoint import load_checkpoint
+from remory.model.config import CheckpointConfig
+from remory.model.encoder import Encoder
+from remory.model.hub import is_folder, locate
+from remory.model.untrained import untrained_checkpoint
+from remory.settings import DEFAULT_ACTOR, ModelSettings
+from remory.store.records import ModelInfo
+
+
+def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description]:
+    device = loading.choose_device(settings.device)
+    dtype = loading.choose_dtype(settings.dtype, device)
+    # The network first, so that a device map sees the memory that it leaves.
+    checkpoint = None
+    if settings.checkpoint:
+        checkpoint = load_checkpoint(settings.checkpoint, settings.checkpoint_revision, device=device, dtype=dtype)
+    name, revision = choose_actor(settings, checkpoint.config if checkpoint else None)
+    folder = locate(name, revision, loading.ACTOR_FILES)
+    renderer = _load_renderer(folder)
+    max_memory = {int(key) if key.isdigit() else key: size for key, size in (settings.max_memory or {}).items()}
+    model = loading.load_model(
+        folder, dtype=dtype, device_map=settings.device_map or str(device), max_memory=max_memory or None
+    )
+    actor = Actor(model, chunk_tokens=settings.chunk_tokens, context_limit=settings.context_limit)
+    checkpoint = checkpoint or untrained_checkpoint(actor, name, renderer.derive_layout(), device)
+    encoder = Encoder(actor, checkpoint, blocks_per_batch=settings.blocks_per_batch)
+
+    config, dtype_name = checkpoint.config, str(dtype).removeprefix("torch.")
+    hashes = [loading.hash_files(folder, files) for files in (loading.WEIGHT_FILES, loading.TOKENIZER_FILES)]
+    return encoder, Description(
+        model=ModelInfo(
+            fingerprint=hash_json([*hashes, checkpoint.digest, dtype_name]),
+            actor=name,
+            # The hub's cache names each folder for its commit.
+            actor_revision=None if is_folder(name) else folder.name,
+            model_type=model.config.get_text_config(decoder=True).model_type,
+            checkpoint=settings.checkpoint,
+            trained=checkpoint.trained,
+            width=actor.width,
+            dtype=dtype_name,
+            layout=config.layout,
+        ),
+        device=str(device),
+        context_limit=actor.context_limit,
+        node_rows=config.node_rows,
+        summary_prompt=config.summary.prompt,
+        summary_schema=config.summary.output_schema,
+        summary_suffix_ids=list(config.summary.suffix_ids or ()) or None,
+        tokenizer_files={
+            path.name: base64.b64encode(path.read_bytes()).decode()
+            for path in loading.matching_files(folder, loading.TOKENIZER_FILES)
+        },
+    )
+
+
+def choose_actor(settings: ModelSettings, config: CheckpointConfig | None) -> tuple[str, str | None]:
+    """The actor's name and revision. A checkpoint brings its own, and a folder can be checked by shape only."""
+    if config is None:
+        return settings.actor or DEFAULT_ACTOR, settings.actor_revision
+    name = settings.actor or config.target_model
+    if name.lower() == config.target_model.lower():
+        return name, settings.actor_revision or config.target_revision
+    if not is_folder(name) and not settings.allow_other_actor:
+        raise ModelMismatchError(
+            f"the checkpoint was trained for {config.target_model}, not {name}; "
+            f"if that is a copy of the same model, set REMORY_ALLOW_OTHER_ACTOR=true"
+        )
+    return name, settings.actor_revision
+
+
+def _load_renderer(folder: Path) -> Renderer:
+    if not any(path.name != "config.json" for path in loading.matching_files(folder, loading.TOKENIZER_FILES)):
+        raise ConfigError(f"the actor in {folder} has no tokenizer")
+    try:
+        return Renderer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"the tokenizer in {folder} cannot be loaded: {error}") from error

@@ -1,0 +1,115 @@
+"""What crosses the wire between a worker and the engine. It matches model_repo/compactor/config.pbtxt.
+
+A call is JSON in CALL, with its token ids as INT32 inputs. Soft tokens travel both ways as the bytes of a
+safetensors file, so one model configuration serves every dtype, bit for bit.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+
+from remory.errors import InvalidInputError
+from remory.store.records import ModelInfo
+from remory.tensors import Array, load_tensors, save_tensors
+
+MODEL_NAME = "compactor"
+ID_INPUTS = ("PREFIX_IDS", "HISTORY_IDS", "SUMMARY_IDS", "PROMPT_IDS")
+
+# Triton's name for each way in which a call can fail, and gRPC's.
+GRPC_CODES = {
+    "INVALID_ARG": "INVALID_ARGUMENT",
+    "UNAVAILABLE": "UNAVAILABLE",
+    "CANCELLED": "CANCELLED",
+    "INTERNAL": "INTERNAL",
+}
+
+
+class Describe(BaseModel, frozen=True):
+    operation: Literal["describe"] = "describe"
+    with_tokenizer: bool = False
+
+
+class EarlierMemory(BaseModel, frozen=True):
+    tensor: str
+    """The name of its rows in TENSORS."""
+    summary_ids: list[int]
+    node_depths: list[int]
+
+
+class Encode(BaseModel, frozen=True):
+    """Takes PREFIX_IDS, HISTORY_IDS and SUMMARY_IDS."""
+
+    operation: Literal["encode"] = "encode"
+    fingerprint: str
+    max_soft_tokens: PositiveInt | None = None
+    previous: EarlierMemory | None = None
+    branches: list[EarlierMemory] = Field(default_factory=list)
+
+
+class Generate(BaseModel, frozen=True):
+    """Takes PROMPT_IDS. The tensor `soft_tokens`, if sent, replaces the embeddings from `soft_start` on."""
+
+    operation: Literal["generate"] = "generate"
+    fingerprint: str
+    max_new_tokens: PositiveInt
+    soft_start: NonNegativeInt = 0
+
+
+Call = Describe | Encode | Generate
+_CALL: TypeAdapter[Call] = TypeAdapter(Annotated[Call, Field(discriminator="operation")])
+
+
+class Description(BaseModel, frozen=True):
+    model: ModelInfo
+    device: str
+    context_limit: int
+    node_rows: int
+    summary_prompt: str | None
+    summary_schema: dict[str, Any] | None
+    summary_suffix_ids: list[int] | None
+    tokenizer_files: dict[str, str]
+    """Base64 by file name. Workers take the tokenizer from here, so it cannot differ from the actor's."""
+
+
+class Encoded(BaseModel, frozen=True):
+    node_depths: list[int]
+    source_tokens: int
+    num_windows: int
+    merged_short_runs: bool
+    prefix_tokens_skipped: int
+
+
+class Generated(BaseModel, frozen=True):
+    token_ids: list[int]
+    finished: bool
+
+
+@dataclass(frozen=True)
+class EngineRequest:
+    call: Call
+    ids: Mapping[str, list[int]] = field(default_factory=dict)
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+
+    def to_inputs(self) -> dict[str, Array]:
+        inputs = {name: np.array(ids, dtype=np.int32) for name, ids in self.ids.items() if ids}
+        return inputs | pack("CALL", self.call, "TENSORS", self.tensors)
+
+    @classmethod
+    def from_inputs(cls, inputs: Mapping[str, Array]) -> Self:
+        try:
+            call = _CALL.validate_json(inputs["CALL"].item())
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            raise InvalidInputError(f"CALL is invalid: {'; '.join(problems)}") from None
+        ids: dict[str, list[int]] = {name: inputs[name].tolist() if name in inputs else [] for name in ID_INPUTS}
+        return cls(call, ids, load_tensors(inputs["TENSORS"].tobytes()) if "TENSORS" in inputs else {})
+
+
+def pack(json_name: str, message: BaseModel, tensors_name: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    return {
+        json_name: np.array([message.model_dump_json().encode()], dtype=object),
+        tensors_name: np.frombuffer(save_tensors(tensors), dtype=np.uint8),
+    }

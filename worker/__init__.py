@@ -1,0 +1,1 @@
+"""The Celery worker. Run it with `celery --app worker.app worker`."""

@@ -1,0 +1,172 @@
+"""One compaction, from a stored request to the manifest of a new version."""
+
+from remory.engine import protocol
+from remory.engine.client import TritonClient
+from remory.hashing import hash_json
+from remory.history.budget import Budget, Draft
+from remory.history.chain import hash_chain
+from remory.history.fold import Fold, Marker
+from remory.history.messages import prefix_length
+from remory.history.render import RENDERER_VERSION
+from remory.jobs.records import JobLog
+from remory.settings import WorkerSettings
+from remory.store.records import Manifest, SoftTokensInfo, Span
+from remory.summary.task import SummaryTask
+from remory.tensors import SOFT_TOKENS, load_tensors, no_rows, save_tensors
+from worker.summaries import Summary, write_summary
+
+_LARGEST_DEFAULT_BUDGET = 32_768
+_NOTHING_FOLDED = "Nothing has been summarised yet. Long messages were shortened."
+
+
+class Compaction:
+    """Builds a version and stores its tensor. Committing the manifest is left to the caller."""
+
+    def __init__(self, job: JobLog, engine: TritonClient, settings: WorkerSettings) -> None:
+        self._job, self._session, self._engine, self._settings = job, job.session, engine, settings
+        self._request = job.request()
+        self._history = job.session.read_history(self._request.history)
+        self._chain = hash_chain(self._history)
+        served = engine.served_model()
+        self._served, self._renderer = served.description, served.renderer
+        tokens = self._request.budget or min(self._served.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
+        self._budget = Budget(tokens, self._history, self._request.tools, self._renderer, self._served.model.layout)
+        self._fingerprint = hash_json([self._served.model.fingerprint, RENDERER_VERSION, self._budget.prefix.ids])
+        self._parent = next(filter(self._can_build_on, job.session.versions.newest_first()), None)
+        self._notes: dict[str, str] = {}
+
+    def build(self, version: int, submission: int) -> Manifest:
+        budget, parent = self._budget, self._parent
+        fold, summary_source, context_tokens = None, None, budget.history_tokens
+        if budget.history_fits:
+            covered, soft_tokens = prefix_length(self._history), self._store_no_rows()
+        else:
+            draft = budget.draft(folded_until=parent.covers.count if parent else 0, node_rows=self._served.node_rows)
+            covered = draft.fold.end
+            marker = Marker.of(self._session.tenant, self._session.id, version, self._chain[covered])
+            fold, summary_source = self._summarise(draft, marker)
+            soft_tokens = self._soft_tokens(fold, budget.soft_token_room(fold, marker))
+            context_tokens = budget.context_tokens(fold, marker, soft_tokens.count)
+        if soft_tokens.count and not self._served.model.trained:
+            self._notes["untrained"] = "The memory network is untrained, so these soft tokens are noise."
+        return Manifest(
+            tenant=self._session.tenant,
+            session=self._session.id,
+            version=version,
+            parent=parent.version if parent else None,
+            job=self._job.id,
+            submission=submission,
+            fingerprint=self._fingerprint,
+            model=self._served.model,
+            history=self._request.history,
+            covers=Span(count=covered, chain=self._chain[covered]),
+            tools=self._request.tools,
+            fold=fold,
+            summary_source=summary_source,
+            summary_ids_sha256=hash_json(self._renderer.encode(fold.summary) if fold else []),
+            context_prefix_chain=hash_chain(fold.prefix(self._history))[-1] if fold else self._chain[covered],
+            soft_tokens=soft_tokens,
+            budget=budget.tokens,
+            history_tokens=budget.history_tokens,
+            context_tokens=context_tokens,
+            notes=self._notes,
+        )
+
+    def _can_build_on(self, manifest: Manifest) -> bool:
+        count = manifest.covers.count
+        return (
+            manifest.fingerprint == self._fingerprint
+            and count <= len(self._history)
+            and self._chain[count] == manifest.covers.chain
+            and self._budget.can_cut_at(count)
+        )
+
+    def _summarise(self, draft: Draft, marker: Marker) -> tuple[Fold, str | None]:
+        summary = self._find_summary(draft)
+        if summary.fallback_reason:
+            self._notes["summary_fallback"] = f"The summary is extractive, because {summary.fallback_reason}."
+        fold = self._budget.finish(draft, summary.text, marker)
+        if fold.summary != summary.text:
+            self._notes["summary_shortened"] = f"The summary was shortened to its cap of {draft.summary_cap} tokens."
+        return fold, summary.source
+
+    def _find_summary(self, draft: Draft) -> Summary:
+        if self._request.summary:
+            return Summary(self._request.summary, "caller")
+        parent, start, previous = self._parent, draft.fold.start, Summary(_NOTHING_FOLDED, None)
+        if parent and parent.fold and parent.summary_source:
+            start, previous = parent.fold.end, Summary(parent.fold.summary, parent.summary_source)
+        if start == draft.fold.end:
+            return previous
+        task = SummaryTask(
+            prefix=self._budget.prefix,
+            history=self._budget.readable,
+            start=start,
+            end=draft.fold.end,
+            previous=previous.text if previous.source else None,
+            target_tokens=min(draft.summary_target, self._settings.summary_max_tokens, self._served.context_limit // 4),
+            checkpoint_prompt=self._served.summary_prompt,
+        )
+        return write_summary(task, self._settings, self._engine, self._served)
+
+    def _soft_tokens(self, fold: Fold, room: int) -> SoftTokensInfo:
+        if fold.start == fold.end:
+            return self._store_no_rows()
+        if room < self._served.node_rows:
+            self._notes["text_only"] = f"The budget leaves no room for {self._served.node_rows} soft tokens."
+            return self._store_no_rows()
+        parent = self._parent
+        if not (parent and parent.fold and parent.soft_tokens.count):
+            return self._encode(fold, room, fold.start)
+        if (parent.fold.end, parent.fold.summary) == (fold.end, fold.summary) and parent.soft_tokens.count <= room:
+            # Nothing new was folded, and compressing the old rows again would only lose detail.
+            return parent.soft_tokens.model_copy(update={"built_from": "parent"})
+        previous = protocol.EarlierMemory(
+            tensor=SOFT_TOKENS,
+            summary_ids=self._renderer.encode(parent.fold.summary),
+            node_depths=parent.soft_tokens.node_depths,
+        )
+        return self._encode(fold, room, parent.fold.end, (previous, parent.soft_tokens.sha256))
+
+    def _encode(
+        self, fold: Fold, room: int, start: int, earlier: tuple[protocol.EarlierMemory, str] | None = None
+    ) -> SoftTokensInfo:
+        prefix = self._budget.prefix
+        request = protocol.EngineRequest(
+            protocol.Encode(
+                fingerprint=self._served.model.fingerprint,
+                max_soft_tokens=room,
+                previous=earlier[0] if earlier else None,
+            ),
+            ids={
+                "PREFIX_IDS": prefix.ids,
+                "HISTORY_IDS": prefix.ids_after(self._budget.readable[start : fold.end]),
+                "SUMMARY_IDS": self._renderer.encode(fold.summary),
+            },
+            tensors=load_tensors(self._session.read_tensor(earlier[1])) if earlier else {},
+        )
+        encoded, tensors = self._engine.call(request, protocol.Encoded)
+        self._notes |= _departures(encoded)
+        return SoftTokensInfo(
+            sha256=self._session.write_tensor(save_tensors(tensors)),
+            count=len(tensors[SOFT_TOKENS]),
+            node_depths=encoded.node_depths,
+            source_tokens=encoded.source_tokens,
+            built_from="parent" if earlier else "history",
+        )
+
+    def _store_no_rows(self) -> SoftTokensInfo:
+        rows = no_rows(self._served.model.width, self._served.model.dtype)
+        digest = self._session.write_tensor(save_tensors({SOFT_TOKENS: rows}))
+        return SoftTokensInfo(sha256=digest, count=0, node_depths=[], source_tokens=0, built_from="history")
+
+
+def _departures(encoded: protocol.Encoded) -> dict[str, str]:
+    notes = {}
+    if encoded.num_windows > 1:
+        notes["windows"] = f"The history outgrew the actor's context and was read in {encoded.num_windows} windows."
+    if encoded.merged_short_runs:
+        notes["short_runs"] = "Shorter runs of nodes than the network was trained on were merged to fit the budget."
+    if encoded.prefix_tokens_skipped:
+        notes["prefix_shortened"] = f"The encoder skipped {encoded.prefix_tokens_skipped} tokens of the prefix."
+    return notes

@@ -1,0 +1,54 @@
+"""Choosing who writes a job's summary."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from remory.engine.client import TritonClient
+from remory.engine.protocol import Description
+from remory.settings import WorkerSettings
+from remory.summary.actor import ActorSummariser
+from remory.summary.checks import UnusableSummaryError
+from remory.summary.endpoint import EndpointSummariser
+from remory.summary.extractive import summarise_extractively
+from remory.summary.task import SummaryTask
+
+
+class Summary(NamedTuple):
+    text: str
+    source: str | None
+    fallback_reason: str | None = None
+
+
+def write_summary(task: SummaryTask, settings: WorkerSettings, engine: TritonClient, served: Description) -> Summary:
+    source = settings.summary_source
+    if source == "auto":
+        source = "endpoint" if settings.summary_url else "actor" if served.model.checkpoint else "extractive"
+    try:
+        return Summary(_summariser(source, settings, engine, served)(task), source)
+    except UnusableSummaryError as error:
+        if not settings.summary_fallback:
+            raise
+        # Decoding is greedy, so another attempt would give the same text, and the agent still needs room.
+        return Summary(summarise_extractively(task), "extractive", str(error))
+
+
+def _summariser(
+    source: str, settings: WorkerSettings, engine: TritonClient, served: Description
+) -> Callable[[SummaryTask], str]:
+    if source == "endpoint":
+        return EndpointSummariser(
+            settings=settings,
+            model=settings.summary_model or served.model.actor,
+            context_tokens=settings.summary_context_tokens or served.context_limit,
+            output_schema=served.summary_schema,
+        )
+    if source == "actor":
+        return ActorSummariser(
+            generate=partial(engine.generate, served.model.fingerprint),
+            layout=served.model.layout,
+            context_tokens=served.context_limit,
+            max_tokens=settings.summary_max_tokens,
+            suffix_ids=served.summary_suffix_ids,
+        )
+    return summarise_extractively
