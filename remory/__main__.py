@@ -1,0 +1,3 @@
+from remory.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Reserved for measuring what a memory is worth."""

@@ -1,0 +1,1 @@
+"""Reserved for the HTTP API and the proxy."""

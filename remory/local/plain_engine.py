@@ -1,0 +1,58 @@
+"""The engine behind Triton's gRPC inference call, for machines where Triton itself cannot run."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+import numpy as np
+from tritonclient import utils
+from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, service_pb2, service_pb2_grpc
+
+from remory.engine.protocol import GRPC_CODES
+from remory.engine.service import CallFailedError, Engine
+from remory.settings import ModelSettings, load
+from remory.tensors import Array
+
+
+class _Servicer(service_pb2_grpc.GRPCInferenceServiceServicer):  # type: ignore[misc]
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._one_at_a_time = threading.Lock()
+
+    def ModelInfer(self, request: Any, context: grpc.ServicerContext) -> Any:
+        raw_inputs = zip(request.inputs, request.raw_input_contents, strict=True)
+        inputs = {tensor.name: _to_array(tensor.datatype, data) for tensor, data in raw_inputs}
+        try:
+            with self._one_at_a_time:
+                outputs = self._engine.serve(inputs, lambda: not context.is_active())
+        except CallFailedError as error:
+            context.abort(grpc.StatusCode[GRPC_CODES[error.code]], str(error))
+        response = service_pb2.ModelInferResponse(model_name=request.model_name)
+        for name, array in outputs.items():
+            response.outputs.add(name=name, datatype=utils.np_to_triton_dtype(array.dtype), shape=array.shape)
+            is_text = array.dtype == object
+            response.raw_output_contents.append(
+                utils.serialize_byte_tensor(array).item() if is_text else array.tobytes()
+            )
+        return response
+
+
+def _to_array(datatype: str, data: bytes) -> Array:
+    if datatype == "BYTES":
+        return np.asarray(utils.deserialize_bytes_tensor(data))
+    return np.frombuffer(data, dtype=utils.triton_to_np_dtype(datatype))
+
+
+def serve(address: str) -> None:
+    options = [("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_SIZE), ("grpc.so_reuseport", 0)]
+    server = grpc.server(ThreadPoolExecutor(max_workers=16), options=options)
+    service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(_Servicer(Engine(load(ModelSettings))), server)
+    server.add_insecure_port(address)
+    server.start()
+    server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

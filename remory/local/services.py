@@ -1,0 +1,140 @@
+"""The four services of the local stack: how each is started, and how to tell that it works."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kombu.exceptions import OperationalError
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from remory.engine.client import EngineBusyError, TritonClient
+from remory.errors import UnavailableError
+from remory.jobs.queue import make_app
+from remory.local import programs
+from remory.local.state import HOST, StackState, write_private
+from remory.settings import LocalSettings, ServiceSettings, load
+from remory.store.bucket import Bucket
+
+NAMES = ("redis", "s3", "triton", "worker")
+_CHECK_TIMEOUT_S = 3
+_WORKER_NODE = "remory@local"
+
+Launch = tuple[list[object], dict[str, str]]
+"""A command, and what it adds to the environment."""
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: LocalSettings
+    state: StackState
+
+    @property
+    def connection(self) -> ServiceSettings:
+        return load(ServiceSettings, **self.state.connection())
+
+    @property
+    def shared_memory_prefix(self) -> str:
+        return f"remory_{self.state.id[:8]}_"
+
+    def fetch_programs(self, report: Callable[[str], None]) -> None:
+        for program in ("redis-server", "minio"):
+            programs.fetch_unless_present(program, self.settings.cache, report)
+
+    def launch(self, name: str) -> Launch:
+        if name == "redis":
+            return self._redis(programs.path_of("redis-server", self.settings.cache))
+        if name == "s3":
+            return self._minio(programs.path_of("minio", self.settings.cache))
+        if name == "triton":
+            return self._plain_engine() if self.state.without_triton else self._triton()
+        return self._worker()
+
+    def _redis(self, program: Path) -> Launch:
+        data = self.settings.home / "redis"
+        data.mkdir(mode=0o700, exist_ok=True)
+        # In a file, since any user can read a command line.
+        write_private(data / "redis.conf", f"requirepass {self.state.redis_password}\n")
+        network = ["--bind", HOST, "--port", self.state.ports["redis"]]
+        storage = ["--dir", data, "--save", "", "--appendonly", "yes"]
+        # Redis writes its title over its environment, which holds the label that we find it by.
+        return [program, data / "redis.conf", *network, *storage, "--set-proc-title", "no"], {}
+
+    def _minio(self, program: Path) -> Launch:
+        data = self.settings.home / "s3"
+        data.mkdir(mode=0o700, exist_ok=True)
+        options = ["--quiet", "--address", self.state.address("s3"), "--certs-dir", self.settings.home / "certs"]
+        return [program, "server", *options, data], {
+            "MINIO_ROOT_USER": self.state.s3_access_key_id,
+            "MINIO_ROOT_PASSWORD": self.state.s3_secret_access_key,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+
+    def _triton(self) -> Launch:
+        backends, ports = self.settings.home / "backends", self.state.ports
+        command: list[object] = [
+            programs.prepare_triton(backends),
+            f"--model-repository={programs.MODEL_REPOSITORY}",
+            f"--backend-directory={backends}",
+            f"--backend-config=python,shm-region-prefix-name={self.shared_memory_prefix}",
+            *(f"--{api}-address={HOST}" for api in ("grpc", "http", "metrics")),
+            f"--grpc-port={ports['triton']}",
+            f"--http-port={ports['triton_http']}",
+            f"--metrics-port={ports['triton_metrics']}",
+            "--allow-gpu-metrics=false",
+            "--disable-auto-complete-config",
+            "--exit-timeout-secs=5",
+        ]
+        libraries = [sysconfig.get_config_var("LIBDIR"), f"{sys.base_prefix}/lib", os.environ.get("LD_LIBRARY_PATH")]
+        return command, {
+            # The stub takes its packages from the first python3 on PATH.
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+            "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
+        }
+
+    def _plain_engine(self) -> Launch:
+        return [sys.executable, "-m", "remory.local.plain_engine", self.state.address("triton")], {}
+
+    def _worker(self) -> Launch:
+        celery = [sys.executable, "-m", "celery", "--quiet", "--app", "worker.app", "worker"]
+        options = ["--concurrency=2", "--loglevel=INFO", f"--hostname={_WORKER_NODE}"]
+        environment = {f"REMORY_{name.upper()}": value for name, value in self.state.connection().items()}
+        return [*celery, *options, "--without-gossip", "--without-mingle", "--without-heartbeat"], environment
+
+    def check(self, name: str, *, starting: bool = False) -> str:
+        """A line about the service. Raises a `RemoryError` unless it answers."""
+        if name == "s3":
+            Bucket(self.connection).create_if_missing()
+            return "MinIO"
+        if name == "triton":
+            return self._check_engine(starting)
+        url = self.connection.require("redis_url")
+        try:
+            if name == "redis":
+                with Redis.from_url(url, socket_timeout=_CHECK_TIMEOUT_S, retry=Retry(NoBackoff(), 0)) as redis:
+                    redis.ping()
+                return "Redis"
+            with make_app(url) as app:
+                if not app.control.ping([_WORKER_NODE], timeout=0.5 if starting else _CHECK_TIMEOUT_S):
+                    raise UnavailableError("it does not answer a ping")
+            return "Celery"
+        except (RedisError, OperationalError) as error:
+            raise UnavailableError(str(error)) from error
+
+    def _check_engine(self, starting: bool) -> str:
+        reason = self.state.without_triton
+        server = f"The engine runs without Triton ({reason})" if reason else "Triton"
+        try:
+            served = TritonClient(self.connection).describe(_CHECK_TIMEOUT_S)
+        except EngineBusyError:
+            if starting:
+                raise
+            return f"{server}: busy with a job"
+        network = served.model.checkpoint or "an untrained memory network"
+        return f"{server}: {served.model.actor} with {network}, {served.model.dtype} on {served.device}"

@@ -1,0 +1,1 @@
+"""Reserved for the ledger and for search over the raw history."""

@@ -1,0 +1,1 @@
+"""Reserved for training memory networks."""
