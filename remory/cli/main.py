@@ -1,8 +1,11 @@
 """The `remory` command. It exits with 0, with 2 for bad input, and with 1 otherwise."""
 
+import sys
+
 import typer
 
 from remory.cli import ask, memories, stack
+from remory.cli.output import print_json
 
 app = typer.Typer(
     help="Compact long agent histories into a summary and soft tokens.",
@@ -16,4 +19,11 @@ for command in (stack.up, stack.down, stack.status, memories.compact, memories.f
 
 
 def main() -> None:
-    app(prog_name="remory")
+    try:
+        app(prog_name="remory")
+    except SystemExit as leaving:
+        # Typer reports a wrong flag on stderr and exits while handling it, but --json promises an object.
+        usage = leaving.__context__
+        if usage and hasattr(usage, "format_message") and "--json" in sys.argv:
+            print_json({"error": usage.format_message(), "error_type": "InvalidInputError"})
+        raise

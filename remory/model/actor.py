@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 from transformers import DynamicCache, PreTrainedModel
 
 from remory.errors import ConfigError, InvalidInputError
@@ -18,14 +19,21 @@ from remory.model.tokens import Tokens
 
 # For recurrent models, whose configs state no limit.
 _NO_LIMIT = 2**30
+# In Transformers these lose their state between chunks, or keep a cache of their own. They read each
+# input in one pass from its start instead, which is slower and gives the right features.
+_CANNOT_CHUNK = frozenset(
+    {"dory", "falcon_mamba", "jamba", "mamba", "minimax", "openai-gpt", "recurrent_gemma", "rwkv", "xlstm", "zamba"}
+)
 
 
 @dataclass
 class ActorState:
     """What the actor has read so far. Reading advances it; `fork` keeps a copy to go on from."""
 
-    cache: DynamicCache
+    cache: DynamicCache | None
     length: int = 0
+    to_reread: Tokens | None = None
+    """Stands in for the cache of an actor that cannot go on from one."""
 
     def fork(self) -> "ActorState":
         return copy.deepcopy(self)
@@ -35,27 +43,23 @@ class _DeepestTapReached(Exception):
     """Leaves the actor's forward pass early, whatever its architecture."""
 
 
-def _carry_on() -> None:
-    """The default `between_chunks`."""
-
-
 class Actor:
     """Works through hooks on the model, so it serves one caller at a time."""
 
-    def __init__(self, model: PreTrainedModel, *, chunk_tokens: int = 1024, context_limit: int | None = None):
-        self.model = model.eval().requires_grad_(False)
-        self.chunk_tokens = chunk_tokens
-        self.between_chunks: Callable[[], None] = _carry_on
-        """Called before each forward pass. It may raise, to abandon the work."""
-        self._decoder = model.get_decoder()
-        self._embedding = cast(nn.Embedding, model.get_input_embeddings())
+    def __init__(self, model: PreTrainedModel, *, chunk_tokens: int = 1024, context_limit: int | None = None) -> None:
         config = model.config.get_text_config(decoder=True)
-        self.layers = _find_layers(self._decoder, config.num_hidden_layers)
+        self.model = model.eval().requires_grad_(False)
+        self._decoder, self.layers = _find_decoder(model, config.num_hidden_layers)
+        self._embedding = cast(nn.Embedding, model.get_input_embeddings())
+        self._takes_positions = "position_ids" in inspect.signature(self._decoder.forward).parameters
+        self._rereads = config.model_type in _CANNOT_CHUNK
+        self.chunk_tokens = _NO_LIMIT if self._rereads else chunk_tokens
         self.vocabulary_size: int = self._embedding.weight.size(0)
         self.width: int = self._embedding.weight.size(1)
         self.dtype: torch.dtype = model.dtype
         self.context_limit: int = context_limit or getattr(config, "max_position_embeddings", None) or _NO_LIMIT
-        self._takes_positions = "position_ids" in inspect.signature(self._decoder.forward).parameters
+        self.between_chunks: Callable[[], None] = lambda: None
+        """Called before each forward pass. It may raise, to abandon the work."""
 
     @property
     def num_layers(self) -> int:
@@ -67,29 +71,19 @@ class Actor:
         return float(self._embedding(ids.to(self._input_device)).float().square().mean().sqrt())
 
     def start(self) -> ActorState:
+        if self._rereads:
+            return ActorState(cache=None, to_reread=Tokens([]))
         return ActorState(DynamicCache(config=self.model.config))
 
     def read_final(self, tokens: Tokens, state: ActorState) -> Iterator[Tensor]:
         """Each chunk's last-layer states after the final norm. No logits are computed."""
         for chunk in tokens.split(self.chunk_tokens):
-            yield self._forward(self._decoder, chunk, state).last_hidden_state[0]
+            yield self._forward(self._decoder, chunk, state).last_hidden_state[0, -len(chunk) :]
 
     def read_taps(self, tokens: Tokens, state: ActorState, taps: Sequence[int], kind: TapKind) -> Iterator[Tensor]:
         """Each chunk's taps, side by side. Deeper layers do not run, so `state` is good only for these taps."""
         for chunk in tokens.split(self.chunk_tokens):
-            found: dict[int, Tensor] = {}
-
-            def keep(layer: int, states: Tensor, found: dict[int, Tensor] = found) -> None:
-                # A copy, because some layers add to their input in place.
-                found[layer] = states[0].clone()
-                if layer == max(taps):
-                    raise _DeepestTapReached
-
-            with ExitStack() as hooks, suppress(_DeepestTapReached):
-                for layer in set(taps):
-                    hooks.enter_context(watch_tap(self.layers[layer], kind, partial(keep, layer)))
-                self._forward(self._decoder, chunk, state)
-            yield torch.cat([found[layer].to(found[taps[0]].device) for layer in taps], dim=-1)
+            yield self._tap_chunk(chunk, state, taps, kind)
 
     def next_logits(self, tokens: Tokens, state: ActorState) -> Tensor:
         *earlier, last = tokens.split(self.chunk_tokens)
@@ -116,15 +110,36 @@ class Actor:
 
     @property
     def _input_device(self) -> torch.device:
-        device: torch.device = self._embedding.weight.device
+        device = self._embedding.weight.device
         return torch.device("cpu") if device.type == "meta" else device  # Offloaded weights are on "meta".
+
+    def _tap_chunk(self, chunk: Tokens, state: ActorState, taps: Sequence[int], kind: TapKind) -> Tensor:
+        found: dict[int, Tensor] = {}
+
+        def keep(layer: int, states: Tensor) -> None:
+            # Where parallel streams leave a layer, their mean stands for them. With one stream this is a copy,
+            # which is needed too: some layers add to their input in place.
+            found[layer] = states[0, -len(chunk) :].reshape(len(chunk), -1, self.width).mean(dim=1)
+            if layer == max(taps):
+                raise _DeepestTapReached
+
+        with ExitStack() as hooks, suppress(_DeepestTapReached):
+            for layer in set(taps):
+                hooks.enter_context(watch_tap(self.layers[layer], kind, partial(keep, layer)))
+            self._forward(self._decoder, chunk, state)
+        return torch.cat([found[layer].to(found[taps[0]].device) for layer in taps], dim=-1)
 
     def _forward(self, module: nn.Module, chunk: Tokens, state: ActorState, **options: Any) -> Any:
         self.between_chunks()
         device = self._input_device
-        if self._takes_positions:
-            options["position_ids"] = torch.arange(state.length, state.length + len(chunk), device=device)[None]
         state.length += len(chunk)
+        if state.to_reread is None:
+            options |= {"cache": state.cache, "use_cache": True}
+        else:
+            chunk = state.to_reread = state.to_reread + chunk
+            options["use_cache"] = False
+        if self._takes_positions:
+            options["position_ids"] = torch.arange(state.length - len(chunk), state.length, device=device)[None]
 
         def splice(_module: nn.Module, _inputs: object, embeddings: Tensor) -> None:
             for start, rows in chunk.soft:
@@ -132,24 +147,25 @@ class Actor:
 
         # Ids go in, not `inputs_embeds`, because some models also look up per-layer inputs or experts by id.
         with self._embedding.register_forward_hook(splice):
-            return module(
-                input_ids=torch.tensor([chunk.ids], device=device), cache=state.cache, use_cache=True, **options
-            )
+            return module(input_ids=torch.tensor([chunk.ids], device=device), **options)
 
 
 def has_stream_mix(layer: nn.Module) -> bool:
     return hasattr(layer, "attn_hc")
 
 
-def watch_tap(layer: nn.Module, kind: TapKind, keep: Callable[[Tensor], None]) -> torch.utils.hooks.RemovableHandle:
+def watch_tap(layer: nn.Module, kind: TapKind, keep: Callable[[Tensor], None]) -> RemovableHandle:
     """Hand `keep` the states that leave `layer`, or the mix of hyper-connection streams that enters it."""
     if kind == "stream_mix":
         return layer.get_submodule("attn_hc").register_forward_hook(lambda _, __, output: keep(output[-1]))
     return layer.register_forward_hook(lambda _, __, output: keep(output if isinstance(output, Tensor) else output[0]))
 
 
-def _find_layers(decoder: nn.Module, num_layers: int) -> nn.ModuleList:
-    for module in decoder.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == num_layers:
-            return module
-    raise ConfigError(f"{type(decoder).__name__} has no list of {num_layers} decoder layers to tap")
+def _find_decoder(model: PreTrainedModel, num_layers: int) -> tuple[nn.Module, nn.ModuleList]:
+    """The decoder layers, and the module that runs them."""
+    for root in (model.get_decoder(), model):
+        for module in root.modules():
+            for child in module.children():
+                if isinstance(child, nn.ModuleList) and len(child) == num_layers:
+                    return module, child
+    raise ConfigError(f"{type(model).__name__} has no list of {num_layers} decoder layers to tap")

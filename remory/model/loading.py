@@ -90,8 +90,8 @@ def _misfit(config: CheckpointConfig, actor: Actor) -> str | None:
         return f"its width is {config.network.width} and the actor's is {actor.width}"
     if layers_needed > actor.num_layers:
         return f"its tap {deepest_tap} needs {layers_needed} layers and the actor has {actor.num_layers}"
-    if (config.tap_kind == "stream_mix") != has_stream_mix(actor.layers[0]):
-        return "only one of the two is built for hyper-connection streams"
+    if config.tap_kind == "stream_mix" and not has_stream_mix(actor.layers[0]):
+        return "it reads hyper-connection streams and the actor has none"
     if largest_id >= actor.vocabulary_size:
         return f"it uses token {largest_id} and the actor's vocabulary has {actor.vocabulary_size}"
     if config.block_tokens >= actor.context_limit:

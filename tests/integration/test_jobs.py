@@ -1,0 +1,178 @@
+"""The worker's logic run in this process, against the real S3 and Triton, so that the order is ours to choose."""
+
+import asyncio
+import re
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+from redis import Redis
+
+import remory
+from remory.engine.client import TritonClient
+from remory.jobs.lease import session_lease
+from remory.jobs.records import JobLog, Request
+from remory.settings import WorkerSettings
+from remory.store.session import Session
+from tests.support.endpoint import completion, scripted_endpoint
+from tests.support.histories import history
+from tests.support.stack import wait_until
+from worker import attempts
+from worker.attempts import attempt
+
+EXTRACTIVE = WorkerSettings(summary_source="extractive")
+
+
+@pytest.fixture
+def stored(bucket, session):
+    return Session.find_or_create(bucket, "default", session)
+
+
+def submit(stored, messages, budget=900, summary=None):
+    """Recorded but not published, so the stack's own worker never sees it."""
+    request = Request(history=stored.write_history(messages), tools=[], summary=summary, budget=budget)
+    return JobLog.submit(stored, request)[0]
+
+
+def test_a_job_delivered_again_after_its_commit_makes_no_second_version(stored, engine):
+    job = submit(stored, history(20))
+    attempt(job, engine, EXTRACTIVE)
+    attempt(submit(stored, history(30)), engine, EXTRACTIVE)
+    # As if the worker had died between its commit and its last record.
+    job.update(lambda state: state.then("running"))
+
+    state = attempt(job, engine, EXTRACTIVE)
+
+    assert (state.status, state.version, stored.versions.last_number()) == ("done", 1, 2)
+    assert attempt(job, engine, EXTRACTIVE) == state
+
+
+@pytest.mark.parametrize("lengths", [(20, 20), (20, 30)], ids=["one job twice", "two jobs"])
+def test_workers_that_race_without_a_lease_commit_safely(stored, stack, monkeypatch, lengths):
+    jobs, both_built, build = [submit(stored, history(n)) for n in lengths], Barrier(2), attempts.Compaction.build
+
+    def build_together(compaction, version, submission):
+        manifest = build(compaction, version, submission)
+        if version == 1:
+            both_built.wait(timeout=120)
+        return manifest
+
+    monkeypatch.setattr(attempts.Compaction, "build", build_together)
+    with ThreadPoolExecutor() as pool:
+        states = list(pool.map(lambda job: attempt(job, TritonClient(stack.services), EXTRACTIVE), jobs))
+
+    committed = [manifest.job for manifest in stored.versions.newest_first()]
+    assert len(set(committed)) == len(committed)
+    assert (committed[0], states[1].status) == (jobs[1].id, "done")
+    assert states[0].status == ("done" if jobs[0].id in committed else "superseded")
+
+
+def test_an_overtaken_job_points_to_the_later_one_until_it_is_submitted_again(stored, engine):
+    earlier, later = submit(stored, history(20)), submit(stored, history(30))
+    attempt(later, engine, EXTRACTIVE)
+
+    assert attempt(earlier, engine, EXTRACTIVE).status == "superseded"
+    assert remory.Job(earlier).result(timeout=0)._manifest.job == later.id
+    assert attempt(submit(stored, history(20)), engine, EXTRACTIVE).version == 2
+
+
+def test_passing_faults_spend_an_allowance_that_a_new_submission_renews(stored, engine):
+    with scripted_endpoint((503, {}), (503, {}), completion("Read the parts.")) as (url, _):
+        settings, job = WorkerSettings(summary_url=url, max_attempts=2), submit(stored, history(20))
+
+        assert [attempt(job, engine, settings).status for _ in range(3)] == ["queued", "failed", "failed"]
+        with pytest.raises(remory.JobFailedError, match="summary endpoint answered 503"):
+            remory.Job(job).result()
+        state = attempt(submit(stored, history(20)), engine, settings)
+
+    manifest = stored.versions.last()
+    assert (state.status, state.attempt) == ("done", 1)
+    assert (manifest.fold.summary, manifest.summary_source) == ("Read the parts.", "endpoint")
+
+
+def test_a_job_that_keeps_killing_its_worker_ends(stored, engine):
+    job = submit(stored, history(20))
+    job.update(lambda state: state.then("running", attempt=EXTRACTIVE.max_attempts))
+
+    state = attempt(job, engine, EXTRACTIVE)
+
+    assert (state.status, state.error) == ("failed", "its worker died in each of 6 attempts")
+
+
+@pytest.mark.parametrize(
+    "reply", [completion(""), completion("Half a sen", "length"), completion("<think>Half a sen</think>")]
+)
+def test_an_unusable_summary_is_never_stored(stored, engine, reply):
+    with scripted_endpoint(reply) as (url, _):
+        strict = attempt(submit(stored, history(20)), engine, WorkerSettings(summary_url=url, summary_fallback=False))
+        assert (strict.status, strict.error_type, stored.versions.last()) == ("failed", "UnusableSummaryError", None)
+        attempt(submit(stored, history(20)), engine, WorkerSettings(summary_url=url))
+
+    manifest = stored.versions.last()
+    assert manifest.summary_source == "extractive"
+    assert strict.error in manifest.notes["summary_fallback"]
+    assert "Half a sen" not in manifest.fold.summary
+
+
+def test_with_a_checkpoint_the_actor_in_triton_writes_the_summary(stored, engine, monkeypatch):
+    generate, written = engine.generate, []
+    settings = WorkerSettings(summary_max_tokens=12)
+    attempt(submit(stored, history(20)), engine, settings)
+    assert "cut off" in stored.versions.last().notes["summary_fallback"]
+
+    # A random actor never stops by itself, so its real tokens are passed on as finished.
+    monkeypatch.setattr(engine, "generate", lambda *call: written.append(generate(*call)[0]) or (written[-1], True))
+    attempt(submit(stored, history(30)), engine, settings)
+
+    manifest = stored.versions.last()
+    assert manifest.summary_source == "actor"
+    assert manifest.fold.summary == engine.served_model().renderer.decode(written[-1]).strip()
+
+
+def test_below_one_node_the_memory_is_text_only_and_later_room_rebuilds_it(stored, engine, monkeypatch):
+    describe = engine.describe
+    engine.served_model()
+    with monkeypatch.context() as patch:
+        patch.setattr(engine, "describe", lambda: describe().model_copy(update={"node_rows": 800}))
+        attempt(submit(stored, history(20)), engine, EXTRACTIVE)
+    attempt(submit(stored, history(30)), engine, EXTRACTIVE)
+
+    second, first = stored.versions.newest_first()
+    assert (first.soft_tokens.count, list(first.notes)) == (0, ["text_only"])
+    assert (second.parent, second.soft_tokens.built_from) == (1, "history")
+    assert second.soft_tokens.count > 0
+
+
+def test_a_long_summary_is_shortened_and_says_so(stored, engine):
+    attempt(submit(stored, history(20), summary="Start. " + "invoice " * 2000 + "End."), engine, EXTRACTIVE)
+
+    manifest = stored.versions.last()
+    assert "characters left out" in manifest.fold.summary
+    assert "summary_shortened" in manifest.notes
+    assert manifest.soft_tokens.count > 0
+    assert manifest.context_tokens <= 900
+
+
+def test_waiting_times_out_and_leaves_the_job_alone(stored):
+    job = remory.Job(submit(stored, history(20)))
+
+    with pytest.raises(TimeoutError, match=job.id):
+        job.result(timeout=0.05)
+    with pytest.raises(TimeoutError, match=job.id):
+        asyncio.run(remory.AsyncJob(job).result(timeout=0.05))
+    assert job.status() == "queued"
+
+
+def test_a_job_waits_for_its_sessions_lease_without_spending_attempts(stored, stack, client, session):
+    redis = Redis.from_url(stack.connection["redis_url"])
+    with session_lease(redis, stored) as is_ours:
+        job = client.compact(session, history(20), budget=900)
+        other = client.compact(f"{session}-other", history(20), budget=900)
+
+        assert is_ours
+        assert other.result(timeout=120).version == 1
+        wait_until(lambda: any(re.search(rb'"retries": [1-9]', each) for each in redis.hvals("unacked")))
+        assert job.status() == "queued"
+
+    assert job.result(timeout=120).version == 1
+    assert job._log.state().attempt == 1

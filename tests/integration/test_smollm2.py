@@ -1,0 +1,73 @@
+"""The default actor, end to end, with nothing configured."""
+
+import json
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoTokenizer
+
+from remory.engine.loading import load_encoder
+from remory.history.render import Renderer
+from remory.settings import DEFAULT_ACTOR, ModelSettings
+from tests.support.paths import ROOT, read_sample, shared_file
+from tests.support.stack import Stack
+
+
+@pytest.fixture(scope="module")
+def default_stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("default") / "home", device="cpu").stopped_afterwards() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def smol():
+    return load_encoder(ModelSettings(device="cpu"))[0]
+
+
+@pytest.mark.parametrize("source", ["sample", "tau-airline"])
+def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp_path, source):
+    if source == "sample":
+        (messages, tools), budget, lengths = read_sample(), 1200, (16, 28)
+    else:
+        messages = json.loads(shared_file("transcripts/openai-chat/tau-airline.json").read_text())
+        tools, budget, lengths = [], 4500, (36, 58)
+    renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
+    prefix, expected, start = renderer.prefix(messages[:2], tools), None, 2
+
+    for version, length in enumerate(lengths, 1):
+        (tmp_path / "log.json").write_text(json.dumps({"messages": messages[:length], "tools": tools}))
+        done = default_stack.run("compact", tmp_path / "log.json", "--session", source, "--budget", budget, "--json")
+        default_stack.run("fetch", source, "--out", tmp_path)
+
+        output, manifest = json.loads(done.stdout), json.loads((tmp_path / "manifest.json").read_text())
+        end = manifest["fold"]["end"]
+        expected = smol.encode(
+            prefix.ids, prefix.ids_after(messages[start:end]), renderer.encode(output["summary"]), previous=expected
+        ).memory
+        start = end
+        assert torch.equal(load_file(tmp_path / "memory.safetensors")["soft_tokens"], expected.rows)
+        assert (output["version"], output["parent"]) == (version, version - 1 or None)
+        assert output["context_tokens"] <= budget < output["history_tokens"]
+        assert (output["trained"], manifest["model"]["trained"], output["summary_source"]) == (
+            False,
+            False,
+            "extractive",
+        )
+        assert "untrained" in done.stderr
+
+
+def test_the_readmes_agent_code_runs(default_stack, smol, monkeypatch):
+    default_stack.run("up")
+    monkeypatch.setenv("REMORY_HOME", str(default_stack.home))
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    messages, tools = read_sample()
+    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
+    names = {"messages": messages, "tools": tools, "model": smol.actor.model, "tokenizer": tokenizer}
+
+    with pytest.warns(UserWarning, match="untrained"):
+        exec(code, names)
+
+    assert len(names["context"].messages) < len(messages)
+    assert tokenizer.decode(names["reply"][0]).strip()

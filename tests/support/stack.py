@@ -1,0 +1,77 @@
+"""A real local stack, driven through the command line as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+
+import remory
+from remory.settings import ServiceSettings
+
+
+class Stack:
+    def __init__(self, home, python=sys.executable, **settings):
+        self.home, self.python, self.settings = home, python, settings
+
+    @property
+    def environment(self):
+        variables = {f"REMORY_{name.upper()}": str(value) for name, value in self.settings.items()}
+        return os.environ | variables | {"REMORY_HOME": str(self.home)}
+
+    def command(self, *words):
+        return [str(word) for word in (self.python, "-m", "remory", *words)]
+
+    def run(self, *words, code=0, **options):
+        done = subprocess.run(
+            self.command(*words),
+            env=self.environment,
+            cwd=self.home.parent,
+            capture_output=True,
+            text=True,
+            timeout=600,
+            **options,
+        )
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    @property
+    def connection(self):
+        return json.loads((self.home / "connection.json").read_text())
+
+    @property
+    def services(self):
+        return ServiceSettings(**self.connection)
+
+    def client(self, **settings):
+        return remory.Client(**self.connection | settings)
+
+    def processes(self):
+        """Found by folder, which owes nothing to the labels that the product finds them by."""
+        every = psutil.process_iter(["cwd"])
+        return [each for each in every if (each.info["cwd"] or "").startswith(f"{self.home}{os.sep}")]
+
+    def worker_events(self):
+        return [json.loads(line) for line in (self.home / "logs" / "worker.log").read_text().splitlines()]
+
+    @contextmanager
+    def stopped_afterwards(self):
+        try:
+            yield self
+        finally:
+            self.run("down")
+
+
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
