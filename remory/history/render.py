@@ -44,6 +44,8 @@ class Prefix:
     turns: list[Message]
     tools: list[Tool]
     ids: list[int]
+    adds_end_token: bool
+    """Phi's templates close whatever has no reply to come. More always follows here, so that token is dropped."""
 
     def ids_after(self, messages: Sequence[Message], *, for_reply: bool = False, **template_options: Any) -> list[int]:
         """The ids that `messages` add to the prefix."""
@@ -51,7 +53,7 @@ class Prefix:
         ids = self.renderer.apply_template(turns, self.tools, add_generation_prompt=for_reply, **template_options)
         if ids[: len(self.ids)] != self.ids:
             raise InvalidInputError("the actor's chat template rewrites the prompt's start as messages are added")
-        return ids[len(self.ids) :]
+        return ids[len(self.ids) : -1 if self.adds_end_token and not for_reply else None]
 
 
 class Renderer:
@@ -86,9 +88,8 @@ class Renderer:
         # Some templates refuse a history without a user turn.
         turns = self.extend_turns(opening if system else [], others or [_USER])
         ids = self.apply_template(turns, tools)
-        if self.apply_template([*turns, _ASSISTANT], tools)[len(ids) - 1] != ids[-1]:
-            ids.pop()  # Phi's templates close whatever they are given with an end token.
-        return Prefix(self, turns, tools, ids)
+        adds_end_token = self.apply_template([*turns, _ASSISTANT], tools)[len(ids) - 1] != ids[-1]
+        return Prefix(self, turns, tools, ids[:-1] if adds_end_token else ids, adds_end_token)
 
     def derive_layout(self) -> PromptLayout:
         """Envelopes in this template's own turn markers, for a network that brings none."""

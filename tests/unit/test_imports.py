@@ -11,7 +11,8 @@ import pytest
             "from remory import *; import remory.cli.main, remory.jobs.queue",
             {"torch", "transformers", "jinja2", "tritonclient", "structlog", "httpx", "psutil", "filelock"},
         ),
-        ("import remory.model.encoder, remory.model.untrained", {"boto3", "celery", "redis", "pydantic_settings"}),
+        # Not boto3, which accelerate loads wherever it is installed.
+        ("import remory.model.encoder, remory.model.untrained", {"celery", "redis", "pydantic_settings"}),
     ],
     ids=["an agent", "the model"],
 )
