@@ -67,12 +67,13 @@ def why_triton_cannot_run() -> str | None:
     return None
 
 
-def prepare_triton(backends: Path) -> Path:
-    """Lay out the Python backend with the stub for this Python, and return the server's path."""
+def prepare_triton(folder: Path) -> Path:
+    """Link `models` and `backends`, with the stub for this Python, into `folder`. Returns the server's path."""
     spec = find_spec("pytriton")
     assert spec and spec.origin, "why_triton_cannot_run() was not consulted"  # noqa: PT018
     root = Path(spec.origin).parent / "tritonserver"
-    shutil.rmtree(backends, ignore_errors=True)
+    (folder / "models").symlink_to(MODEL_REPOSITORY)
+    backends = folder / "backends"
     (backends / "python").mkdir(parents=True)
     stub = root / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
     for file in [*(root / "backends" / "python").glob("*.*"), stub]:

@@ -1,8 +1,10 @@
 """The four services of the local stack: how each is started, and how to tell that it works."""
 
 import os
+import shutil
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +25,7 @@ from remory.store.bucket import Bucket
 NAMES = ("redis", "s3", "triton", "worker")
 _CHECK_TIMEOUT_S = 3
 _WORKER_NODE = "remory@local"
+_SHARED_MEMORY = Path("/dev/shm")
 
 Launch = tuple[list[object], dict[str, str]]
 """A command, and what it adds to the environment."""
@@ -38,8 +41,16 @@ class Services:
         return load(ServiceSettings, **self.state.connection())
 
     @property
-    def shared_memory_prefix(self) -> str:
+    def _shared_memory_prefix(self) -> str:
         return f"remory_{self.state.id[:8]}_"
+
+    def remove_leftovers(self) -> None:
+        """Triton's links, and the shared memory that it leaves behind if it is killed."""
+        for path in _SHARED_MEMORY.glob(f"{self._shared_memory_prefix}*"):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
 
     def fetch_programs(self, report: Callable[[str], None]) -> None:
         for program in ("redis-server", "minio"):
@@ -77,12 +88,14 @@ class Services:
         }
 
     def _triton(self) -> Launch:
-        backends, ports = self.settings.home / "backends", self.state.ports
+        # Triton puts both folders into a shell command unquoted, and hangs on a space. This path has none.
+        links = Path(tempfile.mkdtemp(prefix=self._shared_memory_prefix, dir=_SHARED_MEMORY))
+        ports = self.state.ports
         command: list[object] = [
-            programs.prepare_triton(backends),
-            f"--model-repository={programs.MODEL_REPOSITORY}",
-            f"--backend-directory={backends}",
-            f"--backend-config=python,shm-region-prefix-name={self.shared_memory_prefix}",
+            programs.prepare_triton(links),
+            f"--model-repository={links}/models",
+            f"--backend-directory={links}/backends",
+            f"--backend-config=python,shm-region-prefix-name={self._shared_memory_prefix}",
             *(f"--{api}-address={HOST}" for api in ("grpc", "http", "metrics")),
             f"--grpc-port={ports['triton']}",
             f"--http-port={ports['triton_http']}",

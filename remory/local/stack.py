@@ -140,9 +140,7 @@ class LocalStack:
     def _stop(self, state: StackState, grace_s: float = _GRACE_S) -> None:
         self.settings.connection_file.unlink(missing_ok=True)
         processes.stop((_label(state, name) for name in reversed(NAMES)), grace_s)
-        # A killed Triton leaves its shared memory behind.
-        for region in Path("/dev/shm").glob(f"{Services(self.settings, state).shared_memory_prefix}*"):
-            region.unlink(missing_ok=True)
+        Services(self.settings, state).remove_leftovers()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

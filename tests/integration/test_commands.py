@@ -30,7 +30,8 @@ def test_compact_then_fetch_from_another_process(stack, client, session, tmp_pat
     assert set(fetched) >= FETCH_KEYS
     assert compacted == fetched | {"job": manifest["job"]}
     assert fetched["messages"] == memory.apply(read_sample()[0]).messages
-    assert fetched["context_tokens"] <= 2000 < fetched["source_tokens"] < fetched["history_tokens"]
+    assert fetched["context_tokens"] <= 2000 < fetched["history_tokens"]
+    assert fetched["num_soft_tokens"] < fetched["source_tokens"] < fetched["history_tokens"]
     assert load_file(tmp_path / "new" / "memory.safetensors")["soft_tokens"].equal(to_tensor(memory.soft_tokens))
     assert hash_file(tmp_path / "new" / "memory.safetensors") == manifest["soft_tokens"]["sha256"]
 

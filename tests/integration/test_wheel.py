@@ -11,14 +11,15 @@ from tests.support.stack import Stack
 
 def test_the_built_wheel_compacts_outside_the_checkout(tmp_path, tiny):
     subprocess.check_output([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT])
-    venv.create(tmp_path / "env", symlinks=True)
-    python = tmp_path / "env" / "bin" / "python"
+    environment = tmp_path / "my env"
+    venv.create(environment, symlinks=True)
+    python = environment / "bin" / "python"
     (wheel,) = tmp_path.glob("remory_service-*.whl")
     subprocess.check_output(
         [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel]
     )
     # The dependencies are borrowed, to save minutes. The checkout is not: a borrowed folder's .pth files are not read.
-    (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (packages,) = environment.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     stack = Stack(tmp_path / "home", python=python, actor=tiny["actor"], device="cpu")
 

@@ -20,7 +20,7 @@ class Stack:
     @property
     def environment(self):
         variables = {f"REMORY_{name.upper()}": str(value) for name, value in self.settings.items()}
-        return os.environ | variables | {"REMORY_HOME": str(self.home)}
+        return os.environ | {"REMORY_START_TIMEOUT_S": "300"} | variables | {"REMORY_HOME": str(self.home)}
 
     def command(self, *words):
         return [str(word) for word in (self.python, "-m", "remory", *words)]
