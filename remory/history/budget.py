@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
+from remory.history.exchanges import find_exchanges
 from remory.history.fold import Fold, Marker, Replacement
 from remory.history.instructions import write_instructions
-from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, Tool, calls_of, prefix_length
+from remory.history.messages import SYSTEM_ROLES, Message, Tool, prefix_length
 from remory.history.render import Prefix, Renderer
 from remory.history.shorten import clean_message, largest, shorten_message, shorten_text
 from remory.layout import PromptLayout
@@ -45,6 +46,7 @@ class Budget:
         self.tokens = tokens
         self._raw, self._tools, self._renderer, self._layout = history, tools, renderer, layout
         self._start = prefix_length(history)
+        self._exchanges = find_exchanges(history)
         self.readable = [
             message if at < self._start and message["role"] in SYSTEM_ROLES else clean_message(message)
             for at, message in enumerate(history)
@@ -63,7 +65,7 @@ class Budget:
 
     def can_cut_at(self, position: int) -> bool:
         """A result may not be parted from its call."""
-        return position == len(self._raw) or self._raw[position]["role"] not in RESULT_ROLES
+        return position not in self._exchanges.inside
 
     def draft(self, *, folded_until: int, node_rows: int) -> Draft:
         """Choose the tail and the instructions. What an earlier version folded stays folded."""
@@ -136,11 +138,13 @@ class Budget:
             return [m if m in system else shorten_message(m, keep, at) for at, m in enumerate(opening)]
 
         fitted = _shrink(opening, shortened, lambda messages: self._frame_tokens(messages) <= allowed)
-        if fitted is None or fixed + _MIN_ROOM_TOKENS > self.tokens:
+        if fixed + _MIN_ROOM_TOKENS > self.tokens:
             raise BudgetError(
                 f"the system prompt, tools and framing take {fixed} tokens and are never cut, so the budget of "
                 f"{self.tokens} leaves no room to compact into; it must be at least {fixed + _MIN_ROOM_TOKENS}"
             )
+        if fitted is None:
+            raise BudgetError(f"the task does not fit the budget of {self.tokens} tokens even when shortened")
         return fitted
 
     def _choose_tail(self, earliest: int, room: int) -> tuple[int, list[Message]]:
@@ -159,9 +163,9 @@ class Budget:
         )
         if last_turn is not None:
             return cut, last_turn
-        if len(calls_of(history[cut])) > len(history) - cut - 1:
+        if (running := self._exchanges.running_from) is not None:
             raise BudgetError(
-                f"the calls of message {cut} are still running and must be kept, "
+                f"the calls of message {running} are still running and must be kept, "
                 f"but they do not fit the budget of {self.tokens} tokens even when shortened"
             )
         return len(history), []

@@ -9,9 +9,13 @@ _HEADING = "What the user said earlier, word for word:"
 _SHORTEST_CHARACTERS = 200
 
 
+def instructions_in(history: Sequence[Message], start: int, end: int) -> list[tuple[int, str]]:
+    return [(at, text) for at in range(start, end) if is_instruction(history[at]) and (text := text_of(history[at]))]
+
+
 def write_instructions(history: Sequence[Message], start: int, end: int, fits: Callable[[str], bool]) -> str | None:
     """Long instructions are shortened first; only then are the oldest left out."""
-    said = [(at, text) for at in range(start, end) if is_instruction(history[at]) and (text := text_of(history[at]))]
+    said = instructions_in(history, start, end)
     if not said:
         return None
 
@@ -27,4 +31,7 @@ def write_instructions(history: Sequence[Message], start: int, end: int, fits: C
     if extra is not None:
         return write(len(said), extra)
     count = largest(len(said), lambda count: fits(write(count, 0)))
-    return None if count is None else write(count, 0)
+    if count is not None:
+        return write(count, 0)
+    notice = f"[{len(said)} user turns left out]"
+    return notice if fits(notice) else None

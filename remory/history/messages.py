@@ -13,6 +13,7 @@ Tool = dict[str, Any]
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 _ROLES = (*SYSTEM_ROLES, "user", "assistant", *RESULT_ROLES)
+_MOST_GREETINGS = 2
 _TEXT_PARTS = ("text", "refusal")
 _MEDIA_PARTS = {"image_url": "image", "input_audio": "audio", "video_url": "video", "file": "file"}
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -138,10 +139,12 @@ def is_instruction(message: Message) -> bool:
 
 def prefix_length(messages: Sequence[Message]) -> int:
     """The system prompt and the first task, with any greeting in between."""
+    greetings = 0
     for position, message in enumerate(messages):
         if message["role"] == "user":
             return position + 1
-        if calls_of(message) or message["role"] in RESULT_ROLES:
+        greetings += message["role"] == "assistant"
+        if calls_of(message) or message["role"] in RESULT_ROLES or greetings > _MOST_GREETINGS:
             break
     return next((i for i, message in enumerate(messages) if message["role"] not in SYSTEM_ROLES), len(messages))
 

@@ -1,6 +1,7 @@
 """A summary made without a model: one line for each step, dropping the least useful until it fits."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ _FAILURE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _REASON = re.compile(r"error|fail|fatal|denied|not found|no such|refused|timed? ?out", re.IGNORECASE)
-_FENCED_COMMAND = re.compile(r"```\w*\n(.+?)```", re.DOTALL)
+_FENCE = re.compile(r"```\w*\n(.+?)```", re.DOTALL)
 
 # What is dropped last comes first.
 _FAILURE_RANK, _CARRIED_RANK, _ACTION_RANK, _REMARK_RANK = range(4)
@@ -31,7 +32,16 @@ class _Line:
 
 
 def summarise_extractively(task: SummaryTask) -> str:
-    lines = [*_carried_lines(task.previous), *_new_lines(task.messages)]
+    def fits(text: str, share: float = 1) -> bool:
+        return len(task.prefix.renderer.encode(text)) <= task.target_tokens * share
+
+    lines = [*_carried_lines(task.previous), *_new_lines(task.history, task.start, task.end)]
+    # Someone else's prose keeps half the room, and beyond that competes with the steps on age.
+    prose = [index for index, line in enumerate(lines) if line.rank == _CARRIED_RANK]
+    kept = largest(len(prose), lambda count: fits("\n".join(lines[index].text for index in prose[:count]), 1 / 2))
+    for index in prose[kept or 1 :]:
+        lines[index] = _Line(_ACTION_RANK, lines[index].text)
+    lines = [line for line in lines if fits(f"{_HEADING}\n- {line.text}")]
     # A repeated step counts once, where it last happened.
     lines = list(reversed({line.text: line for line in reversed(lines)}.values()))
     by_worth = sorted(range(len(lines)), key=lambda index: (lines[index].rank, -index))
@@ -40,21 +50,21 @@ def summarise_extractively(task: SummaryTask) -> str:
         kept = [f"- {lines[index].text}" for index in sorted(by_worth[:count])]
         return "\n".join([_HEADING, *kept]) if kept else f"Messages before number {task.end} are in the raw history."
 
-    encode = task.prefix.renderer.encode
-    return write(largest(len(lines), lambda count: len(encode(write(count))) <= task.target_tokens) or 0)
+    return write(largest(len(lines), lambda count: fits(write(count))) or 0)
 
 
 def _carried_lines(summary: str | None) -> Iterator[_Line]:
     """Our own earlier lines compete with new ones on age; someone else's prose is kept before them."""
     ours = bool(summary and summary.startswith(_HEADING))
     for line in (summary or "").removeprefix(_HEADING).splitlines():
-        if text := line.removeprefix("- ").strip():
+        line = line.removeprefix("- ").strip()
+        for text in [line] if ours and line else textwrap.wrap(line, _LINE_CHARACTERS, break_on_hyphens=False):
             yield _Line(_FAILURE_RANK if _FAILED in text else _ACTION_RANK if ours else _CARRIED_RANK, text)
 
 
-def _new_lines(messages: list[Message]) -> Iterator[_Line]:
+def _new_lines(history: list[Message], start: int, end: int) -> Iterator[_Line]:
     waiting: list[tuple[object, str]] = []
-    for message in messages:
+    for at, message in enumerate(history[start:end], start):
         text = text_of(message)
         if is_result(message):
             index = next((i for i, (id_, _) in enumerate(waiting) if id_ == message.get("tool_call_id")), 0)
@@ -66,7 +76,8 @@ def _new_lines(messages: list[Message]) -> Iterator[_Line]:
             # The user's words have a message of their own, but another session's summary does not.
             if text.startswith(SUMMARY_HEADING):
                 yield from _carried_lines(text.removeprefix(SUMMARY_HEADING))
-        elif not waiting and (commands := _FENCED_COMMAND.findall(text)):
+        elif not waiting and any(map(is_result, history[at + 1 : at + 2])) and (commands := _FENCE.findall(text)):
+            # Code that no observation follows was only shown, not run.
             waiting = [(None, _clip(commands[-1]))]
         elif text.strip():
             yield _Line(_REMARK_RANK, f"Said: {_clip(text)}")

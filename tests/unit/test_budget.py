@@ -60,7 +60,9 @@ def histories(draw):
     for turn in range(draw(st.integers(1, 10))):
         ids = [f"c{turn}-{index}" for index in range(draw(st.integers(0, 3)))]
         if ids:
-            messages += [calls(*(call(each, draw(texts)) for each in ids))]
+            made = [call(each, draw(texts)) for each in ids]
+            messages += draw(st.sampled_from([[calls(*made)], [calls(each) for each in made]]))
+            messages += draw(st.lists(texts.map(user), max_size=1))
             messages += [result(each, draw(texts)) for each in draw(st.permutations(ids))]
         else:
             messages += [draw(st.sampled_from([user, assistant]))(draw(texts))]
@@ -121,6 +123,26 @@ def test_a_huge_running_call_stays_last_with_its_id_and_valid_arguments():
 
     assert last["id"] == "running"
     assert "see message 12 of the raw history" in json.loads(last["function"]["arguments"])["command"]
+
+
+def test_a_running_call_is_kept_when_the_user_speaks_before_its_result():
+    messages = [*history(20), calls(call("running", "echo " + "invoice " * 300)), user("Also check the logs.")]
+    budget, fold = plan(messages, 1000)
+
+    assert fold.end == len(messages) - 2
+    assert not budget.can_cut_at(len(messages) - 1)
+
+
+def test_a_call_that_was_given_up_is_folded():
+    messages = [*history(1), calls(call("lost", "ls")), user("Go on."), *steps(1, 30)]
+
+    assert plan(messages, 1000)[1].end > 40
+
+
+def test_a_late_first_user_message_does_not_make_all_before_it_the_prefix():
+    messages = [history(0)[0], *(assistant(f"Thought {n}. " * 9) for n in range(80)), user("Status?")]
+
+    assert check_context(messages, *plan(messages, 1500))[-1] == user("Status?")
 
 
 def test_a_huge_task_is_shortened_and_points_into_the_archive():

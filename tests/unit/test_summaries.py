@@ -48,6 +48,24 @@ def test_a_callers_summary_is_kept_word_for_word():
     assert check_given_summary("Handled a stray </think> tag.") == "Handled a stray </think> tag."
 
 
+def test_a_long_earlier_summary_shares_the_room_with_new_steps():
+    summary = summarise_extractively(task(steps(0, 20), previous="The export drops a day. " + "More prose. " * 300))
+
+    assert "The export drops a day." in summary
+    assert "cat part19.py" in summary
+
+
+def test_code_is_a_command_only_if_an_observation_follows():
+    shown, run = assistant("Never run this:\n```sql\nDROP TABLE t;\n```"), assistant("Look.\n```bash\nls\n```")
+
+    summary = summarise_extractively(task([shown, user("Why not?"), run, user("<returncode>0</returncode>")]))
+
+    assert summary.splitlines()[1:] == [
+        "- Said: Never run this: ```sql DROP TABLE t; ```",
+        "- ls -> <returncode>0</returncode>",
+    ]
+
+
 def test_an_extractive_summary_keeps_failures_longest_and_carries_them_on():
     failure = [
         calls(call("a", "make tides"), call("b", "ls")),
