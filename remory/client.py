@@ -82,6 +82,7 @@ class Client:
     def __init__(self, **settings: Any) -> None:
         self._settings = find_services(**settings)
         self._bucket = Bucket(self._settings)
+        self._served_model: str | None = None
 
     def compact(
         self,
@@ -109,7 +110,7 @@ class Client:
         stored = Session.find_or_create(self._bucket, self._settings.tenant, session)
         history = stored.write_history(stored.raw_history(checked_messages))
         request = Request(history=history, tools=checked_tools, summary=summary, budget=budget)
-        log, state = JobLog.submit(stored, request)
+        log, state = JobLog.submit(stored, request, self._served_model)
         # Also for a job that is already queued, in case Redis lost its message. Workers drop duplicates.
         if not state.has_ended:
             publish(queue, log)

@@ -12,7 +12,7 @@ from redis import Redis
 from transformers import AutoTokenizer  # noqa: F401
 
 from remory.engine.client import TritonClient
-from remory.errors import RemoryError, UnavailableError
+from remory.errors import ConfigError, RemoryError, UnavailableError
 from remory.jobs.lease import session_lease
 from remory.jobs.queue import COMPACT_TASK, make_app
 from remory.jobs.records import JobLog
@@ -58,7 +58,8 @@ def compact(task: "Task[..., None]", *, tenant: str, session: str, generation: s
     with structlog.contextvars.bound_contextvars(tenant=tenant, session=session, job=job):
         try:
             wait_s = _run(JobLog(Session(_connections().bucket, tenant, session, generation), job))
-        except UnavailableError as error:
+        except (UnavailableError, ConfigError) as error:
+            # S3 cannot be written, so the job cannot even fail. It waits for the outage or the credentials to be fixed.
             log.warning("job_postponed", error=str(error))
             wait_s = _backoff_s(task.request.retries)
         except RemoryError as error:

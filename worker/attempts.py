@@ -31,8 +31,13 @@ def attempt(job: JobLog, engine: TritonClient, settings: WorkerSettings) -> JobS
     except Exception as error:
         log.exception("job_crashed")
         outcome = _with_error(state, error)
-    # Another copy of the job may have ended it meanwhile. Only a committed version overrules that.
-    state = job.update(lambda now: None if now.has_ended and outcome.status != "done" else outcome)
+
+    def record(now: JobState) -> JobState | None:
+        # Another copy of the job may have ended it meanwhile. Only a committed version overrules that.
+        is_stale = now.submission != outcome.submission or (now.has_ended and outcome.status != "done")
+        return None if is_stale else outcome
+
+    state = job.update(record)
     (log.warning if state.error else log.info)(
         "job_will_retry" if state.status == "queued" else f"job_{state.status}",
         duration_s=round(time.monotonic() - started, 3),
@@ -45,7 +50,7 @@ def _settle(job: JobLog, state: JobState, engine: TritonClient, settings: Worker
     versions = job.session.versions
     while True:
         newest = versions.last()
-        if committed := _version_of(job):
+        if committed := _version_of(job, state.submission):
             return state.then("done", version=committed.version)
         if newest and newest.submission > state.submission:
             return state.then("superseded", version=newest.version)
@@ -62,10 +67,9 @@ def _settle(job: JobLog, state: JobState, engine: TritonClient, settings: Worker
             return state.then("done", version=manifest.version)
 
 
-def _version_of(job: JobLog) -> Manifest | None:
+def _version_of(job: JobLog, submission: int) -> Manifest | None:
     """What an earlier attempt committed. Submission numbers rise with versions, so the search is short."""
-    first = job.first_submission()
-    recent = takewhile(lambda manifest: manifest.submission >= first, job.session.versions.newest_first())
+    recent = takewhile(lambda manifest: manifest.submission >= submission, job.session.versions.newest_first())
     return next((manifest for manifest in recent if manifest.job == job.id), None)
 
 

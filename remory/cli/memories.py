@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from remory.cli.output import JsonFlag, clear_errors, print_json, printable, report, say, stderr
-from remory.cli.stack import start_stack
+from remory.cli.stack import served_fingerprint, start_stack
 from remory.client import Client, Job, check_session
 from remory.errors import InvalidInputError, RemoryError
 from remory.history.files import read_history, read_text
@@ -42,9 +42,13 @@ def compact(
         check_session(session)
         messages, tools = read_history(file)
         summary = check_given_summary(read_text(summary_file)) if summary_file else None
-        if not load(ServiceSettings).is_configured and start_stack():
+        is_local = not load(ServiceSettings).is_configured
+        if is_local and start_stack(restart_failing=False):
             report("The local stack stays up until you run `remory down`.")
-        job = Client().compact(session, messages, tools=tools, summary=summary, budget=budget)
+        client = Client()
+        if is_local:
+            client._served_model = served_fingerprint()
+        job = client.compact(session, messages, tools=tools, summary=summary, budget=budget)
         if not no_wait:
             _show(_wait_for(job), as_json, job=job.id)
         elif as_json:

@@ -38,7 +38,7 @@ def status(as_json: JsonFlag = False) -> None:
             sys.exit(1)
 
 
-def start_stack() -> bool:
+def start_stack(*, restart_failing: bool = True) -> bool:
     stack = _local_stack()
     with needs_extra("local"):
         for name in ("torch", "accelerate", "transformers", "structlog", "rattler"):
@@ -47,7 +47,12 @@ def start_stack() -> bool:
     # Through an exception, so that a start that is cut short still stops what it started.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    return stack.up()
+    return stack.up(restart_failing=restart_failing)
+
+
+def served_fingerprint() -> str | None:
+    state = _local_stack().state()
+    return state.fingerprint if state else None
 
 
 def _local_stack() -> "LocalStack":

@@ -9,13 +9,14 @@ from redis import Redis, RedisError
 from remory.errors import UnavailableError
 from remory.store.session import Session
 
+LEASE_PREFIX = "remory:lease:"
 _LEASE_S = 30
 
 
 @contextmanager
 def session_lease(redis: Redis, session: Session) -> Iterator[bool]:
     """Yields whether the lease was free. It is renewed until the block ends."""
-    lock = redis.lock(f"remory:lease:{session.prefix}", timeout=_LEASE_S, thread_local=False)
+    lock = redis.lock(LEASE_PREFIX + session.prefix, timeout=_LEASE_S, thread_local=False)
     try:
         acquired = lock.acquire(blocking=False)
     except RedisError as error:

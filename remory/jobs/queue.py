@@ -1,5 +1,7 @@
 """The queue in Redis. A message only names a job; everything else is in S3."""
 
+import ssl
+
 from celery import Celery
 from kombu.exceptions import OperationalError
 from redis import RedisError
@@ -38,6 +40,9 @@ def make_app(redis_url: str) -> Celery:
         worker_prefetch_multiplier=1,
         worker_cancel_long_running_tasks_on_connection_loss=False,
     )
+    if redis_url.startswith("rediss://") and "ssl_" not in redis_url.partition("?")[2]:
+        # Left to itself, Celery accepts any certificate.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
 
 

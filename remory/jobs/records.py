@@ -53,13 +53,19 @@ class JobLog:
     id: str
 
     @classmethod
-    def submit(cls, session: Session, request: Request) -> tuple[Self, JobState]:
-        """Record a request. The same request is the same job, and is queued anew only if it made no memory."""
+    def submit(cls, session: Session, request: Request, model: str | None = None) -> tuple[Self, JobState]:
+        """Record a request. The same request is the same job, and is queued anew unless its memory is the newest.
+
+        `model` is the served model's fingerprint, where the caller knows it. Another model's memory is made again.
+        """
         job = cls(session, hash_json([session.prefix, request.model_dump()])[:32])
         session.bucket.create(job._request_key, request.to_bytes())
 
         def enqueue(state: JobState | None) -> JobState | None:
-            if state and state.status not in ("failed", "superseded"):
+            if state and not state.has_ended:
+                return None
+            newest = session.versions.last() if state and state.status == "done" else None
+            if newest and newest.job == job.id and model in (None, newest.model.fingerprint):
                 return None
             return JobState(status="queued", submission=job._take_submission_number())
 
@@ -73,9 +79,6 @@ class JobLog:
 
     def state(self) -> JobState:
         return self._known(self._states.last())
-
-    def first_submission(self) -> int:
-        return self._known(self._states.get(1)).submission
 
     def update(self, change: Callable[[JobState], JobState | None]) -> JobState:
         """Append `change(state)` unless it is None. A lost race calls it again, on the newer state."""

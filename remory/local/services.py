@@ -16,6 +16,7 @@ from redis.retry import Retry
 
 from remory.engine.client import EngineBusyError, TritonClient
 from remory.errors import UnavailableError
+from remory.jobs.lease import LEASE_PREFIX
 from remory.jobs.queue import make_app
 from remory.local import programs
 from remory.local.state import HOST, StackState, write_private
@@ -140,14 +141,21 @@ class Services:
         except (RedisError, OperationalError) as error:
             raise UnavailableError(str(error)) from error
 
+    def _has_running_job(self) -> bool:
+        try:
+            with Redis.from_url(self.connection.require("redis_url"), socket_timeout=_CHECK_TIMEOUT_S) as redis:
+                return any(redis.scan_iter(f"{LEASE_PREFIX}*"))
+        except RedisError:
+            return False
+
     def _check_engine(self, starting: bool) -> str:
         reason = self.state.without_triton
         server = f"The engine runs without Triton ({reason})" if reason else "Triton"
         try:
             served = TritonClient(self.connection).describe(_CHECK_TIMEOUT_S)
         except EngineBusyError:
-            if starting:
+            if starting or not self._has_running_job():
                 raise
             return f"{server}: busy with a job"
-        network = served.model.checkpoint or "an untrained memory network"
+        network = served.model.checkpoint or "no checkpoint"
         return f"{server}: {served.model.actor} with {network}, {served.model.dtype} on {served.device}"

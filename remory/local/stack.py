@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from remory.engine.client import TritonClient
 from remory.errors import ConfigError, RemoryError, UnavailableError
 from remory.hashing import hash_json
 from remory.local import processes, programs
@@ -51,17 +52,22 @@ class LocalStack:
     def log_file(self, name: str) -> Path:
         return self.settings.home / "logs" / f"{name}.log"
 
-    def up(self) -> bool:
+    def up(self, *, restart_failing: bool = True) -> bool:
         """Start the stack unless it is up, and say whether it was started. A failed start leaves nothing running."""
         with self._locked():
             state = self.state() or StackState()
             wanted = _hashed_settings()
-            if self.settings.connection_file.exists() and all(each.running for each in self.status().values()):
-                if changed := sorted(name for name in wanted if wanted[name] != state.settings.get(name)):
+            alive = [bool(processes.find(_label(state, name))) for name in NAMES]
+            if self.settings.connection_file.exists() and any(alive):
+                is_up = all(alive) and (not restart_failing or all(each.running for each in self.status().values()))
+                # A restart would also drop whatever was set at the start and is not set now.
+                names = wanted if is_up else wanted | state.settings
+                if changed := sorted(name for name in names if wanted.get(name) != state.settings.get(name)):
                     raise ConfigError(
                         f"the stack was started with another {', '.join(changed)}; run `remory down` first"
                     )
-                return False
+                if is_up:
+                    return False
             self._stop(state)
             state.settings, state.without_triton = wanted, self._why_without_triton()
             try:
@@ -117,6 +123,9 @@ class LocalStack:
                 children[name] = processes.spawn(_label(state, name), command, _environment() | extra, log)
             for name in reversed(group):
                 self._wait_for(name, services, children, deadline)
+            if "triton" in group:
+                state.fingerprint = TritonClient(services.connection).describe().model.fingerprint
+                write_private(self._state_file, state.model_dump_json())
         write_private(self.settings.connection_file, json.dumps(state.connection()))
 
     def _wait_for(

@@ -26,6 +26,8 @@ class StackState(BaseModel):
     ports: dict[str, int] = Field(default_factory=dict)
     without_triton: str | None = None
     """Why the engine runs in the plain server, if it does."""
+    fingerprint: str | None = None
+    """Of the model that the engine loaded."""
     settings: dict[str, str] = Field(default_factory=dict)
     """A hash of each model and worker setting that was set at the start, to notice a change."""
 

@@ -134,6 +134,18 @@ def test_an_edit_or_new_tools_start_from_the_raw_history(client, session):
     ]
 
 
+def test_going_back_to_an_earlier_request_makes_its_memory_the_newest(client, session):
+    first = client.compact(session, history(20), budget=900)
+    first.result(timeout=120)
+    client.compact(session, history(20, task="Another way."), budget=900).result(timeout=120)
+
+    again = client.compact(session, history(20), budget=900)
+
+    assert (again.id, again.result(timeout=120).version) == (first.id, 3)
+    assert len(client.fetch(session).apply(history(20)).messages) < 20
+    assert client.compact(session, history(20), budget=900).status() == "done"
+
+
 def test_old_rows_are_not_compressed_again_when_nothing_new_is_folded(client, session):
     first = compact(client, session, history(20))
     second = compact(client, session, history(20), budget=BUDGET + 200)

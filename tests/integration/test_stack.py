@@ -57,6 +57,7 @@ def test_data_and_queued_jobs_outlive_a_restart_and_nothing_outlives_down(own, t
     wait_until(lambda: not any("celery" in process.cmdline() for process in own.processes()))
     waiting = client.compact("queued", history(20), budget=900)
     assert own.json("status", code=1)["services"]["worker"]["running"] is False
+    assert "another REMORY_ACTOR" in Stack(own.home).json("compact", SAMPLE, "--session", "s", code=1)["error"]
 
     own.run("down")
     assert own.processes() == []
@@ -69,7 +70,8 @@ def test_data_and_queued_jobs_outlive_a_restart_and_nothing_outlives_down(own, t
     assert waiting.result(timeout=120).version == 1
     # Rows of the old checkpoint are neither served to the new one nor built on.
     assert own.json("ask", "s", "Well?", code=2)["error_type"] == "ModelMismatchError"
-    assert own.json("compact", SAMPLE, "--session", "s", "--budget", 2001)["parent"] is None
+    again = own.json("compact", SAMPLE, "--session", "s", "--budget", 2000)
+    assert (again["version"], again["parent"]) == (2, None)
 
 
 @pytest.mark.skipif(bool(why_triton_cannot_run()), reason=str(why_triton_cannot_run()))
@@ -77,6 +79,8 @@ def test_a_dead_stub_is_noticed_and_down_clears_up_after_killed_parents(own):
     services = own.json("up")["services"]
     regions = f"remory_{json.loads((own.home / 'stack.json').read_text())['id'][:8]}*"
     (stub,) = psutil.Process(services["triton"]["pid"]).children()
+    stub.suspend()
+    assert "did not answer in time" in own.json("status", code=1)["services"]["triton"]["detail"]
     stub.kill()
 
     job = own.client().compact("s", history(20), budget=900)

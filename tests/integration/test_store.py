@@ -5,6 +5,7 @@ import pytest
 
 import remory
 from remory.hashing import hash_bytes
+from remory.jobs.records import JobLog
 from remory.store.session import SEGMENT_BYTES, Session
 from tests.support.histories import history, user
 from tests.support.paths import DATA
@@ -92,6 +93,7 @@ def test_a_session_stored_in_format_1_opens_whole(stack, bucket):
         assert hash_bytes(memory.soft_tokens.tobytes()) == each["rows_sha256"]
         assert memory.apply(messages).messages == each["context"]
         assert memory._session.raw_history(each["context"]) == messages
-        job = client.compact("Fixture/1", messages, tools=expected["tools"], budget=expected["budget"])
-        assert (job.id, job.status()) == (each["job"], "done")
+        assert remory.Job(JobLog(memory._session, each["job"])).result(timeout=0).version == version
+    job = client.compact("Fixture/1", messages, tools=expected["tools"], budget=expected["budget"])
+    assert (job.id, job.status()) == (each["job"], "done")
     assert client.fetch("Fixture/1").version == len(expected["versions"]) == 3
