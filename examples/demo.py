@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +16,10 @@ import remory
 
 ACTOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUDGET = 1600
-QUESTION = "Which file did you change to fix the month's bounds?"
+NEXT_STEP = (
+    "The tests pass. month_bounds in billing/periods.py now takes the account's zone, so INV-2228 and INV-2229 "
+    "move to April. Next I will add the Auckland case to tests/test_statements.py."
+)
 
 
 def heading(text: str) -> None:
@@ -45,18 +47,34 @@ def own_stack() -> Iterator[None]:
             command("down")
 
 
-def resume(context: remory.Context) -> None:
+def compare(history: list[Any], tools: list[Any], memory: remory.Memory) -> None:
+    """Score one next step under each prompt, then let the actor write its own."""
+    import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
     logging.disable_progress_bar()
     tokenizer = AutoTokenizer.from_pretrained(ACTOR)
     model: Any = AutoModelForCausalLM.from_pretrained(ACTOR, dtype="float32")
-    warnings.filterwarnings("ignore", "these soft tokens come from an untrained")  # The demo says so itself.
-    for label, soft_tokens in (("Summary + soft tokens", True), ("Summary alone", False)):
-        inputs = context.for_transformers(model, tokenizer, soft_tokens=soft_tokens)
-        reply = model.generate(**inputs, max_new_tokens=32, do_sample=False)[0]
-        text = tokenizer.decode(reply, skip_special_tokens=True)
-        print(f"{label} ({inputs['inputs_embeds'].shape[1]:,} positions): {text!r}", flush=True)
+    # A history that fits its budget comes back whole, which gives the full prompt in the same rendering.
+    whole = remory.Client().compact("whole", history, tools=tools, budget=8000).result(timeout=600)
+    prompts = {
+        "Full history": whole.apply(history).for_transformers(model, tokenizer),
+        "Summary alone": memory.apply(history).for_transformers(model, tokenizer, soft_tokens=False),
+        "Summary + memory": memory.apply(history).for_transformers(model, tokenizer),
+    }
+    targets = tokenizer.encode(NEXT_STEP, add_special_tokens=False, return_tensors="pt")
+    teacher = None
+    print(f"{'':<18}{'Positions':>9}{'KL to full':>12}{'Same top token':>16}")
+    with torch.no_grad():
+        for label, prompt in prompts.items():
+            embeddings = torch.cat([prompt["inputs_embeds"], model.get_input_embeddings()(targets[:, :-1])], dim=1)
+            student = model(inputs_embeds=embeddings, logits_to_keep=targets.shape[1]).logits[0].log_softmax(dim=-1)
+            teacher = student if teacher is None else teacher
+            kl = (student.exp() * (student - teacher)).sum(dim=-1).mean()
+            same = (student.argmax(dim=-1) == teacher.argmax(dim=-1)).float().mean()
+            print(f"{label:<18}{prompt['inputs_embeds'].shape[1]:>9,}{kl:>12.3f}{same:>16.0%}", flush=True)
+    reply = model.generate(**prompts["Summary + memory"], max_new_tokens=24, do_sample=False)[0]
+    print(f"Resumed from summary + memory, the actor writes: {tokenizer.decode(reply, skip_special_tokens=True)!r}")
 
 
 def main() -> None:
@@ -74,13 +92,12 @@ def main() -> None:
         heading("Fetching by session id, from another process: remory fetch demo")
         command("fetch", "demo")
 
-        heading(f"Resuming the actor with: {QUESTION}")
+        heading("How close is the actor's next step to the one with the full history?")
         memory = remory.Client().fetch("demo")
         if memory is None:
             sys.exit("The job ended, but the session has no memory.")
-        resume(memory.apply([*messages, {"role": "user", "content": QUESTION}]))
-        if not memory.trained:
-            print("The memory network is untrained: this shows the path that soft tokens take, not what they add.")
+        compare(messages, sample["tools"], memory)
+        print("That is one step of one history. `remory eval` measures hundreds, against harder controls.")
 
 
 if __name__ == "__main__":

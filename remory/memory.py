@@ -86,7 +86,7 @@ class Context:
 
     @property
     def messages(self) -> list[Message]:
-        """Plain OpenAI messages, without the soft tokens, for any model. Each read is a new list."""
+        """Plain OpenAI messages, without the soft tokens. Each read is a new list."""
         return list(self._messages)
 
     def for_transformers(self, model: Any, tokenizer: Any, *, soft_tokens: bool = True) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Settings, read from REMORY_* environment variables. docs/configuration.md explains each."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
@@ -10,6 +12,15 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from remory.errors import ConfigError
 
 DEFAULT_ACTOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _is_redis_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_address = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return parts.scheme in ("redis", "rediss") and has_address and bool(re.fullmatch(r"/?[0-9]*", parts.path))
 
 
 class _Settings(BaseSettings):
@@ -47,8 +58,8 @@ class ServiceSettings(_Settings):
     @field_validator("redis_url")
     @classmethod
     def _is_redis(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(("redis://", "rediss://")):
-            raise ValueError("must start with redis:// or rediss://")
+        if url and not _is_redis_url(url.get_secret_value()):
+            raise ValueError("must look like redis://[:password@]host[:port][/number], or the same with rediss://")
         return url
 
     @model_validator(mode="after")
@@ -86,6 +97,7 @@ class ModelSettings(_Settings):
 
 class WorkerSettings(_Settings):
     max_attempts: PositiveInt = 6
+    allow_untrained: bool = False
     summary_source: Literal["auto", "endpoint", "actor", "extractive"] = "auto"
     summary_fallback: bool = True
     summary_max_tokens: PositiveInt = 8192

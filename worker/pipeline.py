@@ -6,6 +6,7 @@ from remory.hashing import hash_json
 from remory.history.budget import Budget, Draft
 from remory.history.chain import hash_chain
 from remory.history.fold import Fold, Marker
+from remory.history.instructions import instructions_in
 from remory.history.messages import prefix_length
 from remory.history.render import RENDERER_VERSION
 from remory.jobs.records import JobLog
@@ -88,6 +89,9 @@ class Compaction:
         fold = self._budget.finish(draft, summary.text, marker)
         if fold.summary != summary.text:
             self._notes["summary_shortened"] = f"The summary was shortened to its cap of {draft.summary_cap} tokens."
+        said = instructions_in(self._budget.readable, fold.start, fold.end)
+        if cut := sum(text not in (fold.instructions or "") for _, text in said):
+            self._notes["instructions_shortened"] = f"{cut} of {len(said)} folded user turns were cut or left out."
         return fold, summary.source
 
     def _find_summary(self, draft: Draft) -> Summary:
@@ -111,6 +115,9 @@ class Compaction:
 
     def _soft_tokens(self, fold: Fold, room: int) -> SoftTokensInfo:
         if fold.start == fold.end:
+            return self._store_no_rows()
+        if not self._served.model.trained and not self._settings.allow_untrained:
+            self._notes["no_checkpoint"] = "The memory is text only: this actor has no checkpoint. See `remory train`."
             return self._store_no_rows()
         if room < self._served.node_rows:
             self._notes["text_only"] = f"The budget leaves no room for {self._served.node_rows} soft tokens."

@@ -23,7 +23,7 @@ class Summary(NamedTuple):
 def write_summary(task: SummaryTask, settings: WorkerSettings, engine: TritonClient, served: Description) -> Summary:
     source = settings.summary_source
     if source == "auto":
-        source = "endpoint" if settings.summary_url else "actor" if served.model.checkpoint else "extractive"
+        source = "endpoint" if settings.summary_url else "actor" if served.actor_summarises else "extractive"
     try:
         return Summary(_summariser(source, settings, engine, served)(task), source)
     except UnusableSummaryError as error:

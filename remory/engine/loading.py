@@ -3,6 +3,7 @@
 import base64
 from pathlib import Path
 
+import torch
 from transformers import AutoTokenizer
 
 from remory.engine.protocol import Description
@@ -19,35 +20,33 @@ from remory.model.untrained import untrained_checkpoint
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.store.records import ModelInfo
 
+STARTER = "starter"
+_STARTER_FOLDER = Path(__file__).parents[1] / "starter"
 
-def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description]:
+
+def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Renderer]:
     device = loading.choose_device(settings.device)
     dtype = loading.choose_dtype(settings.dtype, device)
     # The network first, so that a device map sees the memory that it leaves.
-    checkpoint = None
-    if settings.checkpoint:
-        checkpoint = load_checkpoint(settings.checkpoint, settings.checkpoint_revision, device=device, dtype=dtype)
+    checkpoint, checkpoint_name = None, choose_checkpoint(settings)
+    if checkpoint_name:
+        place = str(_STARTER_FOLDER) if checkpoint_name == STARTER else checkpoint_name
+        checkpoint = load_checkpoint(place, settings.checkpoint_revision, device=device, dtype=dtype)
     name, revision = choose_actor(settings, checkpoint.config if checkpoint else None)
-    folder = locate(name, revision, loading.ACTOR_FILES)
-    renderer = _load_renderer(folder)
-    max_memory = {int(key) if key.isdigit() else key: size for key, size in (settings.max_memory or {}).items()}
-    model = loading.load_model(
-        folder, dtype=dtype, device_map=settings.device_map or str(device), max_memory=max_memory or None
-    )
-    actor = Actor(model, chunk_tokens=settings.chunk_tokens, context_limit=settings.context_limit)
+    actor, renderer, folder = load_actor(name, revision, settings, device, dtype)
     checkpoint = checkpoint or untrained_checkpoint(actor, name, renderer.derive_layout(), device)
     encoder = Encoder(actor, checkpoint, blocks_per_batch=settings.blocks_per_batch)
 
     config, dtype_name = checkpoint.config, str(dtype).removeprefix("torch.")
     hashes = [loading.hash_files(folder, files) for files in (loading.WEIGHT_FILES, loading.TOKENIZER_FILES)]
-    return encoder, Description(
+    description = Description(
         model=ModelInfo(
             fingerprint=hash_json([*hashes, checkpoint.digest, dtype_name]),
             actor=name,
             # The hub's cache names each folder for its commit.
             actor_revision=None if is_folder(name) else folder.name,
-            model_type=model.config.get_text_config(decoder=True).model_type,
-            checkpoint=settings.checkpoint,
+            model_type=actor.model.config.get_text_config(decoder=True).model_type,
+            checkpoint=checkpoint_name,
             trained=checkpoint.trained,
             width=actor.width,
             dtype=dtype_name,
@@ -56,6 +55,7 @@ def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description]:
         device=str(device),
         context_limit=actor.context_limit,
         node_rows=config.node_rows,
+        actor_summarises=checkpoint.trained and not config.summary.extractive,
         summary_prompt=config.summary.prompt,
         summary_schema=config.summary.output_schema,
         summary_suffix_ids=list(config.summary.suffix_ids or ()) or None,
@@ -64,6 +64,25 @@ def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description]:
             for path in loading.matching_files(folder, loading.TOKENIZER_FILES)
         },
     )
+    return encoder, description, renderer
+
+
+def choose_checkpoint(settings: ModelSettings) -> str | None:
+    """The starter comes with the default actor, unless that is asked for at another revision."""
+    is_default = (settings.actor or DEFAULT_ACTOR).lower() == DEFAULT_ACTOR.lower()
+    return settings.checkpoint or (STARTER if is_default and settings.actor_revision in (None, "main") else None)
+
+
+def load_actor(
+    name: str, revision: str | None, settings: ModelSettings, device: torch.device, dtype: torch.dtype
+) -> tuple[Actor, Renderer, Path]:
+    folder = locate(name, revision, loading.ACTOR_FILES)
+    renderer = _load_renderer(folder)
+    max_memory = {int(key) if key.isdigit() else key: size for key, size in (settings.max_memory or {}).items()}
+    model = loading.load_model(
+        folder, dtype=dtype, device_map=settings.device_map or str(device), max_memory=max_memory or None
+    )
+    return Actor(model, chunk_tokens=settings.chunk_tokens, context_limit=settings.context_limit), renderer, folder
 
 
 def choose_actor(settings: ModelSettings, config: CheckpointConfig | None) -> tuple[str, str | None]:

@@ -67,6 +67,8 @@ class Description(BaseModel, frozen=True):
     device: str
     context_limit: int
     node_rows: int
+    actor_summarises: bool
+    """Whether the network was trained on summaries that a model wrote."""
     summary_prompt: str | None
     summary_schema: dict[str, Any] | None
     summary_suffix_ids: list[int] | None

@@ -31,7 +31,7 @@ class Engine:
     """Serves one call at a time."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        self.encoder, self.description = load_encoder(settings)
+        self.encoder, self.description, _ = load_encoder(settings)
         stops = self.encoder.actor.model.generation_config.eos_token_id
         self._stop_ids = {*self.encoder.config.stop_ids, *(stops if isinstance(stops, list) else [stops])}
 

@@ -1,1 +1,1 @@
-"""Reserved for measuring what a memory is worth."""
+"""Measuring whether a memory is worth its room. docs/training.md explains the method."""

@@ -29,10 +29,18 @@ def read_text(path: Path) -> str:
 
 
 def read_history(path: Path) -> tuple[list[Message], list[Tool]]:
+    values = read_json_values(path)
+    try:
+        messages, tools = _unwrap(values)
+        return check_messages(messages), check_tools(tools)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{path}: {error}") from error
+
+
+def read_json_values(path: Path) -> list[Any]:
     text = read_text(path)
     try:
-        messages, tools = _unwrap(_parse(text))
-        return check_messages(messages), check_tools(tools)
+        return _parse(text)
     except json.JSONDecodeError as error:
         raise InvalidInputError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from error
     except (ValueError, RecursionError) as error:

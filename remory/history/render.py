@@ -97,7 +97,7 @@ class Renderer:
         before, _, after = self.decode(turn).partition(_PROBE)
 
         def ids(markup: str) -> tuple[int, ...]:
-            return tuple(self.tokenizer.encode(markup, add_special_tokens=False))
+            return tuple(self._markup_ids(markup))
 
         return PromptLayout(
             summary_before=ids(before + SUMMARY_HEADING),
@@ -106,6 +106,16 @@ class Renderer:
             memory_after=ids(after),
             placeholder=self.tokenizer.eos_token_id or 0,
         )
+
+    def around_user_text(self, ending: str) -> tuple[list[int], list[int]]:
+        """The ids before and after the text of a lone user turn, which `ending` closes and a reply follows."""
+        turn = {"role": "user", "content": _PROBE + ending}
+        prompt = self.apply_template([turn], [], add_generation_prompt=True, enable_thinking=False)
+        before, _, after = self.decode(prompt).partition(_PROBE)
+        return self._markup_ids(before), self._markup_ids(after)
+
+    def _markup_ids(self, markup: str) -> list[int]:
+        return list(self.tokenizer.encode(markup, add_special_tokens=False))
 
     def extend_turns(self, turns: list[Message], messages: Sequence[Message]) -> list[Message]:
         turns = list(turns)

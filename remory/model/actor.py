@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import torch
@@ -37,6 +37,12 @@ class ActorState:
 
     def fork(self) -> "ActorState":
         return copy.deepcopy(self)
+
+    def tensors(self) -> list[Tensor]:
+        layers = () if self.cache is None else self.cache.layers
+        values = (value for layer in layers for value in vars(layer).values())
+        parts = (part for value in values for part in (value.values() if isinstance(value, dict) else [value]))
+        return [part for part in parts if isinstance(part, Tensor)]
 
 
 class _DeepestTapReached(Exception):
@@ -85,6 +91,43 @@ class Actor:
         for chunk in tokens.split(self.chunk_tokens):
             yield self._tap_chunk(chunk, state, taps, kind)
 
+    def read_taps_and_final(
+        self, tokens: Tokens, state: ActorState, taps: Sequence[int]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Layer outputs as `read_taps` gives them, and `read_final`'s states, from one pass."""
+        for chunk in tokens.split(self.chunk_tokens):
+            found: dict[int, Tensor] = {}
+            with self._watching(taps, "layer_output", len(chunk), found.__setitem__):
+                final = self._forward(self._decoder, chunk, state).last_hidden_state[0, -len(chunk) :]
+            yield _side_by_side(found, taps), final
+
+    def embed(self, tokens: Tokens) -> Tensor:
+        embeddings: Tensor = self._embedding(torch.tensor([tokens.ids], device=self._input_device))
+        _splice(tokens, embeddings)
+        return embeddings[0]
+
+    def logits_of(self, final: Tensor) -> Tensor:
+        """Logits from the states that `read_final` gives."""
+        final = final.to(self._input_device, self.dtype)
+        logits: Tensor = self.model.get_output_embeddings()(final) if self._head_is_plain else self._run_head(final)
+        return logits
+
+    @cached_property
+    def _head_is_plain(self) -> bool:
+        """Some models cap, scale or transform around their output embedding."""
+        probe = torch.linspace(-30, 30, self.width).to(self._input_device, self.dtype)[None]
+        return torch.equal(self.model.get_output_embeddings()(probe), self._run_head(probe))
+
+    def _run_head(self, final: Tensor) -> Tensor:
+        """The model's own code from the decoder on, at the price of running the decoder on one token."""
+
+        def replace(_module: nn.Module, _inputs: object, output: Any) -> None:
+            output.last_hidden_state = final[None]
+
+        with self._decoder.register_forward_hook(replace):
+            logits: Tensor = self._forward(self.model, Tokens([0]), self.start()).logits[0]
+        return logits
+
     def next_logits(self, tokens: Tokens, state: ActorState) -> Tensor:
         *earlier, last = tokens.split(self.chunk_tokens)
         for chunk in earlier:
@@ -117,17 +160,26 @@ class Actor:
         found: dict[int, Tensor] = {}
 
         def keep(layer: int, states: Tensor) -> None:
-            # Where parallel streams leave a layer, their mean stands for them. With one stream this is a copy,
-            # which is needed too: some layers add to their input in place.
-            found[layer] = states[0, -len(chunk) :].reshape(len(chunk), -1, self.width).mean(dim=1)
+            found[layer] = states
             if layer == max(taps):
                 raise _DeepestTapReached
 
-        with ExitStack() as hooks, suppress(_DeepestTapReached):
-            for layer in set(taps):
-                hooks.enter_context(watch_tap(self.layers[layer], kind, partial(keep, layer)))
+        with self._watching(taps, kind, len(chunk), keep), suppress(_DeepestTapReached):
             self._forward(self._decoder, chunk, state)
-        return torch.cat([found[layer].to(found[taps[0]].device) for layer in taps], dim=-1)
+        return _side_by_side(found, taps)
+
+    def _watching(
+        self, taps: Sequence[int], kind: TapKind, num_rows: int, keep: Callable[[int, Tensor], None]
+    ) -> ExitStack:
+        def keep_rows(layer: int, states: Tensor) -> None:
+            # Where parallel streams leave a layer, their mean stands for them. With one stream this is a copy,
+            # which is needed too: some layers add to their input in place.
+            keep(layer, states[0, -num_rows:].reshape(num_rows, -1, self.width).mean(dim=1))
+
+        hooks = ExitStack()
+        for layer in set(taps):
+            hooks.enter_context(watch_tap(self.layers[layer], kind, partial(keep_rows, layer)))
+        return hooks
 
     def _forward(self, module: nn.Module, chunk: Tokens, state: ActorState, **options: Any) -> Any:
         self.between_chunks()
@@ -140,14 +192,18 @@ class Actor:
             options["use_cache"] = False
         if self._takes_positions:
             options["position_ids"] = torch.arange(state.length - len(chunk), state.length, device=device)[None]
-
-        def splice(_module: nn.Module, _inputs: object, embeddings: Tensor) -> None:
-            for start, rows in chunk.soft:
-                embeddings[0, start : start + len(rows)] = rows.to(embeddings)
-
         # Ids go in, not `inputs_embeds`, because some models also look up per-layer inputs or experts by id.
-        with self._embedding.register_forward_hook(splice):
+        with self._embedding.register_forward_hook(lambda _, __, embeddings: _splice(chunk, embeddings)):
             return module(input_ids=torch.tensor([chunk.ids], device=device), **options)
+
+
+def _splice(tokens: Tokens, embeddings: Tensor) -> None:
+    for start, rows in tokens.soft:
+        embeddings[0, start : start + len(rows)] = rows.to(embeddings)
+
+
+def _side_by_side(found: dict[int, Tensor], taps: Sequence[int]) -> Tensor:
+    return torch.cat([found[layer].to(found[taps[0]].device) for layer in taps], dim=-1)
 
 
 def has_stream_mix(layer: nn.Module) -> bool:

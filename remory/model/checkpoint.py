@@ -1,15 +1,17 @@
-"""Loading a checkpoint in the released layout, with its hashes verified."""
+"""Checkpoints in the released layout, whose hashes are verified on loading."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
 from remory.errors import ConfigError
-from remory.hashing import hash_file, hash_json
+from remory.hashing import hash_bytes, hash_file, hash_json
 from remory.model.config import CheckpointConfig, NetworkConfig, parse_config
 from remory.model.hub import locate
 from remory.model.network import MemoryNetwork
@@ -46,6 +48,19 @@ def load_checkpoint(
     config = parse_config(raw_config)
     network = _load_network(weights, config.network, device, dtype)
     return Checkpoint(config=config, network=network, digest=hash_json(hashes))
+
+
+def save_checkpoint(folder: Path, raw_config: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> None:
+    """The manifest goes last, so a folder that was left half written is refused."""
+    data = safetensors.torch.save(dict(weights))
+    manifest = {
+        "schema": "remory.inference.v1",
+        "config_sha256": hash_json(raw_config),
+        "safetensors_sha256": hash_bytes(data),
+    }
+    (folder / "model.safetensors").write_bytes(data)
+    for name, value in (("config.json", raw_config), ("manifest.json", manifest)):
+        (folder / name).write_text(json.dumps(value, indent=2) + "\n")
 
 
 def _read_json(path: Path) -> dict[str, Any]:

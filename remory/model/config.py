@@ -11,7 +11,7 @@ Variant = Literal["Q1", "Q2", "G"]
 TapKind = Literal["layer_output", "stream_mix"]
 
 _G_SCHEMA = "remory_glm53_local_evaluation_v1"
-_Q2_ARCHITECTURE = "DFlash2SummaryResidualCompressor"
+Q2_ARCHITECTURE = "DFlash2SummaryResidualCompressor"
 # The GLM release keeps these in code, not in its config.
 _G_RESIDUAL = {"block_tokens": 1024, "memory_budget": 4096}
 _G_STOP_IDS = (154820, 154827, 154829)
@@ -36,6 +36,22 @@ class ConvolutionConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PickerConfig:
+    hidden_size: int
+    kernel_size: int
+    """Neighbouring rows that a row's score depends on."""
+    span: int
+    """Scores are averaged over this many rows, so that picks come in runs that the actor can copy from."""
+    recent_rows: int
+    """The last rows of a short block, which ends what was folded, are picked whatever their scores."""
+
+    def __post_init__(self) -> None:
+        _require_positive(**vars(self))
+        if not self.kernel_size % 2 or not self.span % 2:
+            raise ValueError("the picker's kernel_size and span must be odd")
+
+
+@dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
     width: int
     mlp_width: int
@@ -53,9 +69,11 @@ class NetworkConfig:
     convolution: ConvolutionConfig | None
     rounded_rope: bool
     """Round RoPE's frequencies to bfloat16, as they were when the released Qwen weights were trained."""
+    picker: PickerConfig | None = None
+    """Not in the paper: each slot starts from a source token that the network picks, and learns a change to it."""
 
     def __post_init__(self) -> None:
-        others = ("taps", "convolution", "rounded_rope")
+        others = ("taps", "convolution", "rounded_rope", "picker")
         _require_positive(**{k: v for k, v in vars(self).items() if k not in others and v is not None})
         if not self.taps or any(type(tap) is not int or tap < 0 for tap in self.taps):
             raise ValueError(f"taps must be layer numbers, got {self.taps}")
@@ -76,6 +94,8 @@ class SummaryContract:
     prompt: str | None = None
     output_schema: dict[str, Any] | None = None
     suffix_ids: tuple[int, ...] | None = None
+    extractive: bool = False
+    """No model wrote them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +110,8 @@ class CheckpointConfig:
     layout: PromptLayout
     stop_ids: tuple[int, ...]
     summary: SummaryContract
+    seen_tasks: frozenset[str] = frozenset()
+    """Hashes of the tasks that trained or tuned it, which an evaluation leaves out."""
 
     def __post_init__(self) -> None:
         _require_positive(block_tokens=self.block_tokens, memory_budget=self.memory_budget)
@@ -126,7 +148,7 @@ def _parse(raw: Mapping[str, Any]) -> CheckpointConfig:
         variant, residual, contract = "G", _G_RESIDUAL, raw["token_contract"]
         stop_ids: tuple[int, ...] = _G_STOP_IDS
     else:
-        variant = "Q2" if compressor.get("architecture") == _Q2_ARCHITECTURE else "Q1"
+        variant = "Q2" if compressor.get("architecture") == Q2_ARCHITECTURE else "Q1"
         residual, contract = raw["residual"], raw["summary_contract"]
         stop_ids = (contract["end_token_id"],)
     if residual.get("compression_ratio", compressor["compression_ratio"]) != compressor["compression_ratio"]:
@@ -151,7 +173,9 @@ def _parse(raw: Mapping[str, Any]) -> CheckpointConfig:
             prompt=contract.get("prompt"),
             output_schema=contract.get("output_schema"),
             suffix_ids=tuple(contract.get("generation_suffix_ids") or ()) or None,
+            extractive=contract.get("source") == "extractive",
         ),
+        seen_tasks=frozenset(raw.get("seen_tasks", ())),
     )
 
 
@@ -182,4 +206,5 @@ def _parse_network(compressor: Mapping[str, Any], variant: Variant) -> NetworkCo
         max_depth=None if variant == "G" else compressor["max_depth"],
         convolution=convolution,
         rounded_rope=variant != "G",
+        picker=PickerConfig(**compressor["picker"]) if "picker" in compressor else None,
     )

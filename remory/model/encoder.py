@@ -46,28 +46,28 @@ class Encoder:
         previous: SoftMemory | None = None,
         branches: Sequence[SoftMemory] = (),
         max_soft_tokens: int | None = None,
+        prefix_state: ActorState | None = None,
     ) -> Encoding:
-        """Fold `history_ids`, the session's `previous` memory and finished sub-agents' `branches`."""
+        """Fold `history_ids`, the session's `previous` memory and finished sub-agents' `branches`.
+
+        `prefix_state` saves reading the prefix, for a caller that has. It is left as it is.
+        """
         check_ids("the prefix", prefix_ids, self.actor)
         check_ids("the summary", summary_ids, self.actor)
         source = build_source(self.config, self.actor, history_ids, previous, branches)
-        budget = self.config.memory_budget
-        hierarchy = plan_hierarchy(
-            [*source.kept_depths, *(depth + 1 for depth in source.block_input_depths)],
-            ratio=self.config.network.ratio,
-            max_nodes=(budget if max_soft_tokens is None else min(budget, max_soft_tokens)) // self.config.node_rows,
-            allow_short_runs=True,
-        )
+        leaf_depths = [*source.kept_depths, *(depth + 1 for depth in source.block_input_depths)]
+        hierarchy = self._plan(leaf_depths, max_soft_tokens)
 
         fitted_prefix = self._fit_prefix(prefix_ids, summary_ids, source, hierarchy)
-        prefix = self._read_prefix(fitted_prefix)
-        summary = self._read_summary(prefix, summary_ids)
+        is_read = prefix_state is not None and prefix_state.length == len(fitted_prefix)
+        prefix = prefix_state if prefix_state and is_read else self._read_prefix(fitted_prefix)
+        summary = []
+        if self.config.network.reads_summary:
+            summary = self.network.read_summary(self.summary_states(prefix.fork(), summary_ids))
         windows = self._windows(source, len(fitted_prefix))
         blocks = (block for window in windows for block in self._blocks(prefix, source.lead, window))
-        nodes = [*source.kept_nodes, *self._compress(blocks, source.block_input_depths, summary)]
-        self._add_parents(nodes, hierarchy, prefix, summary)
-
-        rows = torch.cat([nodes[node].to(self.network.mask_embedding) for node in hierarchy.frontier])
+        leaves = [*source.kept_nodes, *self._compress(blocks, source.block_input_depths, summary)]
+        rows = self._merge(leaves, hierarchy, prefix, summary)
         return Encoding(
             memory=SoftMemory(summary_ids, rows, hierarchy.frontier_depths),
             source_tokens=len(source.tokens),
@@ -75,6 +75,33 @@ class Encoder:
             num_windows=len(windows),
             merged_short_runs=hierarchy.merged_short_runs,
             prefix_tokens_skipped=len(prefix_ids) - len(fitted_prefix),
+        )
+
+    def encode_features(
+        self, features: Tensor, summary_states: Tensor, prefix: ActorState, max_soft_tokens: int
+    ) -> Tensor:
+        """A first compaction of a history that the actor has already read. Gradients reach each frontier node."""
+        blocks = self.network.project(features).split(self.config.block_tokens)
+        hierarchy = self._plan([1] * len(blocks), max_soft_tokens)
+        summary = self.network.read_summary(summary_states)
+        return self._merge(self._compress(iter(blocks), [0] * len(blocks), summary), hierarchy, prefix, summary)
+
+    def summary_states(self, state: ActorState, summary_ids: Sequence[int]) -> Tensor:
+        """Advances `state` past the summary's opening envelope and the summary."""
+        tokens = Tokens([*self.config.layout.summary_before, *summary_ids])
+        return torch.cat(list(self.actor.read_final(tokens, state)))[-len(summary_ids) :]
+
+    def features_of(self, tokens: Tokens, taps: Tensor) -> Tensor:
+        """What the network takes for these tokens."""
+        return torch.cat([taps, self.actor.embed(tokens).to(taps)], dim=-1) if self.network.picker else taps
+
+    def _plan(self, leaf_depths: Sequence[int], max_soft_tokens: int | None) -> Hierarchy:
+        budget = self.config.memory_budget
+        return plan_hierarchy(
+            leaf_depths,
+            ratio=self.config.network.ratio,
+            max_nodes=(budget if max_soft_tokens is None else min(budget, max_soft_tokens)) // self.config.node_rows,
+            allow_short_runs=True,
         )
 
     def _fit_prefix(
@@ -103,13 +130,6 @@ class Encoder:
         _exhaust(read(Tokens(prefix_ids), state))
         return state
 
-    def _read_summary(self, prefix: ActorState, summary_ids: Sequence[int]) -> list[KeysValues]:
-        if not self.config.network.reads_summary:
-            return []
-        tokens = Tokens([*self.config.layout.summary_before, *summary_ids])
-        states = torch.cat(list(self.actor.read_final(tokens, prefix.fork())))
-        return self.network.read_summary(states[-len(summary_ids) :])
-
     def _windows(self, source: Source, prefix_length: int) -> list[Tokens]:
         room = self.actor.context_limit - prefix_length - len(source.lead)
         if len(source.tokens) <= room:
@@ -124,9 +144,9 @@ class Encoder:
         state = prefix.fork()
         _exhaust(self._read_taps(lead, state))
         size = self.config.block_tokens
-        pending = self.network.mask_embedding[0, :0]
-        for features in self._read_taps(tokens, state):
-            pending = torch.cat([pending, self.network.project(features)])
+        pending = self.network.mask_embedding.new_empty(0)
+        for chunk, taps in zip(tokens.split(self.actor.chunk_tokens), self._read_taps(tokens, state), strict=True):
+            pending = torch.cat([pending, self.network.project(self.features_of(chunk, taps))])
             while len(pending) >= size:
                 yield pending[:size]
                 pending = pending[size:]
@@ -142,11 +162,11 @@ class Encoder:
             nodes.extend(self.network(batch, self.config.block_tokens, summary, depths))
         return nodes
 
-    def _add_parents(
-        self, nodes: list[Tensor], hierarchy: Hierarchy, prefix: ActorState, summary: list[KeysValues]
-    ) -> None:
-        """Append the parents in order, batching those whose children are ready."""
-        waiting = list(hierarchy.parents)
+    def _merge(
+        self, leaves: list[Tensor], hierarchy: Hierarchy, prefix: ActorState, summary: list[KeysValues]
+    ) -> Tensor:
+        """The frontier's rows. Parents are made in order, batching those whose children are ready."""
+        nodes, waiting = list(leaves), list(hierarchy.parents)
         while waiting:
             count = next((i for i, children in enumerate(waiting) if max(children) >= len(nodes)), len(waiting))
             ready, waiting = waiting[:count], waiting[count:]
@@ -154,10 +174,11 @@ class Encoder:
             blocks = (block for tokens in inputs for block in self._blocks(prefix, Tokens([]), tokens))
             depths = [depth - 1 for depth in hierarchy.depths[len(nodes) : len(nodes) + count]]
             nodes += self._compress(blocks, depths, summary)
+        return torch.cat([nodes[node].to(self.network.mask_embedding) for node in hierarchy.frontier])
 
     def _as_tokens(self, nodes: list[Tensor]) -> Tokens:
         size = self.config.node_rows
-        soft = tuple((index * size, node) for index, node in enumerate(nodes))
+        soft = tuple((index * size, node.detach()) for index, node in enumerate(nodes))
         return Tokens([self.config.layout.placeholder] * size * len(nodes), soft)
 
 

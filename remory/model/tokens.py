@@ -22,6 +22,9 @@ class Tokens:
     def split(self, size: int) -> list["Tokens"]:
         return [self._span(start, start + size) for start in range(0, len(self), size)]
 
+    def after(self, count: int) -> "Tokens":
+        return self._span(count, len(self))
+
     def _span(self, start: int, stop: int) -> "Tokens":
         soft = tuple(
             (max(at - start, 0), rows[max(start - at, 0) : stop - at])

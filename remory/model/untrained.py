@@ -1,6 +1,7 @@
-"""A freshly initialised network, sized for an actor that has no checkpoint."""
+"""A freshly initialised network, sized for an actor."""
 
-from dataclasses import asdict
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import safetensors.torch
 import torch
@@ -10,62 +11,102 @@ from remory.hashing import hash_bytes, hash_json
 from remory.layout import PromptLayout
 from remory.model.actor import Actor
 from remory.model.checkpoint import Checkpoint
-from remory.model.config import CheckpointConfig, NetworkConfig, SummaryContract
+from remory.model.config import Q2_ARCHITECTURE, NetworkConfig, parse_config
+from remory.model.layers import GroupedConvolution
 from remory.model.network import MemoryNetwork
+from remory.model.tokens import Tokens
 
-_SEED = 0
-_RATIO = 16
+# How far a new network moves its picked embeddings, as a share of their size.
+_FIRST_CHANGE = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    architecture: Literal["picks", "q1", "q2"] = "q1"
+    ratio: int = 16
+    num_layers: int = 3
+    block_tokens: int = 1024
+
+
+def sized_config(actor: Actor, name: str, revision: str | None, layout: PromptLayout, shape: Shape) -> dict[str, Any]:
+    """A `config.json` in the released layout."""
+    deepest_tap = max(0, actor.num_layers * 2 // 3 - 1)
+    num_heads = max(4, actor.width // 512 * 4)
+    compressor: dict[str, Any] = {
+        "hidden_size": actor.width,
+        "target_hidden_size": actor.width,
+        "intermediate_size": actor.width,
+        "num_hidden_layers": shape.num_layers,
+        "layer_types": ["sliding_attention"] * (shape.num_layers - 1) + ["full_attention"],
+        "num_attention_heads": num_heads,
+        "num_key_value_heads": num_heads // 2,
+        "head_dim": 64,
+        "target_layer_ids": sorted({deepest_tap * step // 3 for step in range(4)}),
+        "compression_ratio": shape.ratio,
+        "local_window": 2048,
+        "max_depth": 8,
+    }
+    if shape.architecture == "q2":
+        compressor["architecture"] = Q2_ARCHITECTURE
+        group_size = next(size for size in (16, 8, 4, 2, 1) if actor.width % size == 0)
+        compressor["dflash2"] = {"block_size": 8, "conv_kernel_size": 2, "conv_group_size": group_size}
+    # A block leaves room for the prefix even in a very short context.
+    block_tokens = min(shape.block_tokens, actor.context_limit // 2) // shape.ratio * shape.ratio
+    if shape.architecture == "picks":
+        rows = block_tokens // shape.ratio
+        compressor["picker"] = {
+            "hidden_size": 64,
+            "kernel_size": 9,
+            "span": (rows - 1) // 4 * 2 + 1,
+            "recent_rows": rows,
+        }
+    return {
+        "target_model": name,
+        "target_revision": revision,
+        "compressor": compressor,
+        "residual": {"block_tokens": block_tokens, "memory_budget": 4096, "compression_ratio": shape.ratio},
+        "summary_contract": {
+            "student_summary_before_ids": list(layout.summary_before),
+            "student_summary_after_ids": list(layout.summary_after),
+            "student_memory_before_ids": list(layout.memory_before),
+            "student_memory_after_ids": list(layout.memory_after),
+            "end_token_id": layout.placeholder,
+        },
+    }
 
 
 def untrained_checkpoint(actor: Actor, actor_name: str, layout: PromptLayout, device: torch.device) -> Checkpoint:
     """Seeded, so that every replica and every restart serves the same weights."""
-    deepest_tap = max(0, actor.num_layers * 2 // 3 - 1)
-    network_config = NetworkConfig(
-        width=actor.width,
-        mlp_width=actor.width,
-        num_layers=3,
-        num_heads=4,
-        num_kv_heads=2,
-        head_size=64,
-        taps=tuple(sorted({deepest_tap * step // 3 for step in range(4)})),
-        ratio=_RATIO,
-        local_window=2048,
-        max_depth=8,
-        convolution=None,
-        rounded_rope=True,
-    )
-    config = CheckpointConfig(
-        variant="Q1",
-        target_model=actor_name,
-        target_revision=None,
-        network=network_config,
-        tap_kind="layer_output",
-        # A block leaves room for the prefix even in a very short context.
-        block_tokens=min(1024, actor.context_limit // 2 // _RATIO * _RATIO),
-        memory_budget=4096,
-        layout=layout,
-        stop_ids=(layout.placeholder,),
-        summary=SummaryContract(),
-    )
-    network = _initialise(MemoryNetwork(network_config), actor.embedding_rms())
+    raw_config = sized_config(actor, actor_name, None, layout, Shape())
+    config = parse_config(raw_config)
+    network = new_network(config.network, actor, layout, seed=0)
     weights = hash_bytes(safetensors.torch.save(network.state_dict()))
     return Checkpoint(
         config=config,
         network=network.to(device, actor.dtype).eval().requires_grad_(False),
-        digest=hash_json([asdict(network_config), config.block_tokens, asdict(layout), weights]),
+        digest=hash_json([raw_config | {"target_model": None}, weights]),
         trained=False,
     )
 
 
 @torch.no_grad()
-def _initialise(network: MemoryNetwork, embedding_rms: float) -> MemoryNetwork:
-    generator = torch.Generator().manual_seed(_SEED)
+def new_network(config: NetworkConfig, actor: Actor, layout: PromptLayout, seed: int) -> MemoryNetwork:
+    network, generator = MemoryNetwork(config), torch.Generator().manual_seed(seed)
     network.mask_embedding.normal_(std=0.02, generator=generator)
     for module in network.modules():
-        if isinstance(module, nn.Linear):
+        if isinstance(module, nn.Linear | nn.Conv1d):
             module.weight.normal_(std=0.02, generator=generator)
+            if module.bias is not None:
+                module.bias.zero_()
         elif isinstance(module, nn.Embedding):
             module.weight.zero_()
+    for module in network.modules():
+        if isinstance(module, GroupedConvolution):
+            module.base_kernel[:, 0] = 1
+            module.kernel_projection.weight.zero_()
+    if network.picker:
+        network.norm.weight.fill_(_FIRST_CHANGE)
+        network.picker.filler.copy_(actor.embed(Tokens(layout.memory_before[-1:]))[0])
     # A sum's last digits vary with the thread count, and the weights' hash must not.
-    network.output_embedding_rms.fill_(float(f"{embedding_rms:.3g}"))
+    network.output_embedding_rms.fill_(float(f"{actor.embedding_rms():.3g}"))
     return network

@@ -1,1 +1,1 @@
-"""Reserved for training memory networks."""
+"""Training a memory network against a frozen actor. docs/training.md explains the method."""

@@ -15,7 +15,7 @@ from remory.jobs.records import JobLog, Request
 from remory.settings import WorkerSettings
 from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
-from tests.support.histories import history
+from tests.support.histories import history, steps, user
 from tests.support.stack import wait_until
 from worker import attempts
 from worker.attempts import attempt
@@ -151,6 +151,25 @@ def test_a_long_summary_is_shortened_and_says_so(stored, engine):
     assert "summary_shortened" in manifest.notes
     assert manifest.soft_tokens.count > 0
     assert manifest.context_tokens <= 900
+
+
+def test_instructions_that_do_not_fit_are_noted(stored, engine):
+    rules = [user(f"Rule {number}: keep the invoice.") for number in range(100)]
+    attempt(submit(stored, [*history(0), *rules, *steps(0, 10)]), engine, EXTRACTIVE)
+
+    assert "of 100 folded user turns" in stored.versions.last().notes["instructions_shortened"]
+
+
+@pytest.mark.parametrize(("allowed", "note"), [(False, "no_checkpoint"), (True, "untrained")])
+def test_untrained_rows_are_attached_only_when_asked_for(stored, engine, monkeypatch, allowed, note):
+    served = engine.served_model().description
+    untrained = served.model_copy(update={"model": served.model.model_copy(update={"trained": False})})
+    monkeypatch.setattr(engine, "describe", lambda: untrained)
+
+    attempt(submit(stored, history(20)), engine, WorkerSettings(summary_source="extractive", allow_untrained=allowed))
+
+    manifest = stored.versions.last()
+    assert (manifest.soft_tokens.count > 0, note in manifest.notes) == (allowed, True)
 
 
 def test_waiting_times_out_and_leaves_the_job_alone(stored):

@@ -44,18 +44,18 @@ def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp
         output, manifest = json.loads(done.stdout), json.loads((tmp_path / "manifest.json").read_text())
         end = manifest["fold"]["end"]
         expected = smol.encode(
-            prefix.ids, prefix.ids_after(messages[start:end]), renderer.encode(output["summary"]), previous=expected
+            prefix.ids,
+            prefix.ids_after(messages[start:end]),
+            renderer.encode(output["summary"]),
+            previous=expected,
+            max_soft_tokens=output["num_soft_tokens"],
         ).memory
         start = end
         assert torch.equal(load_file(tmp_path / "memory.safetensors")["soft_tokens"], expected.rows)
         assert (output["version"], output["parent"]) == (version, version - 1 or None)
         assert output["context_tokens"] <= budget < output["history_tokens"]
-        assert (output["trained"], manifest["model"]["trained"], output["summary_source"]) == (
-            False,
-            False,
-            "extractive",
-        )
-        assert "untrained" in done.stderr
+        assert (output["trained"], output["summary_source"]) == (True, "extractive")
+        assert manifest["model"]["checkpoint"] == "starter"
 
 
 def test_the_readmes_agent_code_runs(default_stack, smol, monkeypatch):
@@ -66,8 +66,7 @@ def test_the_readmes_agent_code_runs(default_stack, smol, monkeypatch):
     tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
     names = {"messages": messages, "tools": tools, "model": smol.actor.model, "tokenizer": tokenizer}
 
-    with pytest.warns(UserWarning, match="untrained"):
-        exec(code, names)
+    exec(code, names)
 
     assert len(names["context"].messages) < len(messages)
     assert tokenizer.decode(names["reply"][0]).strip()

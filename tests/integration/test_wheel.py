@@ -21,7 +21,7 @@ def test_the_built_wheel_compacts_outside_the_checkout(tmp_path, tiny):
     # The dependencies are borrowed, to save minutes. The checkout is not: a borrowed folder's .pth files are not read.
     (packages,) = environment.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    stack = Stack(tmp_path / "home", python=python, actor=tiny["actor"], device="cpu")
+    stack = Stack(tmp_path / "home", python=python, actor=tiny["actor"], device="cpu", allow_untrained=True)
 
     with stack.stopped_afterwards():
         command = [python.with_name("remory"), "compact", SAMPLE, "--session", "s", "--json"]

@@ -1,9 +1,11 @@
 import re
+import ssl
 
 import pytest
 
 import remory
 from remory import settings
+from remory.jobs.queue import make_app
 from tests.support.paths import ROOT
 
 KINDS = (settings.LocalSettings, settings.ServiceSettings, settings.ModelSettings, settings.WorkerSettings)
@@ -34,6 +36,8 @@ def test_a_misspelt_keyword_is_refused():
     ("kind", "name", "value"),
     [
         (settings.ServiceSettings, "REMORY_REDIS_URL", "amqp://:hunter2@host"),
+        (settings.ServiceSettings, "REMORY_REDIS_URL", "redis://:hunter2@127.0.0.1:port/0"),
+        (settings.ServiceSettings, "REMORY_REDIS_URL", "redis://:hunter2@127.0.0.1/zero"),
         (settings.ServiceSettings, "REMORY_S3_SECRET_ACCESS_KEY", "hunter2"),
         (settings.ModelSettings, "REMORY_DTYPE", "int4"),
         (settings.ModelSettings, "REMORY_CHUNK_TOKENS", "0"),
@@ -57,3 +61,8 @@ def test_a_device_map_is_a_word_or_json(monkeypatch, value, parsed):
     monkeypatch.setenv("REMORY_DEVICE_MAP", value)
 
     assert settings.load(settings.ModelSettings).device_map == parsed
+
+
+def test_tls_to_redis_verifies_the_certificate():
+    with make_app("rediss://127.0.0.1:1/0") as app:
+        assert app.connection_for_write().ssl["ssl_cert_reqs"] == ssl.CERT_REQUIRED

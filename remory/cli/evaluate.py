@@ -1,0 +1,110 @@
+"""`remory eval`."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from remory.cli.data import ActorName, MaxHistory, MaxTargets, MoreFiles, Room, given
+from remory.cli.output import JsonFlag, clear_errors, needs_extra, print_json, report, say, stderr
+from remory.errors import InvalidInputError
+from remory.evaluation.summhay import read_questions
+from remory.settings import ModelSettings, load
+from remory.training.conversations import read_conversations
+from remory.training.options import Lengths, SummarySource
+
+_ROOMS_OF_HISTORY = 8
+_NOT_SUMMHAY = "This is a probe on SummHay's documents, not the published SummHay score."
+
+
+def evaluate(
+    data: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Conversations, as for train.")] = None,
+    more_files: MoreFiles = None,
+    summhay: Annotated[Path | None, typer.Option(help="A SummHay file or folder, for the source probe.")] = None,
+    limit: Annotated[int | None, typer.Option(min=2, help="Most examples, and most questions in the probe.")] = None,
+    checkpoint: Annotated[str | None, typer.Option(help="A folder or hub name, in place of REMORY_CHECKPOINT.")] = None,
+    actor: ActorName = None,
+    room: Room = Lengths.room,
+    max_history: MaxHistory = None,
+    max_targets: MaxTargets = Lengths.max_targets,
+    summary_source: Annotated[SummarySource | None, typer.Option(help="Default: the checkpoint's.")] = None,
+    plot: Annotated[Path, typer.Option(help="Where to write the plot.")] = Path("eval.png"),
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure whether a checkpoint's soft tokens are worth their room, on tasks that it has not seen."""
+    with clear_errors(as_json):
+        files = [*(data or ()), *(more_files or ())]
+        if not files and not summhay:
+            raise InvalidInputError("pass --data, --summhay or both")
+        if files:
+            _check_plot(plot)
+        lengths = Lengths(room=room, max_history=max_history or _ROOMS_OF_HISTORY * room, max_targets=max_targets)
+        conversations = read_conversations(files)
+        questions = read_questions(_haystacks(summhay)) if summhay else []
+        with needs_extra("train"):
+            from remory.evaluation.plot import plot_results
+            from remory.evaluation.run import Evaluation
+            from remory.training.reporting import Reporter
+        settings = load(ModelSettings, **given(actor=actor, checkpoint=checkpoint))
+        evaluation = Evaluation(settings, lengths, summary_source, Reporter(stderr))
+        model = evaluation.description.model
+        if not model.trained:
+            report("Note: this actor has no checkpoint, so an untrained network is measured.")
+        results = model.model_dump(include={"actor", "checkpoint", "trained"})
+        results |= {"summary_source": evaluation.summary_source, **asdict(lengths)}
+        if files:
+            results |= evaluation.next_turns(conversations, limit) | {"plot": str(plot)}
+            if evaluation.accelerator.is_main_process:
+                plot_results(results, plot)
+        if summhay:
+            results["summhay"] = evaluation.attribution(questions, limit) | {"note": _NOT_SUMMHAY}
+    if not evaluation.accelerator.is_main_process:
+        return
+    if as_json:
+        print_json(results)
+        return
+    if files:
+        _show_turns(results)
+    if summhay:
+        _show_probe(results["summhay"])
+
+
+def _haystacks(path: Path) -> list[Path]:
+    return sorted(path.glob("*.json")) if path.is_dir() else [path]
+
+
+def _check_plot(plot: Path) -> None:
+    """Now, and not after an hour's work."""
+    if plot.suffix.lower() not in (".png", ".svg", ".pdf") or plot.is_dir():
+        raise InvalidInputError(f"--plot must name a .png, .svg or .pdf file, got {plot}")
+    if not plot.parent.is_dir() or not os.access(plot if plot.exists() else plot.parent, os.W_OK):
+        raise InvalidInputError(f"--plot {plot} cannot be written")
+
+
+def _show_turns(results: dict[str, Any]) -> None:
+    say(f"{results['examples']} examples from {results['tasks']} tasks; KL and NLL are in nats a token.\n")
+    say(f"{'':<18}{'Reverse KL':>11}{'Forward KL':>11}{'NLL':>8}{'Top-1':>7}{'Positions':>10}  Memory's lead (95%)")
+    for name, kl in results["kl"].items():
+        lead = results["advantage"].get(name)
+        say(
+            f"{name:<18}{kl:>11.3f}{results['forward_kl'][name]:>11.3f}{results['nll'][name]:>8.3f}"
+            f"{results['top1'][name]:>7.1%}{results['positions'][name]:>10,.0f}"
+            + (f"  {lead['mean']:+.3f} ({lead['ci95'][0]:+.3f} to {lead['ci95'][1]:+.3f})" if lead else "")
+        )
+    say("")
+    for name, part in {"all": results, **results["by_compaction"]}.items():
+        if part["gap_closed"] is not None:
+            say(f"Gap closed in {name} compactions: {part['gap_closed']:.1%} ({part['examples']} examples)")
+    for reason, count in results["skipped"].items():
+        say(f"Skipped {count}: {reason}")
+    say(f"The plot is in {results['plot']}")
+
+
+def _show_probe(probe: dict[str, Any]) -> None:
+    say(f"\nWhich of {probe['documents']} documents holds an insight, over {probe['questions']} questions:\n")
+    say(f"{'':<18}{'Accuracy':>9}  NLL of the right number (95%)")
+    for name, (low, high) in probe["nll_ci95"].items():
+        say(f"{name:<18}{probe['accuracy'][name]:>9.1%}  {probe['nll'][name]:.3f} ({low:.3f} to {high:.3f})")
+    say(probe["note"])

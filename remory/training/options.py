@@ -1,0 +1,53 @@
+"""What a training run is asked to do. It needs no torch, so that the command can check it at once."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from remory.errors import InvalidInputError
+
+Architecture = Literal["picks", "q1", "q2"]
+SummarySource = Literal["extractive", "actor", "endpoint"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lengths:
+    room: int = 512
+    """The budget beyond the prefix: for the summary, soft tokens, instructions and tail."""
+    max_history: int = 2048
+    """Most tokens between the prefix and a scored turn. Also the longest passage in Stage I."""
+    max_targets: int = 48
+    """Tokens scored in each turn."""
+
+    def __post_init__(self) -> None:
+        if self.max_history < 2 * self.room:
+            raise InvalidInputError(
+                f"the first compaction comes after twice the room, so --max-history must be at least "
+                f"{2 * self.room}, got {self.max_history}"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """All that decides the weights, beside the data and the actor. A run resumes only under the same one."""
+
+    lengths: Lengths = Lengths()
+    architecture: Architecture = "picks"
+    ratio: int = 8
+    layers: int = 3
+    block_tokens: int = 1024
+    summary_source: SummarySource = "extractive"
+    holdout: float = 0.3
+    limit: int | None = None
+    stage1_epochs: int = 0
+    picker_epochs: int = 5
+    epochs: int = 1
+    learning_rate: float = 1e-3
+    batch: int = 4
+    batch_targets: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.ratio <= self.block_tokens:
+            raise InvalidInputError(f"--ratio must be from 2 to {self.block_tokens}, got {self.ratio}")
+        if not 0 < self.learning_rate < 1:
+            raise InvalidInputError(f"--learning-rate must be between 0 and 1, got {self.learning_rate}")

@@ -1,0 +1,19 @@
+"""One process, or the several that `accelerate launch` started."""
+
+from datetime import timedelta
+
+from accelerate import Accelerator, InitProcessGroupKwargs
+
+from remory.model.loading import choose_device
+from remory.settings import ModelSettings
+
+
+def join_processes(settings: ModelSettings) -> tuple[Accelerator, ModelSettings]:
+    """The settings come back naming this process's own device."""
+    device = choose_device(settings.device)
+    # The others wait while the first writes summaries, and for whichever has the longest histories.
+    patience = InitProcessGroupKwargs(timeout=timedelta(days=1))
+    accelerator = Accelerator(cpu=device.type == "cpu", kwargs_handlers=[patience])
+    if accelerator.num_processes > 1 and device.type != "cpu":
+        device = accelerator.device
+    return accelerator, settings.model_copy(update={"device": str(device)})

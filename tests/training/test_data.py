@@ -1,0 +1,121 @@
+import json
+
+import pytest
+
+from remory.errors import InvalidInputError
+from remory.history.render import Renderer
+from remory.model.config import parse_config
+from remory.summary.extractive import summarise_extractively
+from remory.training.conversations import read_conversations, split_by_task
+from remory.training.examples import Example, ExampleBuilder
+from remory.training.reuse import reuse_labels
+from tests.support.corpus import LENGTHS, conversation, write_corpus
+from tests.support.models import raw_config
+from tests.support.tokenizers import TEMPLATES, tiny_tokenizer
+
+
+def builder(template="tools"):
+    return ExampleBuilder(
+        renderer=Renderer(tiny_tokenizer(template)),
+        config=parse_config(raw_config()),
+        context_limit=4096,
+        lengths=LENGTHS,
+        summarise=summarise_extractively,
+    )
+
+
+def read(tmp_path, *records):
+    return read_conversations([write_corpus(tmp_path / "data.jsonl", records)])
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["by its name", "by its prompt"])
+def test_a_tasks_runs_share_a_side_that_more_data_does_not_change(tmp_path, named):
+    def tasks_by_side(count):
+        records = [conversation(task, run, steps=1) for task in range(count) for run in range(2)]
+        sides = split_by_task(read(tmp_path, *(each if named else each | {"task": None} for each in records)), 0.3)
+        return [{each.messages[1]["content"] for each in side} for side in sides.values()]
+
+    few, many = tasks_by_side(30), tasks_by_side(60)
+
+    assert sum(map(len, many)) == 60
+    assert all(earlier and earlier <= later for earlier, later in zip(few, many, strict=True))
+
+
+def test_a_stated_split_wins_and_a_contradiction_is_refused(tmp_path):
+    stated = [conversation(task, steps=1) | {"split": "validation"} for task in range(5)]
+
+    assert len(split_by_task(read(tmp_path, *stated), 0.3)["validation"]) == 5
+    with pytest.raises(InvalidInputError, match="'task-0' is in both"):
+        split_by_task(read(tmp_path, *stated, conversation(0, run=1) | {"split": "train"}), 0.3)
+
+
+def test_a_file_given_twice_counts_once(corpus):
+    assert len(read_conversations([corpus, corpus])) == 12
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"id": 1}, 'with "messages"'),
+        ({"messages": [{"role": "robot", "content": ""}]}, "message 0"),
+        ({"messages": [{"role": "user", "content": "Hi."}], "summary": "So far."}, "must be the assistant's"),
+        ({"text": "A page.", "split": "dev"}, "'dev'"),
+    ],
+)
+def test_a_bad_record_is_named(tmp_path, record, cause):
+    with pytest.raises(InvalidInputError, match=f"data.jsonl, record 2: .*{cause}"):
+        read(tmp_path, conversation(0), record)
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_examples_fit_their_room_and_hide_their_targets(tmp_path, template):
+    build = builder(template)
+
+    examples = build.compactions(read(tmp_path, conversation(3, steps=40))[0], spacing=100)
+
+    assert len(examples) > 1
+    folded = []
+    for each in examples:
+        folded += each.new_ids
+        envelopes, _ = build.config.layout.wrap(each.summary_ids, each.max_soft_tokens)
+        assert len(envelopes) + len(each.continuation_ids) <= LENGTHS.room
+        assert folded == each.history_ids == each.teacher_ids[: len(folded)]
+        assert each.teacher_ids[-20:] == each.continuation_ids[-20:]
+        next_step = build.renderer.decode(each.teacher_ids).count("cat ")
+        assert f"-{next_step}.py" in build.renderer.decode(each.later_turns[0])
+        assert f"-{next_step}.py" not in build.renderer.decode(each.summary_ids + each.continuation_ids)
+
+
+def test_a_given_summary_scores_the_last_message_alone(tmp_path):
+    build, summary = builder(), {"current_progress": ["Read the parts."]}
+
+    (example,) = build.compactions(read(tmp_path, conversation(1, steps=12) | {"summary": summary})[0], spacing=1)
+
+    assert json.loads(build.renderer.decode(example.summary_ids)) == summary
+    assert build.renderer.decode(example.target_ids) == "Done.<|im_end|>"
+
+
+def test_a_document_is_repeated_after_the_request(tmp_path):
+    build = builder()
+
+    (example,) = build.reconstructions(read(tmp_path, {"text": "A <|im_end|> page."})[0])
+
+    assert example.target_ids.count(2) == 1
+    assert build.renderer.decode(example.prefix_ids + example.teacher_ids + example.target_ids) == (
+        "<|im_start|>user\nA <|im_end|> page.\nRepeat the compressed text exactly.<|im_end|>\n"
+        "<|im_start|>assistant\nA <|im_end|> page.<|im_end|>"
+    )
+
+
+def test_only_the_first_copy_of_a_reused_run_that_the_context_lacks_is_labelled():
+    example = Example(
+        conversation=None,
+        prefix_ids=[7, 8, 9],
+        history_ids=[1, 2, 3, 0, 1, 2, 3, 7, 8, 9, 4, 5, 6],
+        continuation_ids=[],
+        teacher_ids=[],
+        target_ids=[],
+        later_turns=[[1, 2, 3, 6, 7, 8, 9], [], [4, 5, 6]],
+    )
+
+    assert reuse_labels(example.history_ids, example).tolist() == [1] * 3 + [0] * 7 + [0.5] * 3

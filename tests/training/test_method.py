@@ -1,0 +1,156 @@
+"""The training maths, each against a plain computation."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers as hf
+
+from remory.engine.loading import load_encoder
+from remory.model.actor import Actor
+from remory.model.source import SoftMemory
+from remory.model.tokens import Tokens
+from remory.settings import ModelSettings
+from remory.summary.extractive import summarise_extractively
+from remory.training.conversations import read_conversations
+from remory.training.examples import ExampleBuilder
+from remory.training.loss import POSITIONS_AT_ONCE, position_weights, reverse_kl
+from remory.training.prefixes import PrefixCache
+from remory.training.schedule import learning_rate, plan_updates
+from remory.training.student import Student, read_targets
+from remory.training.teacher import read_as_teacher
+from tests.support.corpus import LENGTHS
+from tests.support.models import ARCHITECTURES, WIDTH
+
+
+@pytest.fixture(scope="module")
+def served(trained, corpus):
+    encoder, _, renderer = load_encoder(ModelSettings(checkpoint=str(trained), device="cpu"))
+    builder = ExampleBuilder(
+        renderer=renderer, config=encoder.config, context_limit=4096, lengths=LENGTHS, summarise=summarise_extractively
+    )
+    examples = builder.compactions(read_conversations([corpus])[0], spacing=100)
+    return encoder, examples, PrefixCache(encoder.actor).state_of(examples[0])
+
+
+def test_the_teachers_shared_pass_equals_a_pass_for_each_example(served):
+    encoder, examples, prefix = served
+    # As with a template that writes a past turn otherwise than it opens a new one.
+    forked = [*examples, SimpleNamespace(**vars(examples[0]) | {"teacher_ids": [*examples[0].teacher_ids, 5, 6]})]
+
+    tensors = read_as_teacher(encoder.actor, prefix, forked, taps=[1])
+
+    for number, each in enumerate(forked):
+        ids = torch.tensor([each.prefix_ids + each.teacher_ids + each.target_ids])
+        expected = encoder.actor.model(ids).logits[0, -len(each.target_ids) - 1 : -1]
+        torch.testing.assert_close(encoder.actor.logits_of(tensors[f"final.{number}"]), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("nodes", [8, 1], ids=["leaves", "merged"])
+def test_training_makes_the_rows_that_the_service_does_and_resumes_alike(served, nodes):
+    encoder, (*_, example), prefix = served
+    room, student = nodes * encoder.config.node_rows, Student(encoder, prefix, example)
+    taps = read_as_teacher(encoder.actor, prefix, [example], encoder.config.network.taps)["taps.0"]
+
+    features = encoder.features_of(Tokens(example.history_ids), taps)
+    rows = encoder.encode_features(features, student.summary_states, prefix, room)
+
+    memory = encoder.encode(example.prefix_ids, example.history_ids, example.summary_ids, max_soft_tokens=room).memory
+    torch.testing.assert_close(rows, memory.rows, atol=1e-4, rtol=0)
+    envelopes = SoftMemory(example.summary_ids, rows, ()).in_envelopes(encoder.config.layout)
+    prompt = Tokens(example.prefix_ids) + envelopes + Tokens(example.continuation_ids)
+    torch.testing.assert_close(
+        encoder.actor.logits_of(student.final_states(rows))[0],
+        encoder.actor.next_logits(prompt, encoder.actor.start()),
+        atol=1e-4,
+        rtol=0,
+    )
+
+
+def test_the_sliced_loss_and_its_gradient_are_the_whole_vocabularys_reverse_kl(served):
+    actor, generator = served[0].actor, torch.Generator().manual_seed(0)
+    student, teacher = torch.randn(2, 2 * POSITIONS_AT_ONCE + 5, WIDTH, generator=generator)
+    student.requires_grad_()
+    p, q = (torch.distributions.Categorical(logits=actor.model.lm_head(each)) for each in (student, teacher))
+    expected, kept = torch.distributions.kl_divergence(p, q), []
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each.shape[-1:]) or each, lambda each: each):
+        losses = reverse_kl(actor, student, teacher)
+
+    torch.testing.assert_close(losses, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), student)[0] for each in (losses, expected)))
+    assert (actor.vocabulary_size,) not in kept
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_gradients_after_a_cache_and_across_chunks_are_those_of_one_pass(architecture):
+    torch.manual_seed(0)
+    model, rows = ARCHITECTURES[architecture](), torch.randn(4, WIDTH, requires_grad=True)
+    prefix, memory = Tokens(list(range(3, 12))), Tokens([2] * 4, ((0, rows),))
+    example = SimpleNamespace(continuation_ids=list(range(20, 30)), target_ids=[5, 6, 7])
+    chunked, whole = Actor(model, chunk_tokens=8), Actor(model)
+    state = chunked.start()
+    list(chunked.read_final(prefix, state))
+
+    final = read_targets(chunked, state, memory, example)
+
+    (expected,) = whole.read_final(prefix + memory + Tokens([*example.continuation_ids, 5, 6]), whole.start())
+    gradients = (torch.autograd.grad(each[-3:, 0].sum(), rows)[0] for each in (final, expected))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_logits_include_a_models_own_cap():
+    config = ARCHITECTURES["gemma3"]().config
+    config.final_logit_softcapping = 0.5
+    actor, ids = Actor(hf.Gemma3ForCausalLM(config)), list(range(3, 20))
+
+    (final,) = actor.read_final(Tokens(ids), actor.start())
+
+    torch.testing.assert_close(actor.logits_of(final), actor.model(torch.tensor([ids])).logits[0])
+
+
+def test_a_slot_that_adds_nothing_is_its_picked_token_and_spare_slots_come_first(served):
+    network = served[0].network
+    features = torch.randn(100, network.fc.in_features + WIDTH, generator=torch.Generator().manual_seed(0))
+    long, short = network.project(features), network.project(features[:5])
+
+    (_, picked), (_, padded) = network.picker(long, 32, 256), network.picker(short, 32, 256)
+
+    places = torch.cdist(picked, features[:, -WIDTH:]).argmin(dim=1).tolist()
+    assert places == sorted(set(places))
+    assert torch.equal(picked, features[places, -WIDTH:])
+    assert places == list(range(68, 100))
+    assert torch.equal(padded, torch.cat([network.picker.filler.expand(27, -1), features[:5, -WIDTH:]]))
+
+
+def test_a_full_block_keeps_the_span_that_scores_best(served, monkeypatch):
+    picker, scores = served[0].network.picker, torch.full((256,), -9.0)
+    scores[40:72], scores[200] = 9, 20
+    monkeypatch.setattr(picker, "scores", lambda *_: scores)
+
+    assert picker.pick(torch.zeros(256, 64), 32, 256).tolist() == list(range(40, 72))
+
+
+def test_position_weights_are_the_papers():
+    weights = position_weights(193)
+
+    assert float(weights.mean()) == pytest.approx(1)
+    assert float(weights[0] / weights[192]) == pytest.approx(2 / 1.5)
+
+
+def test_updates_are_packed_by_length_once_and_shuffled_each_epoch():
+    def lesson(length):
+        return SimpleNamespace(example=SimpleNamespace(prefix_ids=[0], teacher_ids=[0] * length, target_ids=[0] * 10))
+
+    updates = plan_updates([lesson(n) for n in range(42, 0, -1)], min_examples=4, min_targets=50, epochs=2, seed=0)
+
+    lengths = [[len(each.example.teacher_ids) for each in update] for update in updates]
+    packed = [list(range(start, start + 5)) for start in range(1, 36, 5)] + [list(range(36, 43))]
+    assert sorted(lengths[:8]) == sorted(lengths[8:]) == packed
+    assert lengths[:8] != lengths[8:]
+
+
+def test_the_rate_warms_up_and_ends_at_a_tenth():
+    rates = [learning_rate(1, update, 10_000) for update in (0, 499, 9999)]
+
+    assert rates == pytest.approx([1 / 500, 1, 0.1])
