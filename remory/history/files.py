@@ -20,7 +20,7 @@ def read_text(path: Path) -> str:
         data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
         if data.startswith(b"\x1f\x8b"):
             data = gzip.decompress(data)
-        return codecs.decode(data, json.detect_encoding(data)).replace("\r\n", "\n")
+        return codecs.decode(data, json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise InvalidInputError(f"{path}, line {line}: not valid {error.encoding}; save the file as UTF-8") from error

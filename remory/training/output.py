@@ -14,12 +14,12 @@ from remory.errors import InvalidInputError
 @contextmanager
 def claim(out: Path, identity: dict[str, Any]) -> Iterator[None]:
     """Hold `out` for this run. It must be new, or hold the same run."""
-    record = out / "work" / "run.json"
+    record, lock_file = out / "work" / "run.json", out / "work" / "lock"
     try:
-        if not record.parent.is_dir() and out.exists() and any(out.iterdir()):
+        if not record.exists() and any(path not in (record.parent, lock_file) for path in out.rglob("*")):
             raise InvalidInputError(f"--out {out} is not empty, and holds no run to resume")
         record.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(record.with_name("lock")).acquire(blocking=False)
+        lock = FileLock(lock_file).acquire(blocking=False)
     except Timeout:
         raise InvalidInputError(f"another run is writing to {out}") from None
     except OSError as error:

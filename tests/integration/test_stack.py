@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -78,9 +79,11 @@ def test_data_and_queued_jobs_outlive_a_restart_and_nothing_outlives_down(own, t
 def test_a_dead_stub_is_noticed_and_down_clears_up_after_killed_parents(own):
     services = own.json("up")["services"]
     regions = f"remory_{json.loads((own.home / 'stack.json').read_text())['id'][:8]}*"
-    (stub,) = psutil.Process(services["triton"]["pid"]).children()
-    stub.suspend()
+    server = psutil.Process(services["triton"]["pid"])
+    (stub,) = server.children()
+    server.suspend()
     assert "did not answer in time" in own.json("status", code=1)["services"]["triton"]["detail"]
+    server.resume()
     stub.kill()
 
     job = own.client().compact("s", history(20), budget=900)
@@ -105,7 +108,9 @@ def test_a_failed_start_names_the_cause_and_leaves_nothing(own, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_start_leaves_nothing(own, number):
-    with subprocess.Popen(own.command("up"), env=own.environment) as starting:
+    # As on a terminal: a shell's background jobs, and so their children, ignore SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(own.command("up"), env=own.environment, preexec_fn=listen) as starting:
         wait_until(lambda: len(own.processes()) >= 3)
         starting.send_signal(number)
 

@@ -89,6 +89,11 @@ def test_the_engine_and_for_transformers_resume_alike(actor):
 
     assert_close(logits, actor.model(**inputs).logits[0, -1])
     assert not torch.equal(logits, actor.next_logits(Tokens(IDS), actor.start()))
+    if actor.model.config.model_type == "gemma4":
+        # The limit that docs/architecture.md states. When this stops raising, remove both.
+        with pytest.raises(ValueError, match="You passed `inputs_embeds`"):
+            actor.model.generate(**inputs, max_new_tokens=1)
+        return
     written = actor.model.generate(**inputs, max_new_tokens=5, do_sample=False, eos_token_id=[])[0].tolist()
     assert actor.generate(prompt, 5, stop_ids=()) == (written, False)
     assert actor.generate(prompt, 5, stop_ids=(written[0],)) == ([], True)

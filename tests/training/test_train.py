@@ -113,6 +113,7 @@ def test_two_processes_make_the_updates_of_one(actor_folder, corpus, trained, tm
 
 def test_a_folder_of_other_files_or_another_run_is_left_alone(new_run, trained, tmp_path):
     (tmp_path / "config.json").write_text("mine")
+    (tmp_path / "work").mkdir()
     before = weights(trained)
 
     with pytest.raises(InvalidInputError, match="is not empty"):
