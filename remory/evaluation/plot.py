@@ -25,13 +25,13 @@ def plot_results(results: dict[str, Any], file: Path) -> None:
         bars = axes.barh(CONDITIONS, [results[measure][name] for name in CONDITIONS], color=colours)
         axes.bar_label(bars, fmt="%.0f" if measure == "positions" else "%.3f", padding=2)
         axes.set(title=title, ylim=(len(CONDITIONS) - 0.5, -0.5))
-        axes.margins(x=0.2)
+        axes.set_xlim(0, 1.3 * max(results[measure].values()) or 1)
     for row, control in enumerate(CONTROLS):
         advantage = results["advantage"][control]
         last.plot(advantage["mean"], row, "o", color="tab:orange")
         if advantage["ci95"]:
             last.hlines(row, *advantage["ci95"], color="tab:orange")
     last.axvline(0, color="black", linewidth=0.8)
-    last.set(title="Memory's lead in reverse KL (95%)", yticks=range(len(CONTROLS)), yticklabels=CONTROLS)
+    last.set(title="Memory's lead (95%)", yticks=range(len(CONTROLS)), yticklabels=CONTROLS)
     last.set_ylim(len(CONTROLS) - 0.5, -0.5)
     figure.savefig(file, dpi=100)
