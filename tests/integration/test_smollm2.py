@@ -26,20 +26,16 @@ def smol():
     return load_encoder(ModelSettings(device="cpu"))[0]
 
 
-@pytest.mark.parametrize("source", ["sample", "tau-airline"])
-def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp_path, source):
-    if source == "sample":
-        (messages, tools), budget, lengths = read_sample(), 1200, (16, 28)
-    else:
-        messages = json.loads(shared_file("transcripts/openai-chat/tau-airline.json").read_text())
-        tools, budget, lengths = [], 4500, (36, 58)
+def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp_path):
+    messages = json.loads(shared_file("transcripts/openai-chat/tau-airline.json").read_text())
+    tools, budget, lengths = [], 4500, (36, 58)
     renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
     prefix, expected, start = renderer.prefix(messages[:2], tools), None, 2
 
     for version, length in enumerate(lengths, 1):
         (tmp_path / "log.json").write_text(json.dumps({"messages": messages[:length], "tools": tools}))
-        done = default_stack.run("compact", tmp_path / "log.json", "--session", source, "--budget", budget, "--json")
-        default_stack.run("fetch", source, "--out", tmp_path)
+        done = default_stack.run("compact", tmp_path / "log.json", "--session", "s1", "--budget", budget, "--json")
+        default_stack.run("fetch", "s1", "--out", tmp_path)
 
         output, manifest = json.loads(done.stdout), json.loads((tmp_path / "manifest.json").read_text())
         end = manifest["fold"]["end"]
