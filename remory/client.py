@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from remory.errors import BudgetError, CorruptDataError, InvalidInputError, JobFailedError
-from remory.history.messages import check_messages, check_tools
+from remory.history.checks import check_messages, check_tools
 from remory.jobs.records import JobLog, Request
 from remory.memory import Memory
 from remory.settings import find_services

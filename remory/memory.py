@@ -8,8 +8,10 @@ from typing import Any
 from remory.errors import HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
+from remory.history.checks import check_messages
 from remory.history.fold import find_markers
-from remory.history.messages import Message, check_messages, prefix_length
+from remory.history.messages import Message
+from remory.history.turns import prefix_length
 from remory.store.records import Manifest
 from remory.store.session import Session
 from remory.tensors import SOFT_TOKENS, Array, load_tensors

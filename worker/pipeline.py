@@ -7,8 +7,8 @@ from remory.history.budget import Budget, Draft
 from remory.history.chain import hash_chain
 from remory.history.fold import Fold, Marker
 from remory.history.instructions import instructions_in
-from remory.history.messages import prefix_length
 from remory.history.render import RENDERER_VERSION
+from remory.history.turns import prefix_length
 from remory.jobs.records import JobLog
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span

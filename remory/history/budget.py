@@ -8,9 +8,10 @@ from remory.history.chain import hash_message
 from remory.history.exchanges import find_exchanges
 from remory.history.fold import Fold, Marker, Replacement
 from remory.history.instructions import write_instructions
-from remory.history.messages import SYSTEM_ROLES, Message, Tool, prefix_length
+from remory.history.messages import SYSTEM_ROLES, Message, Tool
 from remory.history.render import Prefix, Renderer
 from remory.history.shorten import clean_message, largest, shorten_message, shorten_text
+from remory.history.turns import prefix_length
 from remory.layout import PromptLayout
 
 # Caps. The task's is a share of what the fixed part leaves; the others', of what the task then leaves.

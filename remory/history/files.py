@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from remory.errors import InvalidInputError
-from remory.history.messages import Message, Tool, check_messages, check_tools
+from remory.history.checks import check_messages, check_tools
+from remory.history.messages import Message, Tool
 
 _EXPECTED = 'a JSON list of OpenAI chat messages, an object with "messages", or one message a line'
 

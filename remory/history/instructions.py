@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from remory.history.messages import Message, is_instruction, text_of
+from remory.history.messages import Message, text_of
 from remory.history.shorten import archived_at, largest, shorten_text
+from remory.history.turns import is_instruction
 
 _HEADING = "What the user said earlier, word for word:"
 _SHORTEST_CHARACTERS = 200

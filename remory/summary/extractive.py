@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from remory.history.messages import Message, calls_of, is_result, text_of
+from remory.history.messages import Message, calls_of, text_of
 from remory.history.shorten import largest
+from remory.history.turns import is_result
 from remory.layout import SUMMARY_HEADING
 from remory.summary.task import SummaryTask
 

@@ -8,9 +8,10 @@ from itertools import accumulate, takewhile
 from remory.errors import BudgetError, InvalidInputError
 from remory.history.budget import Budget
 from remory.history.fold import Fold, Marker
-from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, prefix_length, text_of
+from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, text_of
 from remory.history.render import Prefix, Renderer
 from remory.history.shorten import clean_message, largest, shorten_message
+from remory.history.turns import prefix_length
 from remory.model.config import CheckpointConfig
 from remory.summary.checks import UnusableSummaryError
 from remory.summary.task import SummaryTask
