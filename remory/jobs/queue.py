@@ -1,6 +1,6 @@
 """The queue in Redis. A message only names a job; everything else is in S3."""
 
-import ssl
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError
@@ -19,10 +19,11 @@ _VISIBILITY_TIMEOUT_S = 60
 def make_app(redis_url: str) -> Celery:
     # The agent may have a Celery app of its own, which must stay the current one.
     app = Celery("remory", set_as_current=False)
+    broker_url = _verifying(redis_url)
     app.conf.update(
         # Set apart from broker_url, which the agent's own CELERY_BROKER_URL would override.
-        broker_read_url=redis_url,
-        broker_write_url=redis_url,
+        broker_read_url=broker_url,
+        broker_write_url=broker_url,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_transport_options={
@@ -40,10 +41,22 @@ def make_app(redis_url: str) -> Celery:
         worker_prefetch_multiplier=1,
         worker_cancel_long_running_tasks_on_connection_loss=False,
     )
-    if redis_url.startswith("rediss://") and "ssl_" not in redis_url.partition("?")[2]:
-        # Left to itself, Celery accepts any certificate.
-        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
+
+
+def _verifying(redis_url: str) -> str:
+    """A TLS address that checks the certificate and its host name, unless it says outright not to.
+
+    Left to itself, Celery accepts any certificate. The defaults go into the URL because kombu does not merge:
+    one `ssl_` parameter there replaces the whole of `broker_use_ssl`.
+    """
+    parts = urlsplit(redis_url)
+    if parts.scheme != "rediss":
+        return redis_url
+    options = {"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))}
+    if options["ssl_cert_reqs"] not in ("none", "CERT_NONE"):
+        options.setdefault("ssl_check_hostname", "true")
+    return parts._replace(query=urlencode(options)).geturl()
 
 
 def publish(app: Celery, job: JobLog) -> None:

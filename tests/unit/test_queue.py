@@ -1,0 +1,37 @@
+import ssl
+
+import pytest
+
+from remory.jobs.queue import make_app
+
+VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("", VERIFIED),
+        ("?ssl_ca_certs=/etc/my%20ca.pem", VERIFIED | {"ssl_ca_certs": "/etc/my ca.pem"}),
+        ("?ssl_certfile=/c.pem&ssl_keyfile=/k.pem", VERIFIED | {"ssl_certfile": "/c.pem", "ssl_keyfile": "/k.pem"}),
+        ("?ssl_ca_certs=", VERIFIED),
+        ("?ssl_cert_reqs=&ssl_check_hostname=", VERIFIED),
+        ("?ssl_cert_reqs=required", VERIFIED),
+        ("?ssl_check_hostname=false", VERIFIED | {"ssl_check_hostname": False}),
+        ("?ssl_cert_reqs=none", {"ssl_cert_reqs": ssl.CERT_NONE}),
+    ],
+)
+def test_tls_is_verified_unless_the_url_says_outright_not_to(query, expected):
+    with make_app(f"rediss://agent:p%40ss@127.0.0.1:1/3{query}") as app:
+        for connection in (app.connection_for_read(), app.connection_for_write()):
+            assert connection.ssl == expected
+            assert (connection.userid, connection.password, connection.virtual_host) == ("agent", "p@ss", "3")
+
+
+def test_a_scheme_in_capitals_is_verified_too():
+    with make_app("REDISS://127.0.0.1:1") as app:
+        assert app.connection_for_write().ssl == VERIFIED
+
+
+def test_a_plain_address_gets_no_tls():
+    with make_app("redis://127.0.0.1:1/0") as app:
+        assert not app.connection_for_write().ssl
