@@ -24,6 +24,7 @@ __all__ = [
     "Context",
     "CorruptDataError",
     "HistoryMismatchError",
+    "Hit",
     "InvalidInputError",
     "Job",
     "JobFailedError",
@@ -31,17 +32,21 @@ __all__ = [
     "ModelMismatchError",
     "RemoryError",
     "UnavailableError",
+    "archive_tools",
 ]
 
 if TYPE_CHECKING:
     from remory.client import AsyncClient, AsyncJob, Client, Job
     from remory.memory import Context, Memory
+    from remory.recall.hits import Hit
+    from remory.recall.tools import archive_tools
 else:
+    _MODULES = {"Context": "memory", "Memory": "memory", "Hit": "recall.hits", "archive_tools": "recall.tools"}
 
     def __getattr__(name: str) -> object:
         # On first use, so that `remory.model` can be imported where only torch and Transformers are installed.
         if name in __all__:
-            return getattr(import_module("remory.memory" if name in ("Context", "Memory") else "remory.client"), name)
+            return getattr(import_module(f"remory.{_MODULES.get(name, 'client')}"), name)
         raise AttributeError(f"module 'remory' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

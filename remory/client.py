@@ -1,4 +1,4 @@
-"""What an agent calls: submit a history, and fetch its memory by session id."""
+"""What an agent calls: submit a history, fetch its memory by session id, and look things up in what was folded."""
 
 import asyncio
 import time
@@ -8,8 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from remory.errors import BudgetError, CorruptDataError, InvalidInputError, JobFailedError
 from remory.history.checks import check_messages, check_tools
+from remory.history.messages import Message
 from remory.jobs.records import JobLog, Request
 from remory.memory import Memory
+from remory.recall.archive import DEFAULT_BUDGET, Archive
+from remory.recall.cache import ArchiveCache
+from remory.recall.hits import Hit
+from remory.recall.tools import SMALLEST_BUDGET, run_tool
 from remory.settings import find_services
 from remory.store.bucket import Bucket
 from remory.store.keys import LAST_NUMBER
@@ -83,6 +88,7 @@ class Client:
         self._settings = find_services(**settings)
         self._bucket = Bucket(self._settings)
         self._served_model: str | None = None
+        self._archives = ArchiveCache()
 
     def compact(
         self,
@@ -126,6 +132,43 @@ class Client:
             return None
         manifest = stored.versions.last() if version is None else stored.versions.get(version)
         return Memory(stored, manifest) if manifest else None
+
+    def search(self, session: str, query: str, *, budget: int = DEFAULT_BUDGET) -> list[Hit]:
+        """Passages of the history that was submitted last: exact matches, then the best by BM25. Needs S3 alone.
+
+        `query` is text, never a pattern. Together the hits fit `budget`, by a token count that errs on the high side.
+        """
+        _check_number("budget", budget)
+        return self._archive(session).search(query, budget)
+
+    def read(self, session: str, position: int) -> Message:
+        """The original of "message `position` of the raw history", images included. Needs S3 alone."""
+        return self._archive(session).read(position)
+
+    def call_tool(self, session: str, call: Any, *, budget: int = DEFAULT_BUDGET) -> str:
+        """Run a model's call to one of `archive_tools()`, and return the content for the tool message.
+
+        `call` is an item of `tool_calls`, as a dict or an SDK's object. The reply fits `budget` tokens.
+        A mistake of the model's is explained in the reply, and not raised.
+        """
+        check_session(session)
+        _check_number("budget", budget, least=SMALLEST_BUDGET)
+        return run_tool(call, lambda: self._find_archive(session), budget)
+
+    def _archive(self, session: str) -> Archive:
+        check_session(session)
+        archive = self._find_archive(session)
+        if archive is None:
+            raise InvalidInputError(f"session {session!r} is unknown: no history has been submitted to it")
+        return archive
+
+    def _find_archive(self, session: str) -> Archive | None:
+        stored = Session.find(self._bucket, self._settings.tenant, session)
+        job = JobLog.latest(stored) if stored else None
+        if job is None:
+            return None
+        history = job.request().history
+        return self._archives.get(job.session.prefix, history.chain, lambda: job.session.read_history(history))
 
     @cached_property
     def _queue(self) -> "Celery":
@@ -182,12 +225,21 @@ class AsyncClient:
     async def fetch(self, session: str, *, version: int | None = None) -> Memory | None:
         return await asyncio.to_thread(self._client.fetch, session, version=version)
 
+    async def search(self, session: str, query: str, *, budget: int = DEFAULT_BUDGET) -> list[Hit]:
+        return await asyncio.to_thread(self._client.search, session, query, budget=budget)
+
+    async def read(self, session: str, position: int) -> Message:
+        return await asyncio.to_thread(self._client.read, session, position)
+
+    async def call_tool(self, session: str, call: Any, *, budget: int = DEFAULT_BUDGET) -> str:
+        return await asyncio.to_thread(self._client.call_tool, session, call, budget=budget)
+
 
 def check_session(session: object) -> None:
     if not isinstance(session, str) or not session:
         raise InvalidInputError(f"a session id must be a non-empty string, got {session!r}")
 
 
-def _check_number(name: str, value: object) -> None:
-    if type(value) is not int or not 0 < value <= LAST_NUMBER:
-        raise InvalidInputError(f"{name} must be a whole number from 1 to {LAST_NUMBER:,}, got {value!r}")
+def _check_number(name: str, value: object, least: int = 1) -> None:
+    if type(value) is not int or not least <= value <= LAST_NUMBER:
+        raise InvalidInputError(f"{name} must be a whole number from {least} to {LAST_NUMBER:,}, got {value!r}")

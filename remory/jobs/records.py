@@ -69,7 +69,17 @@ class JobLog:
                 return None
             return JobState(status="queued", submission=job._take_submission_number())
 
-        return job, job._append(enqueue)
+        state = job._append(enqueue)
+        # Only a queued state can have taken a number just now, and so be the latest already.
+        if state.status != "queued":
+            job._step_past_failure()
+        return job, state
+
+    @classmethod
+    def latest(cls, session: Session) -> Self | None:
+        """The job that was submitted last, whatever became of it. Its request and history are already stored."""
+        submission = _submissions(session).last()
+        return cls(session, submission.job) if submission else None
 
     def request(self) -> Request:
         request = read_record(self.session.bucket, self._request_key, Request)
@@ -93,8 +103,15 @@ class JobLog:
             if self._states.create(number + 1, changed):
                 return changed
 
+    def _step_past_failure(self) -> None:
+        """An agent that goes back to this job after another one failed must find this history in the archive."""
+        latest = self.latest(self.session)
+        state = latest._states.last() if latest and latest.id != self.id else None
+        if state and state.status == "failed":
+            self._take_submission_number()
+
     def _take_submission_number(self) -> int:
-        submissions = Series(self.session.bucket, f"{self.session.prefix}submissions/", Submission)
+        submissions = _submissions(self.session)
         while not submissions.create(number := submissions.last_number() + 1, Submission(job=self.id)):
             pass
         return number
@@ -111,3 +128,7 @@ class JobLog:
     @property
     def _states(self) -> Series[JobState]:
         return Series(self.session.bucket, f"{self.session.prefix}jobs/{self.id}/states/", JobState)
+
+
+def _submissions(session: Session) -> Series[Submission]:
+    return Series(session.bucket, f"{session.prefix}submissions/", Submission)

@@ -1,0 +1,43 @@
+"""`remory search` and `read`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from remory.cli.memories import SessionArgument
+from remory.cli.output import JsonFlag, clear_errors, print_json, say
+from remory.client import Client
+from remory.recall.archive import DEFAULT_BUDGET
+from remory.recall.pieces import pieces_of
+from remory.recall.tools import heading_of
+
+
+def search(
+    session: SessionArgument,
+    query: Annotated[str, typer.Argument(help="Text, not a pattern. Put -- before one that starts with a dash.")],
+    budget: Annotated[int, typer.Option(min=1, help="Tokens that the hits may take.")] = DEFAULT_BUDGET,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search a session's raw history. Exact matches come first."""
+    with clear_errors(as_json):
+        hits = Client().search(session, query, budget=budget)
+    if as_json:
+        print_json({"hits": [asdict(hit) for hit in hits]})
+    else:
+        say("\n\n".join(f"{heading_of(hit)}\n{hit.text}" for hit in hits) or "No match.")
+
+
+def read(
+    session: SessionArgument,
+    position: Annotated[int, typer.Argument(help="The message's index in the raw history, from 0.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Show one message of a session's raw history. With --json it is the original, images included."""
+    with clear_errors(as_json):
+        message = Client().read(session, position)
+    if as_json:
+        print_json({"message": message})
+    else:
+        text = "".join(piece.text for piece in pieces_of(message)).removeprefix("\n")
+        say(f"[message {position}, {message['role']}]\n{text}")

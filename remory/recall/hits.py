@@ -1,0 +1,95 @@
+"""Turning matches into passages that do not overlap, and that together fit a budget."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from remory.history.messages import Message
+from remory.history.shorten import largest
+from remory.recall.estimate import estimate_tokens
+from remory.recall.index import Match
+
+HEADING_TOKENS = 40
+"""Charged between hits, for whatever tells a reader where the next one is from."""
+_MARGIN_CHARACTERS = 250
+_FEWEST_TOKENS = 40
+"""A further hit that had to be shorter than this would say too little."""
+
+Bounds = tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hit:
+    """A passage of the raw history. Get it from `Client.search`."""
+
+    text: str
+    """As it was submitted, except that half an emoji becomes U+FFFD."""
+    position: int
+    """The message's zero-based index in the raw history."""
+    role: str
+    offset: int
+    """Where `text` begins in the message's content, or past it in the reasoning and calls."""
+    exact: bool
+    """Whether it holds the query itself, in any case, and not just some of its words."""
+
+
+def pack_hits(matches: Iterable[Match], messages: Sequence[Message], budget: int) -> list[Hit]:
+    hits: list[Hit] = []
+    shown: defaultdict[tuple[int, int], list[Bounds]] = defaultdict(list)
+    for match in matches:
+        position, piece = match.passage.position, match.passage.piece
+        taken = shown[position, piece.offset]
+        wanted = _clear_of(taken, _surroundings(match), match)
+        if wanted is None:
+            continue
+        start, end = _fitted(match, wanted, budget)
+        # Only the best match is worth showing in part.
+        if start == end or (hits and end < match.end):
+            break
+        insort(taken, (start, end))
+        text, role = piece.text[start:end], messages[position]["role"]
+        hits.append(Hit(text=text, position=position, role=role, offset=piece.offset + start, exact=match.exact))
+        budget -= estimate_tokens(text) + HEADING_TOKENS
+        if budget < _FEWEST_TOKENS:
+            break
+    return hits
+
+
+def _surroundings(match: Match) -> Bounds:
+    """Whole lines, where they are short enough."""
+    if not match.exact:
+        return match.passage.start, match.passage.end
+    text = match.passage.piece.text
+    start, end = max(match.start - _MARGIN_CHARACTERS, 0), min(match.end + _MARGIN_CHARACTERS, len(text))
+    if start > 0 and (line_break := text.find("\n", start, match.start)) >= 0:
+        start = line_break + 1
+    if end < len(text) and (line_break := text.rfind("\n", match.end, end)) >= 0:
+        end = line_break
+    return start, end
+
+
+def _clear_of(taken: Sequence[Bounds], wanted: Bounds, match: Match) -> Bounds | None:
+    """None if an earlier hit shows the match already, or a part of it. `taken` is in order."""
+    after = bisect_left(taken, (match.end, 0))
+    start = max(wanted[0], taken[after - 1][1]) if after else wanted[0]
+    end = min(wanted[1], taken[after][0]) if after < len(taken) else wanted[1]
+    return (start, end) if start <= match.start else None
+
+
+def _fitted(match: Match, wanted: Bounds, budget: int) -> Bounds:
+    """Gives up the margins first, and then the end of the match."""
+
+    def fits(start: int, end: int) -> bool:
+        return estimate_tokens(match.passage.piece.text[start:end]) <= budget
+
+    def with_margin(margin: int) -> Bounds:
+        return max(match.start - margin, wanted[0]), min(match.end + margin, wanted[1])
+
+    if fits(*wanted):
+        return wanted
+    margin = largest(wanted[1] - wanted[0], lambda margin: fits(*with_margin(margin)))
+    if margin is not None:
+        return with_margin(margin)
+    length = largest(match.end - match.start, lambda length: fits(match.start, match.start + length))
+    return match.start, match.start + (length or 0)

@@ -1,0 +1,101 @@
+"""Where a query occurs in a history, best first."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from remory.recall.bm25 import Bm25
+from remory.recall.escapes import Unescaped
+from remory.recall.exact import Haystack, Occurrence
+from remory.recall.pieces import Piece
+
+_PASSAGE_CHARACTERS = 500
+
+
+class Passage(NamedTuple):
+    """What is ranked: a few lines of one piece. An exact match may run past its end."""
+
+    position: int
+    piece: Piece
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.piece.text[self.start : self.end]
+
+
+class Match(NamedTuple):
+    passage: Passage
+    start: int
+    end: int
+    exact: bool
+
+
+class Index:
+    def __init__(self, messages: Sequence[Sequence[Piece]], echoes: Container[int]) -> None:
+        """`echoes` are the positions of messages that only repeat others, and so rank after them."""
+        self._echoes = echoes
+        self._passages: list[Passage] = []
+        self._haystacks: list[tuple[Haystack, range]] = []
+        for position, pieces in enumerate(messages):
+            for piece in pieces:
+                if piece.kind != "label":
+                    first = len(self._passages)
+                    self._passages += [Passage(position, piece, *bounds) for bounds in _cut(piece.text)]
+                    self._haystacks.append((Haystack(piece.text), range(first, len(self._passages))))
+        # A tool's name is so short that BM25 would put each of its calls first.
+        self._bm25 = Bm25(Unescaped(each.text).text if each.piece.kind == "text" else "" for each in self._passages)
+
+    def matches(self, query: str) -> Iterator[Match]:
+        """At most one a passage. Exact ones come first, then those by BM25, and the newer wins a tie."""
+        scores, exact = self._bm25.scores(query), self._exact(query)
+        by_score = sorted(scores.keys() | exact.keys(), key=lambda at: (self._is_echo(at), -scores.get(at, 0), -at))
+        for at in self._in_turns([at for at in by_score if at in exact], exact):
+            yield Match(self._passages[at], exact[at].start, exact[at].end, exact=True)
+        terms = self._bm25.known_terms(query)
+        yield from (_rarest_term_in(self._passages[at], terms) for at in by_score if at not in exact)
+
+    def _exact(self, query: str) -> dict[int, Occurrence]:
+        best: dict[int, Occurrence] = {}
+        for haystack, passages in self._haystacks:
+            starts = [self._passages[at].start for at in passages]
+            for found in haystack.find(query):
+                at = passages[bisect_right(starts, found.start) - 1]
+                if at not in best or found.looseness < best[at].looseness:
+                    best[at] = found
+        return best
+
+    def _in_turns(self, by_score: list[int], exact: dict[int, Occurrence]) -> list[int]:
+        """Among equally close matches each message gets a turn, so that one long log cannot crowd out the rest."""
+        turns: Counter[tuple[int, int]] = Counter()
+        ranks = {}
+        for at in by_score:
+            group = (self._passages[at].position, exact[at].looseness)
+            turns[group] += 1
+            ranks[at] = (self._is_echo(at), exact[at].looseness, turns[group])
+        return sorted(by_score, key=ranks.__getitem__)
+
+    def _is_echo(self, at: int) -> bool:
+        return self._passages[at].position in self._echoes
+
+
+def _cut(text: str) -> Iterator[tuple[int, int]]:
+    """After a line where that is possible, else after a word."""
+    start = 0
+    while (limit := start + _PASSAGE_CHARACTERS) < len(text):
+        breaks = ((text.rfind(mark, (start + limit) // 2, limit), mark) for mark in ("\n", "\\n", " ", ",", "。"))
+        end = next((at + len(mark) for at, mark in breaks if at >= 0), limit)
+        yield start, end
+        start = end
+    yield start, len(text)
+
+
+def _rarest_term_in(passage: Passage, terms: Sequence[str]) -> Match:
+    haystack = Haystack(passage.text)
+    for term in terms:
+        if found := min(haystack.find(term), key=lambda each: each.looseness, default=None):
+            return Match(passage, passage.start + found.start, passage.start + found.end, exact=False)
+    # Normalising gave the term a spelling that the text does not have.
+    return Match(passage, passage.start, passage.start + 1, exact=False)
