@@ -11,7 +11,7 @@ from remory.cli.output import JsonFlag, clear_errors, print_json, printable, rep
 from remory.cli.stack import served_fingerprint, start_stack
 from remory.client import Client, Job, check_session
 from remory.errors import InvalidInputError, RemoryError
-from remory.history.files import read_history, read_text
+from remory.history.files import read_text, read_transcript
 from remory.history.messages import Message
 from remory.memory import Memory
 from remory.settings import ServiceSettings, find_services, load
@@ -29,10 +29,11 @@ class NoMemoryError(RemoryError):
 
 
 def compact(
-    file: Annotated[Path, typer.Argument(help="OpenAI chat messages as JSON or JSON Lines; - for standard input.")],
+    file: Annotated[Path, typer.Argument(help="An agent's log, as JSON or JSON Lines; - for standard input.")],
     session: Annotated[str, typer.Option(help="The session's id.")],
     budget: Annotated[int | None, typer.Option(min=1, help="Tokens that the context may take.")] = None,
     summary_file: Annotated[Path | None, typer.Option(help="Your own summary of the history.")] = None,
+    conversation: Annotated[int | None, typer.Option(min=1, help="Which one, if the file holds several.")] = None,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once the job is queued.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -40,7 +41,9 @@ def compact(
     with clear_errors(as_json):
         # Bad input is refused before anything starts.
         check_session(session)
-        messages, tools = read_history(file)
+        transcript = read_transcript(file, conversation)
+        for warning in transcript.warnings:
+            report(f"Note: {warning}")
         summary = check_given_summary(read_text(summary_file)) if summary_file else None
         is_local = not load(ServiceSettings).is_configured
         if is_local and start_stack(restart_failing=False):
@@ -48,7 +51,7 @@ def compact(
         client = Client()
         if is_local:
             client._served_model = served_fingerprint()
-        job = client.compact(session, messages, tools=tools, summary=summary, budget=budget)
+        job = client.compact(session, transcript.messages, tools=transcript.tools, summary=summary, budget=budget)
         if not no_wait:
             _show(_wait_for(job), as_json, job=job.id)
         elif as_json:

@@ -1,76 +1,83 @@
-"""Checking that messages and tools are OpenAI's, before anything is stored."""
+"""Checking messages and tools before anything is stored, and rewriting those of other APIs as OpenAI's."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 from remory.errors import InvalidInputError
-from remory.history.messages import MEDIA_PARTS, RESULT_ROLES, SYSTEM_ROLES, TEXT_PARTS, Message, Tool
-
-_ROLES = (*SYSTEM_ROLES, "user", "assistant", *RESULT_ROLES)
+from remory.history.formats import mixed, openai
+from remory.history.formats.reading import Reading
+from remory.history.formats.tools import as_openai_tool
+from remory.history.limits import check_bytes, check_count, check_depth, too_deep
+from remory.history.messages import Message, Tool
 
 
 def check_messages(messages: Iterable[Any]) -> list[Message]:
-    """Plain JSON copies of `messages`, which may be dicts or the OpenAI SDK's objects."""
+    """Plain OpenAI chat messages from dicts or SDK objects of OpenAI chat, Responses, Anthropic or LangChain.
+
+    An OpenAI chat message is copied exactly, because the hash chains of stored sessions cover it.
+    """
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise InvalidInputError(f"messages must be a list of chat messages, got {type(messages).__name__}")
-    checked = [_as_json(message, f"message {position}") for position, message in enumerate(messages)]
+    records, reading = _copies(messages), Reading()
+    try:
+        for record in reading.each(records, "message"):
+            mixed.read_message(record, reading)
+            # A call has no way to report what it left out.
+            if reading.unknown:
+                raise InvalidInputError(f"it has an unknown type: {next(iter(reading.unknown)):.60}")
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{reading.place}: {error}") from error
+    checked = reading.finish()
     if not checked:
         raise InvalidInputError("the history has no messages")
-    for position, message in enumerate(checked):
-        if problem := _problem_with(message):
-            raise InvalidInputError(f"message {position} is not an OpenAI chat message: {problem}")
+    check_count(len(checked))
     return checked
 
 
 def check_tools(tools: Sequence[Any] | None) -> list[Tool]:
-    checked = _as_json([] if tools is None else tools, "tools")
-    if not isinstance(checked, list):
+    copied, num_bytes = _copy([] if tools is None else tools, "the list of tools")
+    check_bytes(num_bytes, "the list of tools")
+    if not isinstance(copied, list):
         raise InvalidInputError(f"tools must be a list of tool definitions, got {type(tools).__name__}")
+    checked = [as_openai_tool(tool) for tool in copied]
     for index, tool in enumerate(checked):
-        if not isinstance(tool, dict) or not _is_named(tool.get("function", tool)):
-            raise InvalidInputError(f"tool {index} is not an OpenAI tool definition: it has no function.name")
+        if not isinstance(tool, dict) or not openai.is_named(tool.get("function", tool)):
+            raise InvalidInputError(f"tool {index} is not a tool definition: it has no function.name")
     return checked
 
 
-def _as_json(value: Any, what: str) -> Any:
+def _copies(messages: Iterable[Any]) -> list[Any]:
+    if isinstance(messages, Sized):
+        check_count(len(messages))
+    copies, total = [], 0
+    for position, message in enumerate(messages):
+        check_count(position + 1)
+        copied, num_bytes = _copy(message, f"message {position}")
+        total += num_bytes
+        check_bytes(total, "the history")
+        copies.append(copied)
+    return copies
+
+
+def _copy(value: Any, what: str) -> tuple[Any, int]:
+    """The value as plain JSON, and its size in bytes."""
     try:
-        return json.loads(json.dumps(value, allow_nan=False, default=_dump_model))
-    except (TypeError, ValueError, RecursionError) as error:
+        written = json.dumps(value, allow_nan=False, default=_dump_model)
+        copied = json.loads(written)
+    except RecursionError as error:
+        raise too_deep(what) from error
+    except (TypeError, ValueError, RuntimeError) as error:  # Pydantic raises the last.
         raise InvalidInputError(f"{what} cannot be written as JSON: {error}") from error
+    check_depth(copied, what)
+    return copied, len(written)
 
 
 def _dump_model(value: Any) -> Any:
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_none=True)
+        # LangChain keeps any Python object as a result's artifact, which no model sees.
+        unseen = {"exclude": {"artifact"}} if hasattr(value, "artifact") else {}
+        return value.model_dump(mode="json", exclude_none=True, **unseen)
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"it holds a {type(value).__name__}")
-
-
-def _is_named(function: Any) -> bool:
-    return isinstance(function, dict) and isinstance(function.get("name"), str)
-
-
-def _problem_with(message: Any) -> str | None:
-    if not isinstance(message, dict):
-        return f"it is a {type(message).__name__}, not an object"
-    if message.get("role") not in _ROLES:
-        return f"its role is {message.get('role')!r:.40}, not one of {', '.join(_ROLES)}"
-    content = message.get("content")
-    if not isinstance(content, str | list | None):
-        return f"its content is a {type(content).__name__}, not text or a list of parts"
-    if "content" not in message and message["role"] != "assistant":
-        return "it has no content"
-    for part in content if isinstance(content, list) else ():
-        kind = part.get("type") if isinstance(part, dict) else None
-        if kind not in (*TEXT_PARTS, *MEDIA_PARTS):
-            return f"it has a content part of the unknown type {kind!r:.40}"
-        if kind in TEXT_PARTS and not isinstance(part.get(kind), str):
-            return f"its {kind} part has no {kind}"
-    calls = message.get("tool_calls") or []
-    if not isinstance(calls, list) or not all(isinstance(c, dict) and _is_named(c.get("function")) for c in calls):
-        return "each of its tool_calls needs a function.name"
-    if message.get("function_call") and not _is_named(message["function_call"]):
-        return "its function_call has no name"
-    return None

@@ -2,82 +2,160 @@
 
 import codecs
 import gzip
+import io
 import json
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from remory.errors import InvalidInputError
 from remory.history.checks import check_messages, check_tools
+from remory.history.formats.detect import Conversation, find_conversations
+from remory.history.formats.json_text import Parsed, parse_values
+from remory.history.formats.openai import with_tool_calls
+from remory.history.formats.reading import Reading
+from remory.history.formats.tools import wrapped
+from remory.history.limits import MAX_BYTES, check_bytes, check_depth, too_deep
 from remory.history.messages import Message, Tool
 
-_EXPECTED = 'a JSON list of OpenAI chat messages, an object with "messages", or one message a line'
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transcript:
+    format: str
+    messages: list[Message]
+    tools: list[Tool]
+    skipped: dict[str, int]
+    """Records that are known to hold nothing for the conversation, counted by type."""
+    unknown: dict[str, int]
+    """Record and block types that no reader knows. Such a block is kept as JSON text; such a record is left out."""
+    notes: list[str]
+    conversations: int
+    """How many the file holds."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user should hear before relying on the messages."""
+        counts = ", ".join(f"{kind} ({count})" for kind, count in self.unknown.items())
+        unknown = f"Unknown types: {counts}. Such blocks are kept as text, and such records are left out."
+        return [*self.notes, unknown] if counts else self.notes
+
+
+def read_transcript(path: Path, conversation: int | None = None) -> Transcript:
+    """One conversation of a log in any known format. They are numbered from 1, and `-` is standard input."""
+    with _naming(path):
+        parsed, notes = _parse_log(path)
+        found = find_conversations(parsed.values)
+        if conversation is not None and not 1 <= conversation <= len(found):
+            raise InvalidInputError(f"it has no conversation {conversation}; choose from 1 to {len(found)}")
+        if conversation is None and len(found) > 1:
+            notes.append(
+                f"The file holds {len(found)} conversations, and this is the first. "
+                f"Pick another with --conversation N, from 1 to {len(found)}."
+            )
+        lines = {id(value): line for value, line in zip(parsed.values, parsed.lines, strict=True)}
+        reading, number = Reading(lines), conversation or 1
+        reading.notes += notes
+        try:
+            return _read(found[number - 1], reading, len(found))
+        except InvalidInputError as error:
+            places = [f"conversation {number}" if len(found) > 1 else "", reading.place, str(error)]
+            raise InvalidInputError(": ".join(filter(None, places))) from error
 
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or UTF-32, gzipped or not. `-` is standard input."""
+    with _naming(path):
+        return _decode(b"".join(_chunks(path, is_limited=False)), is_whole=True)
+
+
+def read_json_values(path: Path) -> list[Any]:
+    """Every JSON value in a file of any size, so that one document and JSON Lines are read alike."""
+    text = read_text(path)
+    with _naming(path):
+        parsed = parse_values(text)
+        if parsed.cut_line:
+            raise InvalidInputError(f"line {parsed.cut_line}: not JSON: it is cut off")
+        return parsed.values
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-        return codecs.decode(data, json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise InvalidInputError(f"{path}, line {line}: not valid {error.encoding}; save the file as UTF-8") from error
+        yield
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{path}{',' if str(error).startswith('line ') else ':'} {error}") from error
+    except RecursionError as error:  # JSON inside a string escapes the check of the file's own depth.
+        raise too_deep(f"{path}: a value") from error
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidInputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
 
-def read_history(path: Path) -> tuple[list[Message], list[Tool]]:
-    values = read_json_values(path)
+def _read(conversation: Conversation, reading: Reading, num_conversations: int) -> Transcript:
+    name = conversation.read(reading)
+    messages = with_tool_calls(check_messages(reading.finish()), reading)
+    return Transcript(
+        format=name,
+        messages=messages,
+        tools=[wrapped(tool) for tool in check_tools(reading.tools)],
+        skipped=dict(reading.skipped),
+        unknown=dict(reading.unknown),
+        notes=reading.notes,
+        conversations=num_conversations,
+    )
+
+
+def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
+    """A log that is still being written may stop anywhere: in a line, a character or a gzip stream."""
+    data, notes = bytearray(), []
     try:
-        messages, tools = _unwrap(values)
-        return check_messages(messages), check_tools(tools)
+        for chunk in _chunks(path, is_limited=True):
+            data += chunk
+    except EOFError:
+        notes.append("The gzip stream is cut off, so the end of the log may be missing.")
+    try:
+        parsed = parse_values(_decode(data, is_whole=False))
     except InvalidInputError as error:
-        raise InvalidInputError(f"{path}: {error}") from error
+        raise InvalidInputError(f"{error}{'; its gzip stream is cut off' if notes else ''}") from error
+    if not parsed.values:
+        raise InvalidInputError("its gzip stream is cut off" if notes else "it is empty")
+    for value, line in zip(parsed.values, parsed.lines, strict=True):
+        check_depth(value, f"line {line}: its JSON")
+    if parsed.cut_line:
+        notes.append(f"Line {parsed.cut_line}, the last, is cut off and was left out.")
+    return parsed, notes
 
 
-def read_json_values(path: Path) -> list[Any]:
-    text = read_text(path)
+def _chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
+    if str(path) == "-":
+        data = sys.stdin.buffer.read(MAX_BYTES + 1 if is_limited else -1)
+    else:
+        with path.open("rb") as file:
+            if is_limited:
+                check_bytes(path.stat().st_size, "it")
+            data = file.read(MAX_BYTES + 1 if is_limited else -1)
+    if is_limited:
+        check_bytes(len(data), "it")
+    if not data.startswith(b"\x1f\x8b"):
+        yield data
+        return
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as unpacked:
+        while chunk := unpacked.read1(_CHUNK_BYTES):
+            if is_limited:
+                check_bytes(unpacked.tell(), "unpacked, it")
+            yield chunk
+
+
+def _decode(data: bytes | bytearray, *, is_whole: bool) -> str:
+    encoding = json.detect_encoding(data)
     try:
-        return _parse(text)
-    except json.JSONDecodeError as error:
-        raise InvalidInputError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from error
-    except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"{path}: {error}") from error
-
-
-def _parse(text: str) -> list[Any]:
-    """Every JSON value in the text, so that one document and JSON Lines are read alike."""
-    decoder, values = json.JSONDecoder(), []
-    position = _skip_blanks(text, 0)
-    while position < len(text):
-        value, position = decoder.raw_decode(text, position)
-        values.append(value)
-        position = _skip_blanks(text, position)
-    return values
-
-
-def _skip_blanks(text: str, position: int) -> int:
-    # A byte order mark turns up mid-file where logs were joined, and Ctrl-Z at the end of files from Windows.
-    while position < len(text) and (text[position].isspace() or text[position] in "\ufeff\x1a"):
-        position += 1
-    return position
-
-
-def _unwrap(values: list[Any]) -> tuple[Any, Any]:
-    if not values:
-        raise InvalidInputError(f"it is empty; expected {_EXPECTED}")
-    first = values[0]
-    if isinstance(first, dict) and "role" in first:
-        return values, None
-    if not isinstance(first, list) and not (isinstance(first, dict) and "messages" in first):
-        raise InvalidInputError(f"its format is not recognised; expected {_EXPECTED}")
-    if len(values) > 1:
-        raise InvalidInputError(f"it holds {len(values)} conversations; pass one of them at a time")
-    if isinstance(first, list):
-        return first, None
-    if first.get("system"):
-        raise InvalidInputError(f'its top-level "system" prompt would be lost; expected {_EXPECTED}')
-    return first["messages"], first.get("tools") or first.get("functions")
+        text = codecs.getincrementaldecoder(encoding)().decode(data, final=is_whole)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InvalidInputError(f"line {line}: not valid {error.encoding}; save the file as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,11 +1,15 @@
 import gzip
+import io
 import json
+import sys
+import zlib
+from pathlib import Path
 
 import pytest
 
 from remory.errors import InvalidInputError
-from remory.history.files import read_history, read_text
-from tests.support.histories import history
+from remory.history.files import read_json_values, read_text, read_transcript
+from tests.support.histories import history, user
 
 MESSAGES = history(1, task="Répare 明細書\u2028 now")
 TOOLS = [{"type": "function", "function": {"name": "run"}}]
@@ -13,10 +17,10 @@ DOCUMENT = json.dumps(MESSAGES, indent=2, ensure_ascii=False)
 LINES = "\n".join(json.dumps(message, ensure_ascii=False) for message in MESSAGES)
 
 
-def read(tmp_path, data):
+def read(tmp_path, data, conversation=None):
     path = tmp_path / "log"
     path.write_bytes(data.encode() if isinstance(data, str) else data)
-    return read_history(path)
+    return read_transcript(path, conversation)
 
 
 @pytest.mark.parametrize("text", [DOCUMENT, LINES], ids=["json", "jsonl"])
@@ -30,15 +34,73 @@ def read(tmp_path, data):
         lambda text: text.encode("utf-32"),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode("utf-16-le"),
+        lambda text: f"// My agent, /* first */ run\n{text}\n/* The\nend */".encode(),
+        lambda text: text.replace('agent."', 'agent.",\xa0').encode(),
         lambda text: ("\n\n" + text.replace("\n", "\n \n") + "\n\x1a").encode(),
     ],
 )
 def test_however_it_was_saved_the_history_is_the_same(tmp_path, text, save):
-    assert read(tmp_path, save(text)) == (MESSAGES, [])
+    transcript = read(tmp_path, save(text))
+
+    assert (transcript.messages, transcript.tools, transcript.warnings) == (MESSAGES, [], [])
+
+
+def test_a_dash_is_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(LINES.encode("utf-16")))))
+
+    assert read_transcript(Path("-")).messages == MESSAGES
+
+
+def test_what_looks_like_a_comment_inside_a_string_stays(tmp_path):
+    words = 'See https://example.com/*a*/ and "[1,]" \\'
+
+    assert read(tmp_path, json.dumps([user(words)])[:-1] + ",] // mine").messages == [user(words)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("escaped", [True, False])
+def test_a_live_log_may_stop_at_any_byte_of_its_last_line(tmp_path, encoding, escaped):
+    last = json.dumps(user('明 😀 "q"') | {"more": [True, False, None, -1.5e-30]}, ensure_ascii=escaped)
+    whole = f"{LINES}\n{last}".encode(encoding)
+
+    for size in range(len(f"{LINES}\n{{".encode(encoding)), len(whole)):
+        transcript = read(tmp_path, whole[:size])
+        assert (transcript.messages, transcript.notes) == (MESSAGES, ["Line 5, the last, is cut off and was left out."])
+
+
+def test_a_gzip_stream_that_is_still_being_written_gives_what_it_has(tmp_path):
+    stream = zlib.compressobj(wbits=31)
+    transcript = read(tmp_path, stream.compress(LINES[:-9].encode()) + stream.flush(zlib.Z_SYNC_FLUSH))
+
+    assert transcript.messages == MESSAGES[:-1]
+    assert "gzip stream is cut off" in transcript.notes[0]
+
+
+def test_training_data_may_not_be_cut_off(tmp_path):
+    (tmp_path / "log").write_bytes(LINES[:-9].encode())
+
+    with pytest.raises(InvalidInputError, match="log, line 4: not JSON: it is cut off"):
+        read_json_values(tmp_path / "log")
+
+
+@pytest.mark.parametrize("join", [json.dumps, lambda runs: "\n".join(map(json.dumps, runs))], ids=["json", "jsonl"])
+@pytest.mark.parametrize("wrap", [list, lambda messages: {"id": 1, "messages": messages}], ids=["bare", "wrapped"])
+def test_of_several_conversations_the_first_is_read_and_any_can_be_picked(tmp_path, join, wrap):
+    data = join([wrap(MESSAGES), wrap([user("Another.")])])
+    first, second = read(tmp_path, data), read(tmp_path, data, conversation=2)
+
+    assert (first.messages, first.conversations) == (MESSAGES, 2)
+    assert "--conversation N" in first.notes[0]
+    assert (second.messages, second.notes) == ([user("Another.")], [])
+    with pytest.raises(InvalidInputError, match="no conversation 3; choose from 1 to 2"):
+        read(tmp_path, data, conversation=3)
 
 
 def test_a_request_body_brings_its_tools(tmp_path):
-    assert read(tmp_path, json.dumps({"model": "m", "messages": MESSAGES, "tools": TOOLS})) == (MESSAGES, TOOLS)
+    transcript = read(tmp_path, json.dumps({"model": "m", "messages": MESSAGES, "tools": TOOLS}))
+
+    assert (transcript.format, transcript.messages, transcript.tools) == ("openai-chat", MESSAGES, TOOLS)
 
 
 @pytest.mark.parametrize(
@@ -47,19 +109,21 @@ def test_a_request_body_brings_its_tools(tmp_path):
         ("", "empty"),
         ("[]", "no messages"),
         ("42", "not recognised"),
-        ('{"steps": []}', "not recognised"),
-        (LINES[:-9], "line 4, column"),
-        (DOCUMENT + DOCUMENT, "2 conversations"),
-        ("[" * 100_000, "recursion"),
+        ('{"name": "my-package"}', "not recognised"),
+        (DOCUMENT[:-9], r"line \d+, column"),
+        (LINES.replace('now"}', 'now"'), "line 2, column .* not closed"),
+        (LINES + "\nTraceback", "line 5, column 1: not JSON"),
+        (LINES + '\n\n{"role": "user", "content": 7}', "line 6: its content is a number"),
+        ("[" * 100_000, "nested hundreds of levels deep; the limit is 100"),
         (DOCUMENT.encode("cp1252", "ignore"), "line 8: not valid utf-8"),
-        (gzip.compress(DOCUMENT.encode())[:-20], "cannot be read"),
-        (json.dumps({"system": "Be brief.", "messages": MESSAGES}), "would be lost"),
-        (json.dumps({"messages": "hello"}), "must be a list"),
+        (gzip.compress(DOCUMENT.encode())[:-20], "gzip stream is cut off"),
+        (gzip.compress(DOCUMENT.encode())[:-8] + bytes(8), "cannot be read"),
+        (json.dumps({"messages": "hello"}), "messages is text, not a list"),
         (json.dumps({"messages": MESSAGES, "tools": [{}]}), "tool 0"),
-        ('[{"role": "user", "content": "a"}, {"role": "robot", "content": "b"}]', "message 1 .* role is 'robot'"),
-        ('[{"role": "user", "content": [{"type": "tool_result"}]}]', "unknown type 'tool_result'"),
+        ('[{"role": "user", "content": "a"}, {"role": "robot", "content": "b"}]', "message 1: its role is 'robot'"),
+        ('[{"role": "user", "content": [{"type": "tool_result"}]}]', "message 0: it has no tool_use_id"),
         ('[{"role": "user", "content": [{"type": "text"}]}]', "no text"),
-        ('[{"role": "user", "content": 7}]', "content is a int"),
+        ('[{"role": "user", "content": 7}]', "content is a number"),
         ('[{"role": "user", "text": "hello"}]', "no content"),
         ('[{"role": "assistant", "tool_calls": [{"name": "run"}]}]', "function.name"),
         ('[{"role": "user", "content": "a", "score": NaN}]', "message 0 cannot be written as JSON"),
