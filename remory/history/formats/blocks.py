@@ -12,7 +12,10 @@ _IMAGES = ("image", "input_image", "computer_screenshot")
 _FILES = ("document", "file", "input_file", "audio", "video")
 _THINKING = ("thinking", "reasoning", "redacted_thinking")
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use", "toolCall", "tool_call")
-_DATA = ("tool_reference", "search_result", "web_search_result", "container_upload", "json")
+_DATA = (
+    *("search_result", "web_search_result", "container_upload", "json", "fallback"),
+    *("tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing"),
+)
 _OPAQUE_KEYS = ("encrypted_content", "cache_control")
 
 

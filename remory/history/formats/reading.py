@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from remory.errors import InvalidInputError
 from remory.history.formats.fields import Record, as_text, describe
 from remory.history.limits import check_count
-from remory.history.messages import Message
+from remory.history.messages import SYSTEM_ROLES, Message
 
 Part = dict[str, Any]
 Content = str | list[Part]
@@ -48,7 +48,7 @@ class Reply:
         self.calls.append(tool_call(call_id, name, arguments))
 
     def as_message(self) -> Message:
-        message: Message = {"role": "assistant", "content": _simplest(self.parts) or (None if self.calls else "")}
+        message: Message = {"role": "assistant", "content": simplest(self.parts) or (None if self.calls else "")}
         return message | _given(reasoning_content="\n\n".join(self.thoughts) or None, tool_calls=self.calls or None)
 
 
@@ -88,8 +88,10 @@ class Reading:
     def add(self, role: str, content: Content, **annotations: Any) -> None:
         if role == "assistant":
             self.reply().say(content)
+        elif role in (*SYSTEM_ROLES, "user"):
+            self.keep({"role": role, "content": simplest(content), **_given(**annotations)})
         else:
-            self.keep({"role": role, "content": _simplest(content), **_given(**annotations)})
+            raise InvalidInputError(f"its role is {role!r:.40}, not system, developer, user or assistant")
 
     def reply(self, turn: object = None) -> Reply:
         """The open reply if it belongs to `turn`, or a new one. Results leave it open, since tools start early."""
@@ -101,7 +103,7 @@ class Reading:
     def result(self, call_id: str | None, content: Content, **annotations: Any) -> None:
         """Without a call to answer, it is a user turn that no user wrote."""
         if call_id:
-            result = {"role": "tool", "tool_call_id": call_id, "content": _simplest(content)}
+            result = {"role": "tool", "tool_call_id": call_id, "content": simplest(content)}
             self._turns.append(result | _given(**annotations))
         else:
             self.add("user", content, origin="observation", **annotations)
@@ -145,7 +147,7 @@ def plain_text(parts: list[Part]) -> str:
     return "\n".join(part["text"] for part in parts if part["type"] == "text")
 
 
-def _simplest(content: Content) -> Content:
+def simplest(content: Content) -> Content:
     return content if isinstance(content, str) or any(p["type"] != "text" for p in content) else plain_text(content)
 
 

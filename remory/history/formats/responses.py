@@ -4,14 +4,18 @@ import re
 from typing import Any
 
 from remory.history.formats.blocks import data_part, image_part, output_parts, parts_of, thought_of
-from remory.history.formats.fields import Record, children, embedded_json, optional, required, tag, text
+from remory.history.formats.fields import Record, child, children, embedded_json, optional, required, tag, text
 from remory.history.formats.reading import Content, Reading, Reply, plain_text
+from remory.history.messages import RESULT_ROLES
 
 COMPACTIONS = ("compaction", "compaction_summary")
 ENCRYPTED_SUMMARY = "[An encrypted summary of the earlier conversation, which only its provider can read.]"
 
 _PARTS = ("input_text", "output_text", "input_image", "input_file")
-_BOOKKEEPING = ("mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "ghost_snapshot")
+_BOOKKEEPING = {
+    *("mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "additional_tools", "ghost_snapshot"),
+    *("compaction_trigger", "configuration_update", "current_time_reminder", "reasoning_deadline"),
+}
 _NOT_ARGUMENTS = ("type", "id", "call_id", "status", "name", "output", "outputs", "result", "results", "error")
 # The header that Codex puts above a command's output.
 _EXIT_CODE = re.compile(r"(?:(?:Chunk ID|Wall time): .*\n){0,2}(?:Exit code:|Process exited with code) (-?\d{1,9})\b")
@@ -21,7 +25,8 @@ def is_item(record: Record) -> bool:
     """A message whose content is a string is an OpenAI chat message too, and is left as one."""
     kind, content = tag(record), record.get("content")
     if "role" in record:
-        return isinstance(content, list) and any(tag(part) in _PARTS for part in content)
+        is_chats = record["role"] in RESULT_ROLES or record.get("tool_calls")
+        return not is_chats and isinstance(content, list) and any(tag(part) in _PARTS for part in content)
     return kind.endswith(("_call", "_output")) or kind in ("reasoning", *COMPACTIONS, *_BOOKKEEPING)
 
 
@@ -35,7 +40,7 @@ def read_item(item: Record, reading: Reading) -> None:
         _reply_to_write_in(reading).think(thought)
     elif kind == "reasoning":
         reading.skipped["encrypted reasoning"] += 1
-    elif kind.endswith("_call"):
+    elif kind.endswith("_call") or kind == "program":
         _read_call(item, reading)
     elif kind.endswith("_output"):
         _read_output(text(item, "call_id", "id"), item, *_output_of(item, reading), reading)
@@ -47,8 +52,7 @@ def read_item(item: Record, reading: Reading) -> None:
 
 def _reply_to_write_in(reading: Reading) -> Reply:
     """A finished answer is never extended by more text, so that a longer history begins with the shorter one."""
-    is_answered = reading.open_reply and reading.open_reply.parts and not reading.open_reply.calls
-    if is_answered:
+    if reading.open_reply and reading.open_reply.parts and not reading.open_reply.calls:
         reading.open_reply = None
     return reading.reply("response")
 
@@ -81,7 +85,7 @@ def _output_of(item: Record, reading: Reading) -> tuple[Content, int | None]:
     output = item["output"]
     if item["type"] == "shell_call_output" and isinstance(output, list):
         runs = children(item, "output")
-        codes = [optional(optional(run, "outcome", dict) or {}, "exit_code", int) for run in runs]
+        codes = [optional(child(run, "outcome"), "exit_code", int) for run in runs]
         printed = "\n".join(text(run, "stdout") + text(run, "stderr") for run in runs)
         return printed, next(filter(None, codes), codes[-1] if codes else None)
     if _is_wrapped(wrapped := embedded_json(output)):

@@ -3,7 +3,7 @@
 from remory.history.formats import openai
 from remory.history.formats.blocks import parts_of, thought_of
 from remory.history.formats.fields import Record, children, optional, required, text
-from remory.history.formats.reading import Log, Reading, Reply, plain_text
+from remory.history.formats.reading import Log, Reading, Reply, simplest
 from remory.history.messages import Message
 
 _MARKS = {"message_type", "tool_call_ids", "is_demo"}
@@ -46,7 +46,7 @@ def _as_message(entry: Record, reading: Reading) -> Message:
         thoughts = [thought_of(block) for block in children(entry, "thinking_blocks")]
         reply.think(text(entry, "reasoning_content") or "\n\n".join(thoughts))
         return reply.as_message()
-    message = {"role": role, "content": plain_text(parts) if all(p["type"] == "text" for p in parts) else parts}
+    message = {"role": role, "content": simplest(parts)}
     call_ids = optional(entry, "tool_call_ids", list) or [entry.get("tool_call_id")]
     return message | {"tool_call_id": call_ids[0]} if role == "tool" else message
 
