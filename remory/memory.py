@@ -9,9 +9,11 @@ from remory.errors import HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.history.checks import check_messages
-from remory.history.fold import find_markers
+from remory.history.fold import find_markers, split_context
 from remory.history.messages import Message
+from remory.history.repair import without_annotations
 from remory.history.turns import prefix_length
+from remory.recall.ledger import build_ledger
 from remory.store.records import Manifest
 from remory.store.session import Session
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
@@ -49,6 +51,11 @@ class Memory:
         """False if the memory network was freshly initialised, which makes the soft tokens noise."""
         return self._manifest.model.trained
 
+    @property
+    def ledger(self) -> list[dict[str, Any]]:
+        """What was tried in the submitted history, oldest first and without a cap. It reads that history from S3."""
+        return [entry.as_dict() for entry in build_ledger(self._session.read_history(self._manifest.history))]
+
     def apply(self, messages: Iterable[Any]) -> "Context":
         """Replace the folded part of `messages`, and keep everything after it.
 
@@ -56,8 +63,8 @@ class Memory:
         Only a context of another version needs S3. Raises `HistoryMismatchError` for any other history.
         """
         history = check_messages(messages)
-        if self._is_own_context(history):
-            return Context(self, history)
+        if (context := self._as_own_context(history)) is not None:
+            return Context(self, context)
         history = self._session.raw_history(history)
         covers, fold = self._manifest.covers, self._manifest.fold
         if hash_chain(history[: covers.count])[-1] != covers.chain:
@@ -65,18 +72,24 @@ class Memory:
                 f"version {self.version} of session {self.session!r} stands for {covers.count} messages, and this "
                 f"history of {len(history)} does not begin with them; compact it to get a memory of its own"
             )
-        return Context(self, copy.deepcopy(fold.context(history, self._manifest.marker)) if fold else history)
+        if fold is None:
+            return Context(self, [without_annotations(message) for message in history])
+        return Context(self, copy.deepcopy(fold.context(history, self._manifest.marker)))
 
     def __repr__(self) -> str:
         return f"Memory(session={self.session!r}, version={self.version}, soft_tokens={len(self.soft_tokens)})"
 
-    def _is_own_context(self, messages: list[Message]) -> bool:
-        manifest = self._manifest
-        return (
-            manifest.fold is not None
-            and (manifest.fold.start, manifest.marker) in find_markers(messages)
-            and hash_chain(messages[: manifest.fold.start])[-1] == manifest.context_prefix_chain
-        )
+    def _as_own_context(self, messages: list[Message]) -> list[Message] | None:
+        """None unless `messages` begin with this version's context."""
+        manifest, fold = self._manifest, self._manifest.fold
+        if fold is None:
+            prefix = messages[: manifest.covers.count]
+            is_own = hash_chain(prefix)[-1] == manifest.context_prefix_chain and not find_markers(messages)
+            return [without_annotations(message) for message in messages] if is_own else None
+        found = split_context(messages, manifest.marker)
+        if found is None or hash_chain(found[0])[-1] != manifest.context_prefix_chain:
+            return None
+        return messages[: found[1] + 1] + fold.repaired(messages[found[1] + 1 :])
 
 
 class Context:
@@ -122,13 +135,15 @@ def resume_prompt(
     from remory.history.render import Renderer  # It needs Jinja, which the base install lacks.
 
     renderer, fold = Renderer(tokenizer), manifest.fold
-    start = fold.start if fold else prefix_length(context)
-    prefix = renderer.prefix(context[:start], manifest.tools)
-    if fold is None:
+    found = split_context(context, manifest.marker)
+    if fold is None or found is None:
+        start = prefix_length(context)
+        prefix = renderer.prefix(context[:start], manifest.tools)
         return prefix.ids + prefix.ids_after(context[start:], for_reply=True), 0
+    prefix, summary_at = renderer.prefix(found[0], manifest.tools), found[1]
     summary_ids = renderer.encode(fold.summary)
     if hash_json(summary_ids) != manifest.summary_ids_sha256:
         raise ModelMismatchError(f"this memory was made with the tokenizer of {manifest.model.actor}, not this one")
     envelopes, soft_start = manifest.model.layout.wrap(summary_ids, num_soft_tokens)
-    continuation = prefix.ids_after(context[start + 1 :], for_reply=True)
+    continuation = prefix.ids_after(context[summary_at + 1 :], for_reply=True)
     return prefix.ids + envelopes + continuation, len(prefix.ids) + soft_start

@@ -8,8 +8,10 @@ from remory.history.chain import hash_chain
 from remory.history.fold import Fold, Marker
 from remory.history.instructions import instructions_in
 from remory.history.render import RENDERER_VERSION
+from remory.history.repair import without_annotations
 from remory.history.turns import prefix_length
 from remory.jobs.records import JobLog
+from remory.recall.ledger_text import LedgerText
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.summary.task import SummaryTask
@@ -42,7 +44,11 @@ class Compaction:
         if budget.history_fits:
             covered, soft_tokens = prefix_length(self._history), self._store_no_rows()
         else:
-            draft = budget.draft(folded_until=parent.covers.count if parent else 0, node_rows=self._served.node_rows)
+            draft = budget.draft(
+                folded_until=parent.covers.count if parent else 0,
+                node_rows=self._served.node_rows,
+                ledger=LedgerText(self._history),
+            )
             covered = draft.fold.end
             marker = Marker.of(self._session.tenant, self._session.id, version, self._chain[covered])
             fold, summary_source = self._summarise(draft, marker)
@@ -50,6 +56,7 @@ class Compaction:
             context_tokens = budget.context_tokens(fold, marker, soft_tokens.count)
         if soft_tokens.count and not self._served.model.trained:
             self._notes["untrained"] = "The memory network is untrained, so these soft tokens are noise."
+        prefix = fold.prefix(self._history) if fold else map(without_annotations, self._history[:covered])
         return Manifest(
             tenant=self._session.tenant,
             session=self._session.id,
@@ -65,7 +72,7 @@ class Compaction:
             fold=fold,
             summary_source=summary_source,
             summary_ids_sha256=hash_json(self._renderer.encode(fold.summary) if fold else []),
-            context_prefix_chain=hash_chain(fold.prefix(self._history))[-1] if fold else self._chain[covered],
+            context_prefix_chain=hash_chain(prefix)[-1],
             soft_tokens=soft_tokens,
             budget=budget.tokens,
             history_tokens=budget.history_tokens,
@@ -87,7 +94,7 @@ class Compaction:
         if summary.fallback_reason:
             self._notes["summary_fallback"] = f"The summary is extractive, because {summary.fallback_reason}."
         fold = self._budget.finish(draft, summary.text, marker)
-        if fold.summary != summary.text:
+        if fold.written_summary != summary.text:
             self._notes["summary_shortened"] = f"The summary was shortened to its cap of {draft.summary_cap} tokens."
         said = instructions_in(self._budget.readable, fold.start, fold.end)
         if cut := sum(text not in (fold.instructions or "") for _, text in said):
@@ -99,7 +106,7 @@ class Compaction:
             return Summary(self._request.summary, "caller")
         parent, start, previous = self._parent, draft.fold.start, Summary(_NOTHING_FOLDED, None)
         if parent and parent.fold and parent.summary_source:
-            start, previous = parent.fold.end, Summary(parent.fold.summary, parent.summary_source)
+            start, previous = parent.fold.end, Summary(parent.fold.written_summary, parent.summary_source)
         if start == draft.fold.end:
             return previous
         task = SummaryTask(

@@ -36,7 +36,7 @@ def ask(
         rows = memory.soft_tokens[:0] if text_only else memory.soft_tokens
         if len(rows) and not memory.trained:
             report("Note: the memory network is untrained, so the soft tokens are noise; --text-only leaves them out.")
-        context = [*submitted_context(memory), {"role": "user", "content": prompt}]
+        context = memory.apply([*submitted_context(memory), {"role": "user", "content": prompt}]).messages
         ids, soft_start = resume_prompt(memory._manifest, context, served.renderer.tokenizer, len(rows))
         written, finished = engine.generate(made_by.fingerprint, ids, max_tokens, (soft_start, rows))
     answer = served.renderer.decode(written).strip()

@@ -153,7 +153,7 @@ def _show(memory: Memory, as_json: bool, **extra: str) -> None:
                 "history_tokens": manifest.history_tokens,
                 "context_tokens": manifest.context_tokens,
                 "messages": submitted_context(memory),
-                "ledger": [],  # Nothing extracts ledger entries yet.
+                "ledger": memory.ledger,
             }
         )
         return
@@ -169,3 +169,5 @@ def _show(memory: Memory, as_json: bool, **extra: str) -> None:
     rows, width = memory.soft_tokens.shape
     say(f"Soft tokens  {rows} x {width} {manifest.model.dtype}" + ("" if memory.trained else " (untrained)"))
     say(f"Summary      {manifest.summary_source or 'none'}\n\n{memory.summary}")
+    for message in manifest.fold.notes:
+        say("\n" + message["content"])

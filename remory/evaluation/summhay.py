@@ -78,7 +78,11 @@ def _questions_in(file: Path) -> Iterator[Question]:
         for number, document in zip(NUMBERS, documents, strict=True):
             messages += [
                 {"role": "assistant", "content": f"Please send document [{number}]."},
-                {"role": "user", "content": f"Observation: document [{number}]\n{document.document_text}"},
+                {
+                    "role": "user",
+                    "content": f"Observation: document [{number}]\n{document.document_text}",
+                    "origin": "observation",
+                },
             ]
         messages += [
             {"role": "assistant", "content": "I have read them all."},

@@ -1,31 +1,43 @@
-"""Sharing a token budget between the prefix, summary, instructions, tail and soft tokens."""
+"""Sharing a token budget between the prefix, summary, instructions, ledger, tail and soft tokens."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
-from remory.history.exchanges import find_exchanges
-from remory.history.fold import Fold, Marker, Replacement
+from remory.history.exchanges import native_exchanges, uncuttable_positions
+from remory.history.fold import Fold, Marker, Replacement, summary_text
 from remory.history.instructions import write_instructions
+from remory.history.media import find_media, point_to_media
 from remory.history.messages import SYSTEM_ROLES, Message, Tool
 from remory.history.render import Prefix, Renderer
-from remory.history.shorten import clean_message, largest, shorten_message, shorten_text
-from remory.history.turns import prefix_length
+from remory.history.shorten import archived_at, clean_message, largest, shorten_message, shorten_text
+from remory.history.turns import opening_summaries, prefix_length
 from remory.layout import PromptLayout
 
-# Caps. The task's is a share of what the fixed part leaves; the others', of what the task then leaves.
+# Caps. The first two are shares of what the parts before them leave; the others, of what both then leave.
 TASK_SHARE = 1 / 2
+INHERITED_SHARE = 1 / 3
 TAIL_SHARE = 1 / 3
 LAST_TURN_SHARE = 1 / 2
-INSTRUCTIONS_SHARE = 1 / 6
+ASSURED_INSTRUCTIONS_SHARE = 1 / 6
+INSTRUCTIONS_SHARE = 1 / 3
+LEDGER_SHARE = 1 / 6
 SUMMARY_TARGET_SHARE = 1 / 4
 SUMMARY_SHARE = 1 / 2
 
+# What an image costs depends on a model that we do not see, but it is far from free.
+_TOKENS_PER_MEDIA_PART = 1000
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
 # Letters and digits in turn, which costs the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
+
+
+class LedgerWriter(Protocol):
+    def write(self, end: int, fits: Callable[[str], bool], *, open_only: bool = False) -> str | None:
+        """The ledger for a fold that stops at `end`, as much of it as fits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +48,7 @@ class Draft:
     summary_target: int
     """The length to ask for, in tokens."""
     summary_cap: int
+    """Both leave out an inherited summary."""
 
 
 class Budget:
@@ -47,18 +60,27 @@ class Budget:
         self.tokens = tokens
         self._raw, self._tools, self._renderer, self._layout = history, tools, renderer, layout
         self._start = prefix_length(history)
-        self._exchanges = find_exchanges(history)
+        self._uncuttable = uncuttable_positions(history)
+        self._media = find_media(history)
         self.readable = [
-            message if at < self._start and message["role"] in SYSTEM_ROLES else clean_message(message)
+            message if at < self._start and message["role"] in SYSTEM_ROLES else clean_message(message, at)
             for at, message in enumerate(history)
         ]
         """The history as summarisers and the encoder read it: text only."""
-        self._opening = history[: self._start]
-        self.prefix: Prefix = renderer.prefix(self._opening, tools)
-        self.history_tokens = len(self.prefix.ids) + len(self.prefix.ids_after(history[self._start :], for_reply=True))
+        self._blank = Fold(
+            start=self._start,
+            end=self._start,
+            summary="",
+            instructions=None,
+            replacements=[],
+            alternates=renderer.alternates,
+        )
+        self._opening = self.readable[: self._start]
+        self.prefix: Prefix = renderer.prefix(self._blank.prefix(self._opening), tools)
+        self.history_tokens = self._measure_history()
         if not self.history_fits:
             self._opening = self._fit_opening()
-            self.prefix = renderer.prefix(self._opening, tools)
+            self.prefix = renderer.prefix(self._blank.prefix(self._opening), tools)
 
     @property
     def history_fits(self) -> bool:
@@ -66,44 +88,43 @@ class Budget:
 
     def can_cut_at(self, position: int) -> bool:
         """A result may not be parted from its call."""
-        return position not in self._exchanges.inside
+        return position not in self._uncuttable
 
-    def draft(self, *, folded_until: int, node_rows: int) -> Draft:
-        """Choose the tail and the instructions. What an earlier version folded stays folded."""
+    def draft(self, *, folded_until: int, node_rows: int, ledger: LedgerWriter) -> Draft:
+        """Choose all but the summary. What an earlier version folded stays folded."""
         room = self.tokens - self._frame_tokens(self._opening)
-        end, tail = self._choose_tail(max(self._start, folded_until), room)
-        instructions = write_instructions(
-            self.readable,
-            self._start,
-            end,
-            lambda text: self._count([{"role": "user", "content": text}]) <= room * INSTRUCTIONS_SHARE,
-        )
+        inherited, inherited_until = self._inherit(room)
+        room -= len(self._renderer.encode(inherited))
+        end, tail = self._choose_tail(max(inherited_until, folded_until), room)
+        target, first_node = int(room * SUMMARY_TARGET_SHARE), node_rows + self._layout.memory_overhead
+        spare = room - target - self._count(tail)
+        instructions, ledger_text = self._write_notes(end, ledger, room, spare, first_node)
         kept = [*enumerate(self._opening), *enumerate(tail, end)]
-        fold = Fold(
-            start=self._start,
-            end=end,
-            summary="",
-            instructions=instructions,
-            replacements=[
-                Replacement(position=at, original_sha256=hash_message(self._raw[at]), message=message)
-                for at, message in kept
-                if message != self._raw[at]
-            ],
-        )
+        replacements = [
+            Replacement(position=at, original_sha256=hash_message(self._raw[at]), message=message)
+            for at, message in kept
+            if message != self._raw[at]
+        ]
+        chosen = {"instructions": instructions, "ledger": ledger_text, "inherited": inherited}
+        fold = self._blank.model_copy(update={"end": end, "replacements": replacements, **chosen})
         left = room - self._count(fold.continuation(self._raw))
-        target = int(room * SUMMARY_TARGET_SHARE)
         # A long summary gives way to the first node of soft tokens, but only down to its target.
-        cap = max(target, min(int(room * SUMMARY_SHARE), left - node_rows - self._layout.memory_overhead))
+        cap = max(target, min(int(room * SUMMARY_SHARE), left - first_node))
         return Draft(fold=fold, summary_target=target, summary_cap=cap)
 
     def finish(self, draft: Draft, summary: str, marker: Marker) -> Fold:
+        inherited = "" if draft.fold.inherited.strip() in summary else draft.fold.inherited
+        cap = draft.summary_cap + len(self._renderer.encode(draft.fold.inherited))
+
         def with_summary(keep: int) -> Fold:
-            return draft.fold.model_copy(update={"summary": shorten_text(summary, keep, "the raw history")})
+            text = inherited + shorten_text(summary, keep, "the raw history")
+            return draft.fold.model_copy(update={"summary": text, "inherited": inherited})
 
         def fits(keep: int) -> bool:
             fold = with_summary(keep)
-            within_cap = len(self._renderer.encode(fold.summary)) <= draft.summary_cap
-            return within_cap and self.context_tokens(fold, marker, 0) <= self.tokens
+            return (
+                len(self._renderer.encode(fold.summary)) <= cap and self.context_tokens(fold, marker, 0) <= self.tokens
+            )
 
         keep = len(summary) if fits(len(summary)) else largest(len(summary), fits)
         if keep is None:
@@ -115,19 +136,70 @@ class Budget:
 
     def context_tokens(self, fold: Fold, marker: Marker, num_soft_tokens: int) -> int:
         """The longer of the context's two forms: messages with a marker, and envelopes with soft tokens."""
-        as_text = self.prefix.ids_after(fold.context(self._raw, marker)[self._start :], for_reply=True)
+        as_text = self.prefix.ids_after(fold.context(self._raw, marker)[len(fold.prefix(self._raw)) :], for_reply=True)
         envelopes, _ = self._layout.wrap(self._renderer.encode(fold.summary), num_soft_tokens)
         continuation = self.prefix.ids_after(fold.continuation(self._raw), for_reply=True)
         return len(self.prefix.ids) + max(len(as_text), len(envelopes) + len(continuation))
 
-    def _count(self, messages: list[Message]) -> int:
-        return len(self.prefix.ids_after(messages))
+    def _count(self, after_summary: list[Message]) -> int:
+        return len(self.prefix.ids_after(self._blank.repaired(after_summary)))
+
+    def _measure_history(self) -> int:
+        """As it came. Base64 that could never fit is estimated, since tokenising a screenshot takes seconds."""
+        base64_characters = sum(each.base64_characters for each in self._media)
+        is_exact = base64_characters <= 4 * self.tokens
+        messages = self._raw if is_exact else self.readable
+        prefix = self._renderer.prefix(messages[: self._start], self._tools)
+        tokens = len(prefix.ids) + len(prefix.ids_after(messages[self._start :], for_reply=True))
+        parts = sum(each.parts for each in self._media)
+        return tokens + parts * _TOKENS_PER_MEDIA_PART + (0 if is_exact else base64_characters * 2 // 3)
 
     def _frame_tokens(self, opening: list[Message]) -> int:
         """A context with this opening, an empty summary and nothing else."""
-        prefix = self._renderer.prefix(opening, self._tools)
-        empty = Fold(start=0, end=0, summary="", instructions=None, replacements=[])
-        return len(prefix.ids) + len(prefix.ids_after(empty.context([], _COSTLIEST_MARKER), for_reply=True))
+        fold = self._blank.model_copy(update={"start": len(opening), "end": len(opening)})
+        turns = fold.prefix(opening)
+        prefix = self._renderer.prefix(turns, self._tools)
+        summary = fold.context(opening, _COSTLIEST_MARKER)[len(turns) :]
+        return len(prefix.ids) + len(prefix.ids_after(summary, for_reply=True))
+
+    def _inherit(self, room: int) -> tuple[str, int]:
+        """The summaries that the history opens with, and where they end."""
+        if not (positions := opening_summaries(self._raw, self._start)):
+            return "", self._start
+        texts = {at: summary_text(self.readable[at]) for at in positions}
+
+        def joined(keep: int) -> str:
+            return "".join(f"{shorten_text(text, keep, archived_at(at))}\n\n" for at, text in texts.items())
+
+        longest = max(map(len, texts.values()))
+        keep = largest(longest, lambda keep: len(self._renderer.encode(joined(keep))) <= room * INHERITED_SHARE)
+        end = next(at for at in range(positions[-1] + 1, len(self._raw) + 1) if self.can_cut_at(at))
+        return "" if keep is None else joined(keep), end
+
+    def _write_notes(
+        self, end: int, ledger: LedgerWriter, room: int, spare: int, first_node: int
+    ) -> tuple[str | None, str | None]:
+        """Instructions and open failures each have an assured share. Beyond it they leave room for one node."""
+        framing = self._count([{"role": "user", "content": "\n\n"}])
+
+        def size(text: str | None) -> int:
+            return len(self._renderer.encode(text or ""))
+
+        def within(cap: float) -> Callable[[str], bool]:
+            return lambda text: size(text) <= cap
+
+        assured = min(room * ASSURED_INSTRUCTIONS_SHARE, spare) - framing
+        spare -= framing
+        needed = size(write_instructions(self.readable, self._start, end, within(assured)))
+        failures = ledger.write(end, within(min(room * LEDGER_SHARE, spare - needed)), open_only=True)
+        cap = max(needed, min(room * INSTRUCTIONS_SHARE, spare - size(failures) - first_node))
+        instructions = write_instructions(self.readable, self._start, end, within(cap))
+        spare -= size(instructions)
+        cap = max(size(failures), min(room * LEDGER_SHARE, spare - first_node))
+        tried = ledger.write(end, within(cap))
+        folded_media = [each for each in self._media if self._start <= each.position < end]
+        pointer = point_to_media(folded_media, within(min(room * LEDGER_SHARE / 2, spare - size(tried) - 1)))
+        return instructions, "\n".join(filter(None, [tried, pointer])) or None
 
     def _fit_opening(self) -> list[Message]:
         opening = self.readable[: self._start]
@@ -164,9 +236,9 @@ class Budget:
         )
         if last_turn is not None:
             return cut, last_turn
-        if (running := self._exchanges.running_from) is not None:
+        if running := [each.call_at for each in native_exchanges(history) if each.is_running]:
             raise BudgetError(
-                f"the calls of message {running} are still running and must be kept, "
+                f"the calls of message {running[0]} are still running and must be kept, "
                 f"but they do not fit the budget of {self.tokens} tokens even when shortened"
             )
         return len(history), []

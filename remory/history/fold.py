@@ -1,22 +1,23 @@
 """How a history becomes a context, and how that context leads back to the history."""
 
 import re
-from collections.abc import Sequence
-from itertools import islice
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from remory.hashing import hash_json
 from remory.history.chain import hash_message
-from remory.history.messages import Message, text_of
+from remory.history.messages import RESULT_ROLES, Message, text_of
+from remory.history.repair import Placed, alternate, is_filler, repair_prefix, repair_tail
 from remory.layout import SUMMARY_HEADING
 
 _MARKER = re.compile(r"\[remory v([1-9][0-9]{0,8}) ([0-9a-f]{12})\]\s*\Z")
 
 
 class Replacement(BaseModel, frozen=True):
-    """A shortened message that stands in for the one at `position`."""
+    """A cleaned or shortened message that stands in for the one at `position`."""
 
     position: int
     original_sha256: str
@@ -44,31 +45,53 @@ class Fold(BaseModel, frozen=True):
     end: int
     summary: str
     instructions: str | None
-    """The message that repeats what the user said in the folded part."""
+    """What the user said in the folded part."""
     replacements: list[Replacement]
+    ledger: str | None = None
+    inherited: str = ""
+    """Another tool's summary that the history opened with. It heads `summary`, and is never summarised away."""
+    alternates: bool = False
+    """Whether the actor's template demands user and assistant in strict turns."""
+
+    @property
+    def written_summary(self) -> str:
+        return self.summary.removeprefix(self.inherited)
+
+    @property
+    def notes(self) -> list[Message]:
+        text = "\n\n".join(filter(None, [self.instructions, self.ledger]))
+        return [{"role": "user", "content": text}] if text else []
 
     def prefix(self, history: Sequence[Message]) -> list[Message]:
-        return self._kept(history, 0, self.start)
+        return [each.message for each in self._placed_prefix(history)]
 
     def continuation(self, history: Sequence[Message]) -> list[Message]:
-        notes = [{"role": "user", "content": self.instructions}] if self.instructions else []
-        return notes + self._kept(history, self.end, len(history))
+        return self.repaired(self.notes + self._kept(history, self.end, len(history)))
+
+    def repaired(self, after_summary: Sequence[Message]) -> list[Message]:
+        return [each.message for each in repair_tail(after_summary, alternates=self.alternates)]
 
     def context(self, history: Sequence[Message], marker: Marker) -> list[Message]:
-        summary = {"role": "user", "content": f"{SUMMARY_HEADING}{self.summary}\n\n{marker}"}
-        return [*self.prefix(history), summary, *self.continuation(history)]
+        prefix = self.prefix(history)
+        summary = [Placed({"role": "user", "content": f"{SUMMARY_HEADING}{self.summary}\n\n{marker}"})]
+        if self.alternates and prefix:
+            summary = alternate(summary, prefix[-1]["role"])
+        return [*prefix, *(each.message for each in summary), *self.continuation(history)]
 
     def unfold(self, context: Sequence[Message], summary_at: int, archive: Sequence[Message]) -> list[Message]:
         """The raw history behind `context`. Whatever the agent added or edited since is kept."""
-        tail = list(context[summary_at + 1 :])
-        if tail and self.instructions and text_of(tail[0]) == self.instructions:
-            del tail[0]
-        history = [*context[:summary_at], *archive[self.start : self.end], *tail]
-        for each in self.replacements:
-            at = each.position if each.position < self.start else each.position + summary_at - self.start
-            if at < len(history) and hash_message(history[at]) == hash_message(each.message):
-                history[at] = archive[each.position]
-        return history
+        before, after = context[:summary_at], [each for each in context[summary_at + 1 :] if not is_filler(each)]
+        if after and [text_of(after[0])] == [text_of(each) for each in self.notes]:
+            del after[0]
+        tail = repair_tail(self._kept(archive, self.end, len(archive)), alternates=False)
+        return [
+            *_restored(before, self._placed_prefix(archive), archive[: self.start]),
+            *archive[self.start : self.end],
+            *_restored(after, tail, archive[self.end :]),
+        ]
+
+    def _placed_prefix(self, history: Sequence[Message]) -> list[Placed]:
+        return repair_prefix(self._kept(history, 0, self.start), alternates=self.alternates)
 
     def _kept(self, history: Sequence[Message], start: int, stop: int) -> list[Message]:
         kept = list(history[start:stop])
@@ -79,10 +102,54 @@ class Fold(BaseModel, frozen=True):
 
 
 def find_markers(messages: Sequence[Message]) -> list[tuple[int, Marker]]:
-    """Only the first two user turns can be our summary, so a marker quoted later on is just text."""
-    user_turns = ((at, text_of(message)) for at, message in enumerate(messages) if message["role"] == "user")
+    """Our summary follows the prefix directly, so a marker quoted later on is just text."""
     return [
         (at, Marker(int(found[1]), found[2]))
-        for at, text in islice(user_turns, 2)
-        if text.startswith(SUMMARY_HEADING) and (found := _MARKER.search(text))
+        for at in _opening_user_turns(messages)
+        if (text := text_of(messages[at])).startswith(SUMMARY_HEADING) and (found := _MARKER.search(text))
     ]
+
+
+def split_context(context: Sequence[Message], marker: Marker) -> tuple[list[Message], int] | None:
+    """The prefix and the index of the summary, if this is a context with that marker."""
+    at = next((at for at, found in find_markers(context) if found == marker), None)
+    if at is None:
+        return None
+    return list(context[: at - 1 if at and is_filler(context[at - 1]) else at]), at
+
+
+def summary_text(message: Message) -> str:
+    """A summary message without our heading and marker, should it be from another session."""
+    return _MARKER.sub("", text_of(message).removeprefix(SUMMARY_HEADING)).strip()
+
+
+def _opening_user_turns(messages: Sequence[Message]) -> Iterator[int]:
+    """The first two, and any more that come before the assistant answers."""
+    count, was_answered = 0, False
+    for at, message in enumerate(messages):
+        if is_filler(message):
+            continue
+        was_answered |= count > 0 and message["role"] == "assistant"
+        if was_answered and count >= 2:
+            return
+        if message["role"] == "user":
+            count += 1
+            yield at
+
+
+def _restored(given: Sequence[Message], handed_out: Sequence[Placed], originals: Sequence[Message]) -> list[Message]:
+    """`given`, with the original of each message that we handed out."""
+    unclaimed: dict[str, deque[tuple[int, ...]]] = defaultdict(deque)
+    for each in handed_out:
+        unclaimed[hash_message(each.message)].append(each.sources)
+    traced = [
+        Placed(message, queue.popleft() if (queue := unclaimed[hash_message(message)]) else ())
+        for message in given
+        if not is_filler(message)
+    ]
+    last_ours = max((index for index, each in enumerate(traced) if each.sources), default=0)
+    is_whole = not any(sources for queue in unclaimed.values() for sources in queue)
+    # Repair moves a new result up to its call. Anything else among our messages is the agent's edit.
+    if is_whole and all(each.sources or each.message["role"] in RESULT_ROLES for each in traced[:last_ours]):
+        return [*originals, *(each.message for each in traced if not each.sources)]
+    return [message for each in traced for message in [originals[at] for at in each.sources] or [each.message]]

@@ -1,8 +1,10 @@
-"""Finding base64 in text, so that it is never summarised, encoded or indexed."""
+"""Finding images and base64, so that they are never summarised, encoded or indexed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
+
+from remory.history.messages import MEDIA_PARTS, Message, calls_of, text_of
 
 _DIGIT = "[A-Za-z0-9+/_-]"
 # JSON inside a result may escape each slash and line break.
@@ -13,6 +15,7 @@ _BASE64 = re.compile(rf"{_DATA_URL}|(?<!{_DIGIT})(?:{_WRAPPED}|(?={_DIGIT}{{32}}
 _SHORTEST_DATA_URL = 96
 _SHORTEST_BARE = 256
 """Longer than any hash, key or id that an agent may need to repeat."""
+_MOST_PLACEHOLDERS = 32
 _LEAST_UPPER_CASE = 0.25
 _LEAST_LOWER_CASE = 0.1
 
@@ -22,6 +25,41 @@ class Base64Span(NamedTuple):
     end: int
     kind: str
     """A media type, or `base64`."""
+
+
+class Media(NamedTuple):
+    """What one message holds besides text."""
+
+    position: int
+    kind: str
+    parts: int
+    base64_characters: int
+
+
+def find_media(history: Sequence[Message]) -> list[Media]:
+    found = []
+    for at, message in enumerate(history):
+        content = message.get("content")
+        types = [part["type"] for part in content] if isinstance(content, list) else []
+        parts = [MEDIA_PARTS[each] for each in types if each in MEDIA_PARTS]
+        texts = [text_of(message), *(call.arguments for call in calls_of(message))]
+        spans = [span for text in texts for span in base64_spans(text)]
+        if parts or spans:
+            kind = parts[0] if parts else spans[0].kind.partition("/")[0]
+            found.append(Media(at, kind, len(parts), sum(span.end - span.start for span in spans)))
+    return found
+
+
+def point_to_media(media: Sequence[Media], fits: Callable[[str], bool]) -> str | None:
+    """One line with a placeholder for each, or for the newest that fit."""
+    count = min(len(media), _MOST_PLACEHOLDERS)
+    while count:
+        placeholders = " ".join(f"[{each.kind} #{each.position}]" for each in media[-count:])
+        earlier = f" and {len(media) - count} earlier" if count < len(media) else ""
+        if fits(line := f"In the raw history: {placeholders}{earlier}"):
+            return line
+        count //= 2
+    return None
 
 
 def base64_spans(text: str) -> Iterator[Base64Span]:

@@ -65,7 +65,7 @@ class Renderer:
         added = [token for token in tokenizer.added_tokens_encoder if len(token.strip()) > 1]
         self._added_token = re.compile("|".join(map(re.escape, added)) or "(?!)")
         self._takes_system = self._shows_probe([{"role": "system", "content": _PROBE}, _USER])
-        self._takes_repeated_roles = self._shows_probe([_USER, {"role": "user", "content": _PROBE}])
+        self.alternates = not self._shows_probe([_USER, {"role": "user", "content": _PROBE}])
         self._takes_tools = self._shows_tools()
 
     def encode(self, text: str) -> list[int]:
@@ -121,7 +121,7 @@ class Renderer:
         turns = list(turns)
         for turn in map(self._as_turn, messages):
             last_role = turns[-1]["role"] if turns else "system"
-            if not self._takes_repeated_roles:
+            if self.alternates:
                 if turn["role"] == last_role == "user":
                     turns.append(_ASSISTANT)
                 elif turn["role"] == "assistant" and last_role in ("system", "assistant"):

@@ -1,13 +1,21 @@
 """Making text and messages smaller. Whatever is left out says so, and says where the original is."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
-from remory.history.messages import Message, has_media, map_strings, parse_arguments, text_of, valid_unicode
+from remory.history.media import without_base64
+from remory.history.messages import (
+    MEDIA_PARTS,
+    Message,
+    has_media,
+    map_strings,
+    parse_arguments,
+    text_of,
+    valid_unicode,
+)
 
-_DATA_URL = re.compile(r"data:([\w.+-]{1,40}/[\w.+-]{1,80});base64,[A-Za-z0-9+/=]{64,}")
+_REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
 def largest(limit: int, fits: Callable[[int], bool]) -> int | None:
@@ -33,16 +41,32 @@ def archived_at(position: int) -> str:
     return f"message {position} of the raw history"
 
 
-def clean_text(text: str) -> str:
-    return _DATA_URL.sub(r"[\1 data]", valid_unicode(text))
+def clean_message(message: Message, position: int) -> Message:
+    """Text only, in valid Unicode, with arguments that a template can render. Ids and signatures stay."""
 
+    def clean(text: str) -> str:
+        return without_base64(valid_unicode(text), archived_at(position))
 
-def clean_message(message: Message) -> Message:
-    """Text only, in valid Unicode. An ordinary message comes back equal to itself."""
-    cleaned: Message = map_strings(
-        {**message, "content": text_of(message)} if has_media(message) else message, clean_text
-    )
-    return cleaned
+    def clean_call(function: dict[str, Any]) -> dict[str, Any]:
+        given = function.get("arguments") or "{}"
+        text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        parsed = parse_arguments(text)
+        cleaned = map_strings({"arguments": text} if parsed is None else parsed, clean, valid_unicode)
+        return {**function, "arguments": text if cleaned == parsed else json.dumps(cleaned, ensure_ascii=False)}
+
+    cleaned = _with_texts_changed(message, clean, clean_call)
+    if has_media(message):
+        cleaned["content"] = "\n".join(
+            f"[{MEDIA_PARTS[part['type']]}; see {archived_at(position)}]"
+            if part["type"] in MEDIA_PARTS
+            else clean(part[part["type"]])
+            for part in message["content"]
+        )
+    elif not isinstance(cleaned.get("content"), str):
+        # Many templates join the content to a string, which fails on null or a list.
+        cleaned["content"] = text_of(message)
+    valid: Message = map_strings(cleaned, valid_unicode, valid_unicode)
+    return valid
 
 
 def shorten_message(message: Message, keep: int, position: int) -> Message:
@@ -62,14 +86,18 @@ def shorten_message(message: Message, keep: int, position: int) -> Message:
             shortened = json.dumps({"arguments": shorten(text)}, ensure_ascii=False)
         return {**function, "arguments": valid_unicode(shortened)}
 
-    short = dict(message)
-    if (content := shorten(text_of(message))) != text_of(message):
-        short["content"] = content
-    for key in ("reasoning_content", "reasoning"):
-        if isinstance(message.get(key), str):
-            short[key] = shorten(message[key])
+    return _with_texts_changed(message, shorten, shorten_call)
+
+
+def _with_texts_changed(
+    message: Message, change: Callable[[str], str], change_call: Callable[[dict[str, Any]], dict[str, Any]]
+) -> Message:
+    changed = dict(message)
+    if (content := change(text_of(message))) != text_of(message):
+        changed["content"] = content
+    changed |= {key: change(message[key]) for key in _REASONING_KEYS if isinstance(message.get(key), str)}
     if message.get("tool_calls"):
-        short["tool_calls"] = [{**call, "function": shorten_call(call["function"])} for call in message["tool_calls"]]
+        changed["tool_calls"] = [{**call, "function": change_call(call["function"])} for call in message["tool_calls"]]
     if message.get("function_call"):
-        short["function_call"] = shorten_call(message["function_call"])
-    return short
+        changed["function_call"] = change_call(message["function_call"])
+    return changed

@@ -4,27 +4,66 @@ import re
 from collections.abc import Sequence
 
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
+from remory.history.text_calls import calls_in_text
+from remory.layout import SUMMARY_HEADING
 
 _MOST_GREETINGS = 2
-# Agents without native tool calls hand results back as user turns.
-_OBSERVATION = re.compile(r"\s*(<returncode>|<tool_response>|<tool_result>|observation:|execution result of)", re.I)
+_OPENINGS = {
+    # Agents without native tool calls hand results back as user turns.
+    "observation": r"<returncode>|<tool_response>|<tool_result>|<function_results>|<observation>|EXECUTION RESULT of"
+    r'|New Terminal Output:|Current Terminal Screen:|The last command <command>|\{\s*"returncode":',
+    "harness": r"Please always provide EXACTLY ONE action|<task-notification>|<environment_context>"
+    r"|<local-command-(stdout|stderr|caveat)>|\[Request interrupted by user[^\]]{0,40}\]\s*\Z"
+    r"|<system-reminder>(?>(?s:.*?)</system-reminder>)\s*\Z",
+    "summary": rf"{SUMMARY_HEADING}|This session is being continued from a previous conversation"
+    r"|Another language model started to solve this problem|You are picking up work from a previous AI agent"
+    r"|The conversation history before this point was compacted"
+    r"|(?i:[\[<#* ]{0,4}(here is a |here's a )?summary of (the |our )?((earlier|previous|prior) "
+    r"(work|conversation|messages|steps|context)|(conversation|work) (so far|to date)))"
+    r"|(?i:[\[<#* ]{0,4}(previous |earlier )?(conversation|context)[ _]summary[\]>:*\n])",
+}
+_ORIGINS = {origin: re.compile(rf"\s*(?:{opening})") for origin, opening in _OPENINGS.items()}
+# A person might write these too, so they count only after a command.
+_LIKELY_OBSERVATION = re.compile(r"\s*(observation ?\d*|(tool|command|execution) (output|result)|exit ?code):", re.I)
+_SHELL_PROMPT = "\nbash-$"
 
 
-def is_result(message: Message) -> bool:
-    return message["role"] in RESULT_ROLES or (message["role"] == "user" and bool(_OBSERVATION.match(text_of(message))))
-
-
-def is_instruction(message: Message) -> bool:
-    return message["role"] in (*SYSTEM_ROLES, "user") and not is_result(message)
+def origin_of(history: Sequence[Message], at: int) -> str:
+    """`user`, `assistant`, `observation`, `summary` (an earlier one) or `harness`. System turns count as `user`."""
+    message = history[at]
+    if message["role"] == "assistant":
+        return "assistant"
+    if message["role"] in RESULT_ROLES:
+        return "observation"
+    if isinstance(stated := message.get("origin"), str) and stated in _ORIGINS:
+        return stated
+    text = text_of(message)
+    if origin := next((origin for origin, opening in _ORIGINS.items() if opening.match(text)), None):
+        return origin
+    is_likely = _LIKELY_OBSERVATION.match(text) or text.rstrip().endswith(_SHELL_PROMPT)
+    if is_likely and at and history[at - 1]["role"] == "assistant" and calls_in_text(text_of(history[at - 1])):
+        return "observation"
+    return "user"
 
 
 def prefix_length(messages: Sequence[Message]) -> int:
-    """The system prompt and the first task, with any greeting in between."""
-    greetings = 0
-    for position, message in enumerate(messages):
-        if message["role"] == "user":
-            return position + 1
-        greetings += message["role"] == "assistant"
-        if calls_of(message) or message["role"] in RESULT_ROLES or greetings > _MOST_GREETINGS:
-            break
-    return next((i for i, message in enumerate(messages) if message["role"] not in SYSTEM_ROLES), len(messages))
+    """The system prompt and the first task, with any greeting or harness text in between."""
+    end = next((at for at, message in enumerate(messages) if message["role"] not in SYSTEM_ROLES), len(messages))
+    greetings, user_has_spoken = 0, False
+    for at in range(end, len(messages)):
+        message, origin = messages[at], origin_of(messages, at)
+        if message["role"] == "user" and origin != "summary":
+            end, user_has_spoken = at + 1, True
+            if origin != "harness":
+                break
+        elif message["role"] not in SYSTEM_ROLES:
+            greetings += 1
+            if origin != "assistant" or calls_of(message) or user_has_spoken or greetings > _MOST_GREETINGS:
+                break
+    return end
+
+
+def opening_summaries(history: Sequence[Message], start: int) -> list[int]:
+    """Summaries from before the assistant's first turn. What they stand for is nowhere else in the history."""
+    stop = next((at for at in range(start, len(history)) if history[at]["role"] == "assistant"), len(history))
+    return [at for at in range(start, stop) if origin_of(history, at) == "summary"]

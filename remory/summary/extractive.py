@@ -1,26 +1,21 @@
 """A summary made without a model: one line for each step, dropping the least useful until it fits."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from remory.history.actions import actions_of
+from remory.history.exchanges import Exchange, all_exchanges
+from remory.history.fold import summary_text
 from remory.history.messages import Message, calls_of, text_of
+from remory.history.outcomes import one_line, outcome_of
 from remory.history.shorten import largest
-from remory.history.turns import is_result
-from remory.layout import SUMMARY_HEADING
+from remory.history.turns import opening_summaries, origin_of, prefix_length
 from remory.summary.task import SummaryTask
 
 _HEADING = "Excerpts from earlier steps, oldest first:"
 _FAILED = " -> FAILED: "
 _LINE_CHARACTERS = 160
-_FAILURE = re.compile(
-    r"""\A\W{0,3}(error|fatal|failed|exception)\b|<returncode>-?[1-9]|\bexit (code|status):? -?[1-9]"""
-    r"""|^Traceback \(most recent call last\)|\A\{\s*"error":\s*("[^"]|\{|true)""",
-    re.IGNORECASE | re.MULTILINE,
-)
-_REASON = re.compile(r"error|fail|fatal|denied|not found|no such|refused|timed? ?out", re.IGNORECASE)
-_FENCE = re.compile(r"```\w*\n(.+?)```", re.DOTALL)
 
 # What is dropped last comes first.
 _FAILURE_RANK, _CARRIED_RANK, _ACTION_RANK, _REMARK_RANK = range(4)
@@ -64,34 +59,34 @@ def _carried_lines(summary: str | None) -> Iterator[_Line]:
 
 
 def _new_lines(history: list[Message], start: int, end: int) -> Iterator[_Line]:
-    waiting: list[tuple[object, str]] = []
-    for at, message in enumerate(history[start:end], start):
-        text = text_of(message)
-        if is_result(message):
-            index = next((i for i, (id_, _) in enumerate(waiting) if id_ == message.get("tool_call_id")), 0)
-            yield _outcome(waiting.pop(index)[1] if waiting else "Result", text)
-            continue
-        yield from (_Line(_ACTION_RANK, f"{action} -> no result") for _, action in waiting)
-        waiting = [(call.id, _clip(f"{call.name}({call.arguments})")) for call in calls_of(message)]
-        if message["role"] != "assistant":
-            # The user's words have a message of their own, but another session's summary does not.
-            if text.startswith(SUMMARY_HEADING):
-                yield from _carried_lines(text.removeprefix(SUMMARY_HEADING))
-        elif not waiting and any(map(is_result, history[at + 1 : at + 2])) and (commands := _FENCE.findall(text)):
-            # Code that no observation follows was only shown, not run.
-            waiting = [(None, _clip(commands[-1]))]
-        elif text.strip():
-            yield _Line(_REMARK_RANK, f"Said: {_clip(text)}")
-    yield from (_Line(_ACTION_RANK, action) for _, action in waiting)
+    pinned = opening_summaries(history, prefix_length(history))
+    messages = history[start:end]
+    exchanges = all_exchanges(messages)
+    lines = [(each.result_at or each.call_at, _step(each, messages[each.call_at])) for each in exchanges]
+    answers = {each.result_at for each in exchanges}
+    commands = {each.call_at for each in exchanges if not calls_of(messages[each.call_at])}
+    # The user's words have a message of their own.
+    for at, message in enumerate(messages):
+        origin, text = origin_of(history, start + at), text_of(message)
+        if origin == "observation" and at not in answers:
+            lines.append((at, _Line(_ACTION_RANK, f"Result -> {_clip(text) or 'done'}")))
+        elif origin == "summary" and start + at not in pinned:
+            lines += [(at, line) for line in _carried_lines(summary_text(message))]
+        elif origin == "assistant" and at not in commands and text.strip():
+            lines.append((at, _Line(_REMARK_RANK, f"Said: {_clip(text)}")))
+    return (line for _, line in sorted(lines, key=lambda each: each[0]))
 
 
-def _outcome(action: str, result: str) -> _Line:
-    if not _FAILURE.search(result):
-        return _Line(_ACTION_RANK, f"{action} -> {_clip(result) or 'done'}")
-    reason = next((line for line in reversed(result.splitlines()) if _REASON.search(line)), result)
-    return _Line(_FAILURE_RANK, f"{action}{_FAILED}{_clip(reason)}")
+def _step(exchange: Exchange, caller: Message) -> _Line:
+    call, action = exchange.call, actions_of(exchange.call)[0]
+    step = _clip(f"{call.name}({call.arguments})" if calls_of(caller) or action.kind != "command" else action.target)
+    if exchange.result is None:
+        return _Line(_ACTION_RANK, f"{step} -> no result")
+    status, reason = outcome_of(action, exchange.result)
+    if status == "failed":
+        return _Line(_FAILURE_RANK, f"{step}{_FAILED}{_clip(reason)}")
+    return _Line(_ACTION_RANK, f"{step} -> {_clip(text_of(exchange.result)) or 'done'}")
 
 
 def _clip(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= _LINE_CHARACTERS else text[:_LINE_CHARACTERS] + "..."
+    return one_line(text, _LINE_CHARACTERS)

@@ -10,9 +10,11 @@ from remory.history.budget import Budget
 from remory.history.fold import Fold, Marker
 from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, text_of
 from remory.history.render import Prefix, Renderer
+from remory.history.repair import repair_prefix
 from remory.history.shorten import clean_message, largest, shorten_message
 from remory.history.turns import prefix_length
 from remory.model.config import CheckpointConfig
+from remory.recall.ledger_text import LedgerText
 from remory.summary.checks import UnusableSummaryError
 from remory.summary.task import SummaryTask
 from remory.training.conversations import Conversation
@@ -109,7 +111,8 @@ class ExampleBuilder:
     def _compactions(self, conversation: Conversation, spacing: int | None) -> Iterator[Example]:
         messages, tools = self._with_task_shortened(conversation.messages), conversation.tools
         start = prefix_length(messages)
-        prefix = self.renderer.prefix(messages[:start], tools)
+        opening_turns = repair_prefix(messages[:start], alternates=self.renderer.alternates)
+        prefix = self.renderer.prefix([each.message for each in opening_turns], tools)
         shared = self.renderer.prefix([m for m in messages[:start] if m["role"] in SYSTEM_ROLES], tools)
         turns = {
             at: self.renderer.encode(_plain_text(message))
@@ -167,13 +170,17 @@ class ExampleBuilder:
             budget = Budget(len(prefix.ids) + self.lengths.room, history, tools, self.renderer, self.config.layout)
             if budget.history_fits or budget.prefix.ids != prefix.ids:
                 return None
-            draft = budget.draft(folded_until=previous.end if previous else 0, node_rows=self.config.node_rows)
+            draft = budget.draft(
+                folded_until=previous.end if previous else 0,
+                node_rows=self.config.node_rows,
+                ledger=LedgerText(history),
+            )
             task = SummaryTask(
                 prefix=prefix,
                 history=budget.readable,
                 start=previous.end if previous else draft.fold.start,
                 end=draft.fold.end,
-                previous=previous.summary if previous else None,
+                previous=previous.written_summary if previous else None,
                 target_tokens=min(draft.summary_target, self.context_limit // 4),
                 checkpoint_prompt=self.config.summary.prompt,
             )
@@ -191,7 +198,9 @@ class ExampleBuilder:
 
     def _with_task_shortened(self, messages: list[Message]) -> list[Message]:
         """The service gives the task at most as much as all that follows it. Teacher and student read the same."""
-        messages = [message if message["role"] in SYSTEM_ROLES else clean_message(message) for message in messages]
+        messages = [
+            each if each["role"] in SYSTEM_ROLES else clean_message(each, at) for at, each in enumerate(messages)
+        ]
         start = prefix_length(messages)
 
         def opening(keep: int) -> list[Message]:

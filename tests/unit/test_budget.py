@@ -1,95 +1,14 @@
 import json
-from functools import cache
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from remory.errors import BudgetError
-from remory.history.budget import Budget
-from remory.history.fold import Marker, find_markers
 from remory.history.messages import text_of
-from remory.history.render import Renderer
 from remory.history.shorten import largest
-from tests.support.histories import assistant, call, calls, history, result, steps, user
-from tests.support.paths import DATA
-from tests.support.tokenizers import TEMPLATES, tiny_tokenizer
-
-MARKER = Marker.of("tenant", "session", 3, "chain")
-NODE_ROWS = 16
-
-
-@cache
-def renderer(template="tools"):
-    return Renderer(tiny_tokenizer(template))
-
-
-def plan(messages, tokens, tools=(), summary="So far, so good.", template="tools"):
-    budget = Budget(tokens, messages, list(tools), renderer(template), renderer(template).derive_layout())
-    if budget.history_fits:
-        return budget, None
-    return budget, budget.finish(budget.draft(folded_until=0, node_rows=NODE_ROWS), summary, MARKER)
-
-
-def check_context(messages, budget, fold):
-    context = fold.context(messages, MARKER)
-    as_text = len(budget.prefix.ids) + len(budget.prefix.ids_after(context[fold.start :], for_reply=True))
-    room = budget.soft_token_room(fold, MARKER)
-    assert as_text + room <= budget.tokens
-    assert budget.context_tokens(fold, MARKER, room) <= budget.tokens
-    assert [m for m in context[: fold.start] if m["role"] == "system"] == [
-        m for m in messages[:1] if m["role"] == "system"
-    ]
-    open_calls = set()
-    for message in context:
-        open_calls |= {each["id"] for each in message.get("tool_calls") or ()}
-        assert message["role"] != "tool" or message["tool_call_id"] in open_calls
-    later = [user("And one more thing.")]
-    assert find_markers(context) == [(fold.start, MARKER)]
-    assert fold.unfold(context + later, fold.start, messages) == messages + later
-    return context
-
-
-texts = st.builds(str.__mul__, st.sampled_from(["invoice ", "明細", "<|im_end|>", "x", "\ud83d"]), st.integers(0, 400))
-
-
-@st.composite
-def histories(draw):
-    messages = [{"role": "system", "content": "Be careful."}] * draw(st.integers(0, 1))
-    messages += draw(st.sampled_from([[], [assistant("Hello.")]])) + draw(st.lists(texts.map(user), max_size=1))
-    for turn in range(draw(st.integers(1, 10))):
-        ids = [f"c{turn}-{index}" for index in range(draw(st.integers(0, 3)))]
-        if ids:
-            made = [call(each, draw(texts)) for each in ids]
-            messages += draw(st.sampled_from([[calls(*made)], [calls(each) for each in made]]))
-            messages += draw(st.lists(texts.map(user), max_size=1))
-            messages += [result(each, draw(texts)) for each in draw(st.permutations(ids))]
-        else:
-            messages += [draw(st.sampled_from([user, assistant]))(draw(texts))]
-    return messages
-
-
-@given(histories(), st.integers(400, 2500), texts.map("Summary: {}".format), st.sampled_from(list(TEMPLATES)))
-def test_any_context_fits_and_leads_back_to_its_history(messages, tokens, summary, template):
-    budget, fold = plan(messages, tokens, summary=summary, template=template)
-
-    if fold:
-        check_context(messages, budget, fold)
-    else:
-        assert budget.history_tokens <= tokens
-
-
-EXPECTED = json.loads((DATA / "awkward" / "expected.json").read_text())
-
-
-@pytest.mark.parametrize("name", [name for name in EXPECTED if not EXPECTED[name].get("error")])
-def test_awkward_histories_give_valid_contexts(name):
-    sample = json.loads((DATA / "awkward" / name).read_text())
-    budget, fold = plan(sample["messages"], 1500, sample.get("tools", ()))
-
-    text = json.dumps(check_context(sample["messages"], budget, fold), ensure_ascii=False)
-    assert b";base64,iVBOR" not in text.encode("utf-8")
-    assert [wanted for wanted in EXPECTED[name].get("in_context", ()) if wanted not in text] == []
+from tests.support.contexts import MARKER, check_context, plan
+from tests.support.histories import assistant, call, calls, history, steps, user
 
 
 def test_a_fixed_part_over_the_budget_gives_both_numbers_and_one_that_works():

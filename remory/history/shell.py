@@ -1,0 +1,74 @@
+"""What a shell command runs. Unlike `shlex`, this takes heredocs, unclosed quotes and very long words."""
+
+import re
+from itertools import dropwhile, pairwise
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+_HEREDOC = re.compile(r"(?<!<)<<-? *(['\"]?)(\w+)\1([^\n]*+)(?s:.*?)(?:\n[ \t]*\2(?=\s|\Z)|\Z)")
+_TOKEN = re.compile(
+    r"""(?P<comment>\#[^\n]*)|(?P<redirect>\d?>&[\d-]|[\d&]?>>?|<+)|(?P<separator>[;&|\n()]+)"""
+    r"""|(?:[^\s;&|()<>'"\\]++|\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?)++""",
+    re.DOTALL,
+)
+_QUOTED = re.compile(r"""(['"])(.*?)\1""", re.DOTALL)
+_WRAPPER = re.compile(r"\w+=.*|sudo|env|time|timeout|nohup|xargs|do|then|else|if|[!{]|-.*|\d+[sm]?", re.DOTALL)
+_SEARCHERS = {"grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep", "git grep"}
+_COMPARERS = {"diff", "cmp", "git diff"}
+_READERS = {
+    *_SEARCHERS,
+    *_COMPARERS,
+    *("cat", "zcat", "head", "tail", "nl", "less", "more", "sed", "awk", "cut", "sort", "uniq", "wc", "jq", "tr"),
+    *("ls", "find", "cd", "pwd", "echo", "printf", "true", "done", "fi", "for", "curl", "journalctl", "dmesg"),
+    *("git log", "git show", "git blame", "git status", "docker logs", "kubectl logs", "gh issue", "gh run"),
+    *("open", "goto", "scroll_up", "scroll_down", "search_file", "search_dir", "find_file", "edit"),  # SWE-agent's
+}
+_HAS_SUBCOMMANDS = {"git", "gh", "docker", "kubectl", "helm", "terraform", "npm", "cargo", "twine"}
+
+
+class Program(NamedTuple):
+    name: str
+    """With its subcommand, as in `git push`."""
+    arguments: list[str]
+    outputs: list[str]
+    """Files that its output is redirected to."""
+
+    @property
+    def only_reads(self) -> bool:
+        return self.name in _READERS
+
+    @property
+    def searches(self) -> bool:
+        return self.name in _SEARCHERS
+
+    @property
+    def compares(self) -> bool:
+        return self.name in _COMPARERS
+
+
+def programs_in(command: str) -> list[Program]:
+    programs: list[Program] = []
+    words: list[str] = []
+    outputs: list[str] = []
+    redirect = ""
+    for token in _TOKEN.finditer(_HEREDOC.sub(r"\3", command).replace("\\\n", " ")):
+        if token["separator"]:
+            programs += _program(words, outputs)
+            words, outputs, redirect = [], [], ""
+        elif token["redirect"]:
+            redirect = "" if ">&" in token[0] else token[0]
+        elif not token["comment"]:
+            if not redirect.startswith("<"):
+                (outputs if redirect else words).append(_QUOTED.sub(r"\2", token[0]))
+            redirect = ""
+    return programs + _program(words, outputs)
+
+
+def _program(words: list[str], outputs: list[str]) -> list[Program]:
+    if not (words := list(dropwhile(_WRAPPER.fullmatch, words))):
+        return []
+    name, arguments = PurePosixPath(words[0]).name, words[1:]
+    if name in _HAS_SUBCOMMANDS:
+        plain = (word for before, word in pairwise(words) if word[:1] != "-" and before not in ("-C", "-c", "-n"))
+        name = f"{name} {next(plain, '')}"
+    return [Program(name, arguments, [file for file in outputs if not file.startswith("/dev/")])]

@@ -1,0 +1,96 @@
+"""The ledger of what was already tried, read from the raw history without a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from remory.history.actions import Action, Kind, actions_of
+from remory.history.exchanges import Exchange, all_exchanges
+from remory.history.messages import Message, text_of, valid_unicode
+from remory.history.outcomes import Outcome, one_line, outcome_of
+from remory.recall.effects import effects_of
+
+_TARGET_CHARACTERS = 240
+_DONE: dict[Kind, str] = {"write": "changed", "url": "visited"}
+_CLEARED = "worked after failing"
+_NO_RESULT = Outcome("interrupted", "no result")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    target: str
+    status: str
+    """`failed`, `interrupted`, `running` or `done`."""
+    reason: str
+    count: int
+    position: int
+    """Of the latest result, or of the call if it has none."""
+    kind: Kind
+    tool: str
+    first_position: int
+    """Of the first call that it counts."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("failed", "interrupted")
+
+    @property
+    def is_cleared_failure(self) -> bool:
+        return self.status == "done" and self.reason == _CLEARED
+
+    def as_dict(self) -> dict[str, Any]:
+        keys = ("target", "status", "reason", "count", "position", "kind", "tool")
+        return {key: getattr(self, key) for key in keys}
+
+    def __str__(self) -> str:
+        times = f" {self.count} times" if self.count > 1 else ""
+        target = one_line(self.target.replace("\n", "\\n"), _TARGET_CHARACTERS)
+        if self.status == "done":
+            return f"{self.reason}{times}: {target} (#{self.position})"
+        tool = f"{self.tool} " if self.kind in ("read", "write") else ""
+        reason = f" -> {self.reason}" if self.status == "failed" else ""
+        return f"{self.status}{times}: {tool}{target}{reason} (#{self.position})"
+
+
+def build_ledger(history: Sequence[Message]) -> list[Entry]:
+    """Oldest first. It is made anew from the whole history each time, so no compaction can lose an entry."""
+    entries: dict[tuple[str, Action], Entry] = {}
+
+    def record(status: str, action: Action, reason: str, exchange: Exchange) -> None:
+        earlier = entries.pop((status, action), None)
+        entries[status, action] = Entry(
+            target=valid_unicode(action.target),
+            status=status,
+            reason=reason,
+            count=earlier.count + 1 if earlier else 1,
+            position=_position(exchange),
+            kind=action.kind,
+            tool=one_line(exchange.call.name, _TARGET_CHARACTERS),
+            first_position=earlier.first_position if earlier else exchange.call_at,
+        )
+
+    for exchange in sorted(all_exchanges(history), key=_position):
+        for action in actions_of(exchange.call):
+            if exchange.is_running:
+                record("running", action, "no result yet", exchange)
+                continue
+            status, reason = outcome_of(action, exchange.result) if exchange.result else _NO_RESULT
+            if status != "interrupted":
+                entries.pop(("interrupted", action), None)
+            if status != "done":
+                record(status, action, reason, exchange)
+                continue
+            effects = dict.fromkeys(effects_of(action, text_of(exchange.result or {})))
+            if entries.pop(("failed", action), None) and action not in effects:
+                record("done", action, _CLEARED, exchange)
+            for effect in effects:
+                entries.pop(("failed", effect), None)
+                if effect.kind == "write":
+                    # The file that could not be read is no longer that file.
+                    entries.pop(("failed", Action("read", effect.target)), None)
+                record("done", effect, _DONE.get(effect.kind, "done"), exchange)
+    return list(entries.values())
+
+
+def _position(exchange: Exchange) -> int:
+    return exchange.call_at if exchange.result_at is None else exchange.result_at
