@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
 from remory.history.exchanges import native_exchanges, uncuttable_positions
 from remory.history.fold import Fold, Marker, Replacement, summary_text
-from remory.history.instructions import write_instructions
-from remory.history.media import find_media, point_to_media
+from remory.history.media import find_media
 from remory.history.messages import SYSTEM_ROLES, Message, Tool
+from remory.history.notes import LedgerWriter, NotesRoom, write_notes
 from remory.history.render import Prefix, Renderer
 from remory.history.shorten import archived_at, clean_message, largest, shorten_message, shorten_text
 from remory.history.turns import opening_summaries, prefix_length
@@ -21,9 +20,6 @@ TASK_SHARE = 1 / 2
 INHERITED_SHARE = 1 / 3
 TAIL_SHARE = 1 / 3
 LAST_TURN_SHARE = 1 / 2
-ASSURED_INSTRUCTIONS_SHARE = 1 / 6
-INSTRUCTIONS_SHARE = 1 / 3
-LEDGER_SHARE = 1 / 6
 SUMMARY_TARGET_SHARE = 1 / 4
 SUMMARY_SHARE = 1 / 2
 
@@ -33,11 +29,6 @@ _TOKENS_PER_MEDIA_PART = 1000
 _MIN_ROOM_TOKENS = 128
 # Letters and digits in turn, which costs the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
-
-
-class LedgerWriter(Protocol):
-    def write(self, end: int, fits: Callable[[str], bool], *, open_only: bool = False) -> str | None:
-        """The ledger for a fold that stops at `end`, as much of it as fits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,8 +88,14 @@ class Budget:
         room -= len(self._renderer.encode(inherited))
         end, tail = self._choose_tail(max(inherited_until, folded_until), room)
         target, first_node = int(room * SUMMARY_TARGET_SHARE), node_rows + self._layout.memory_overhead
-        spare = room - target - self._count(tail)
-        instructions, ledger_text = self._write_notes(end, ledger, room, spare, first_node)
+        notes_room = NotesRoom(
+            encode=self._renderer.encode,
+            whole=room,
+            spare=room - target - self._count(tail),
+            framing=self._count([{"role": "user", "content": "\n\n"}]),
+            first_node=first_node,
+        )
+        instructions, ledger_text = write_notes(self.readable, range(self._start, end), ledger, self._media, notes_room)
         kept = [*enumerate(self._opening), *enumerate(tail, end)]
         replacements = [
             Replacement(position=at, original_sha256=hash_message(self._raw[at]), message=message)
@@ -175,31 +172,6 @@ class Budget:
         keep = largest(longest, lambda keep: len(self._renderer.encode(joined(keep))) <= room * INHERITED_SHARE)
         end = next(at for at in range(positions[-1] + 1, len(self._raw) + 1) if self.can_cut_at(at))
         return "" if keep is None else joined(keep), end
-
-    def _write_notes(
-        self, end: int, ledger: LedgerWriter, room: int, spare: int, first_node: int
-    ) -> tuple[str | None, str | None]:
-        """Instructions and open failures each have an assured share. Beyond it they leave room for one node."""
-        framing = self._count([{"role": "user", "content": "\n\n"}])
-
-        def size(text: str | None) -> int:
-            return len(self._renderer.encode(text or ""))
-
-        def within(cap: float) -> Callable[[str], bool]:
-            return lambda text: size(text) <= cap
-
-        assured = min(room * ASSURED_INSTRUCTIONS_SHARE, spare) - framing
-        spare -= framing
-        needed = size(write_instructions(self.readable, self._start, end, within(assured)))
-        failures = ledger.write(end, within(min(room * LEDGER_SHARE, spare - needed)), open_only=True)
-        cap = max(needed, min(room * INSTRUCTIONS_SHARE, spare - size(failures) - first_node))
-        instructions = write_instructions(self.readable, self._start, end, within(cap))
-        spare -= size(instructions)
-        cap = max(size(failures), min(room * LEDGER_SHARE, spare - first_node))
-        tried = ledger.write(end, within(cap))
-        folded_media = [each for each in self._media if self._start <= each.position < end]
-        pointer = point_to_media(folded_media, within(min(room * LEDGER_SHARE / 2, spare - size(tried) - 1)))
-        return instructions, "\n".join(filter(None, [tried, pointer])) or None
 
     def _fit_opening(self) -> list[Message]:
         opening = self.readable[: self._start]

@@ -4,12 +4,13 @@ import re
 from typing import Any, Literal, NamedTuple
 
 from remory.history.actions import Action
+from remory.history.exit_codes import split_exit_code
 from remory.history.media import without_base64
 from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
-from remory.history.shell import programs_in
+from remory.history.shell import Program, programs_in
 
-_EDGE_CHARACTERS = 400
 _REASON_CHARACTERS = 200
+_SHORT_CHARACTERS = 400
 _SHORT_LINES = 3
 
 _WRAPPING = re.compile(
@@ -19,18 +20,6 @@ _WRAPPING = re.compile(
     r"|^\[(?:Current working directory|Python interpreter): .*\]$",
     re.IGNORECASE | re.MULTILINE,
 )
-_STATED_EXIT = (
-    r"[\[(]?(?:(?:the )?(?:command|process|script) )?(?:(?:finished|completed|failed|exited) with )?"
-    r"(?:(?:exit|return)[ _]?(?:code|status)|(?<=exited with )(?:code|status))[:= ]{1,3}(-?\d{1,10})"
-)
-_EXIT_AT_START = re.compile(
-    rf"(?:(?:Chunk ID|Wall time): .*\n|<exception>.*\n|Error: )*"
-    rf"(?:<returncode>(-?\d{{1,10}})</returncode>|{_STATED_EXIT})",
-    re.IGNORECASE,
-)
-_EXIT_AT_END = re.compile(rf"(?:^|(?=[\[(])){_STATED_EXIT}\.?[\])]?\Z", re.IGNORECASE | re.MULTILINE)
-_EXIT_KEYS = ("exit_code", "exitCode", "returncode", "return_code", "exit_status")
-
 _INTERRUPTED = re.compile(
     r"\[?(?:Request interrupted|Interrupted by user"
     r"|Tool (?:call|execution) (?:was )?(?:interrupted|cancell?ed|aborted))"
@@ -55,6 +44,7 @@ _FILE_TROUBLE = re.compile(
     r"no such|not found|not exist|denied|directory|exceeds|too large|invalid|must|ENOENT|EACCES|argument|read|open",
     re.IGNORECASE,
 )
+_SEARCH_TOOL = re.compile(r"\w*(?:grep|search|glob)", re.IGNORECASE)
 _HTTP_ERROR = re.compile(
     r"(?:HTTP(?:/[\d.]+| error| status)?:? |status(?: code)?:? )[45]\d\d\b"
     r"|[45]\d\d:? (?:Not Found|Forbidden|Unauthorized|Bad |Too Many|Internal Server|Service Unav|Gateway|\w+ Error)",
@@ -104,59 +94,48 @@ def _read_failure(text: str, result: Message) -> str | None:
 
 
 def _failure(action: Action, text: str, result: Message) -> str | None:
+    """The surest signs come first. Wording counts only where neither a code nor a flag speaks."""
     fields = parse_arguments(text) or {} if text.startswith("{") else {}
-    code, text = _exit_code(text, fields, result)
+    code, text = split_exit_code(text, fields)
+    code = result["exit_code"] if type(result.get("exit_code")) is int else code
     programs = programs_in(action.target) if action.kind == "command" else []
-    only_reads = bool(programs) and all(program.only_reads for program in programs)
-    if code == 1 and programs:
-        last = programs[-1]
-        # These exit with 1 to say that nothing matched, or that the files differ.
-        if (last.searches and not _REASONS[1].search(text) and not _TRACEBACK.search(text)) or (
-            last.compares and only_reads
-        ):
-            return None
+    if code == 1 and _only_found_nothing(programs, text):
+        return None
     if code:
-        return f"{_reason_in(text)} (exit code {code})".strip() if text else f"exit code {code}"
+        return f"{_reason_in(text)} (exit code {code})" if text else f"exit code {code}"
     if _TIMED_OUT.match(text):
         return "timed out"
     if result.get("is_error") is True or _FLAGGED.match(text):
         return _reason_in(text) or "the tool reported an error"
-    uses_http = any(program.name == "curl" for program in programs)
-    if _HTTP_ERROR.match(text) and (uses_http or not only_reads):
+    names = [program.name for program in programs]
+    only_reads = bool(programs) and all(program.only_reads for program in programs)
+    if only_reads and "curl" not in names:
+        # As in `cat: notes.md: No such file or directory`.
+        is_complaint = _is_short(text) and text.partition(": ")[0] in (*names, "bash", "sh", "fatal")
+        return text if code is None and is_complaint else None
+    if _HTTP_ERROR.match(text):
         return text.partition("\n")[0]
-    if only_reads and not uses_http:
-        return text if code is None and _is_short(text) and _names_a_program(text, [p.name for p in programs]) else None
     ran_code = (programs and not only_reads) or text.startswith("Traceback")
     if ran_code and (found := [*_TRACEBACK.finditer(text)] or [*_FAILED_TESTS.finditer(text)]):
         return _reason_in(found[-1][0])
-    if complaint := _json_failure(fields, is_lookup=action.kind in ("lookup", "url")):
-        return complaint
-    if code == 0 or result.get("is_error") is False or fields:
-        return None
+    if fields:
+        return _json_failure(fields, is_lookup=action.kind in ("lookup", "url"))
+    return None if code == 0 or result.get("is_error") is False else _worded_failure(action, text)
+
+
+def _only_found_nothing(programs: list[Program], output: str) -> bool:
+    """Searches exit with 1 when nothing matches, and comparisons when the files differ."""
+    if programs and programs[-1].searches:
+        return not _REASONS[1].search(output) and not _TRACEBACK.search(output)
+    return bool(programs) and programs[-1].compares and all(program.only_reads for program in programs)
+
+
+def _worded_failure(action: Action, text: str) -> str | None:
     is_short, may_quote = _is_short(text), action.kind in ("lookup", "url")
     if _ERROR_OPENING.match(text) and (is_short or not may_quote):
-        return text if is_short else text[: _REASON_CHARACTERS + 1]
-    is_search = may_quote and re.match(r"(?i)\w*(grep|search|glob)", action.target)
-    return text if is_short and not is_search and text[:1] != "[" and _ERROR_PHRASE.search(text) else None
-
-
-def _exit_code(text: str, fields: dict[str, Any], result: Message) -> tuple[int | None, str]:
-    """The code, and the output without the words that state it."""
-    code = None
-    details = fields | fields["metadata"] if isinstance(fields.get("metadata"), dict) else fields
-    if stated := [details[key] for key in _EXIT_KEYS if type(details.get(key)) is int]:
-        code = stated[0]
-        text = "\n".join(str(fields[key]) for key in ("output", "stdout", "stderr", "error") if fields.get(key))
-    elif found := _EXIT_AT_START.match(text):
-        code, text = int(found[1] or found[2]), text[found.end() :].lstrip("])")
-    else:
-        # Some agents state it twice.
-        while found := _EXIT_AT_END.search(text, max(0, len(text) - _EDGE_CHARACTERS)):
-            is_repeat, code = code is not None, int(found[1]) if code is None else code
-            text = text[: found.start()].rstrip()
-            if is_repeat:
-                break
-    return result["exit_code"] if type(result.get("exit_code")) is int else code, text.strip()
+        return text
+    is_list = text.startswith("[") or (may_quote and _SEARCH_TOOL.match(action.target))
+    return text if is_short and not is_list and _ERROR_PHRASE.search(text) else None
 
 
 def _json_failure(fields: dict[str, Any], *, is_lookup: bool) -> str | None:
@@ -185,9 +164,4 @@ def _reason_in(output: str) -> str:
 
 
 def _is_short(text: str) -> bool:
-    return len(text) <= _EDGE_CHARACTERS and text.count("\n") < _SHORT_LINES
-
-
-def _names_a_program(text: str, programs: list[str]) -> bool:
-    """As in `cat: notes.md: No such file or directory`."""
-    return text.partition(": ")[0] in (*programs, "bash", "sh", "fatal")
+    return len(text) <= _SHORT_CHARACTERS and text.count("\n") < _SHORT_LINES

@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 import remory
 from remory.history.render import Renderer
 from remory.model.arrays import to_tensor
+from tests.support.contexts import check_conversation
 from tests.support.histories import assistant, history, steps, user
 from tests.support.models import ARCHITECTURES
 from tests.support.paths import DATA, read_sample
@@ -72,7 +73,7 @@ def test_apply_keeps_later_messages_and_changes_nothing_of_the_callers(client, s
     assert context[:2] == grown[:2]
     assert memory.summary in context[2]["content"]
     assert "Never edit migrations/." in context[3]["content"]
-    assert context[4:] == grown[-len(context[4:]) :]
+    assert context[4:] == [each | {"content": each["content"] or ""} for each in grown[-len(context[4:]) :]]
     assert len(context[4:]) > 2
     assert grown == before
     assert memory.apply(context).messages == context == client.fetch(session).apply(grown).messages
@@ -211,14 +212,26 @@ def test_sdk_objects_and_null_fields_are_the_same_history(client, session):
     assert memory.apply(with_reply(assistant("Hm.") | {"audio": None})).messages[2]["content"].endswith("]")
 
 
-@pytest.mark.parametrize("name", ["broken-unicode", "base64-images", "special-token-text", "oversized-tool-result"])
-def test_awkward_text_is_archived_exactly(client, session, name):
-    sample = json.loads((DATA / "awkward" / f"{name}.json").read_text())
+EXPECTED = json.loads((DATA / "awkward" / "expected.json").read_text())
 
-    memory = compact(client, session, sample["messages"], budget=1500, tools=sample.get("tools"))
 
+@pytest.mark.parametrize("name", [name for name in EXPECTED if not EXPECTED[name].get("error")])
+def test_awkward_histories_give_their_expected_result(client, session, name):
+    sample, expected = json.loads((DATA / "awkward" / name).read_text()), EXPECTED[name]
+
+    job = client.compact(session, sample["messages"], budget=1500, tools=sample.get("tools"))
+    memory = job.result(timeout=120)
+    context = memory.apply(sample["messages"]).messages
+
+    check_conversation(context)
     assert raw_history(memory) == sample["messages"]
     assert memory._manifest.history_tokens > 1500 >= memory._manifest.context_tokens
+    assert all(each in json.dumps(context, ensure_ascii=False) for each in expected.get("in_context", ()))
+    assert all(each in client.search(session, each)[0].text for each in expected.get("retrievable", ()))
+    failed = {entry["target"] for entry in memory.ledger if entry["status"] == "failed"}
+    assert failed >= set(expected.get("ledger_open", ()))
+    assert failed.isdisjoint(expected.get("ledger_not_open", ()))
+    assert client.compact(session, context, budget=1500, tools=sample.get("tools")).id == job.id
 
 
 def test_awkward_session_ids_stay_apart(stack):

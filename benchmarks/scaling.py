@@ -1,0 +1,109 @@
+"""How time and memory grow with a history, on the text path: `python benchmarks/scaling.py`.
+
+Each shape is measured at a usual size and at ten times that, so linear growth gives ratios near 10.
+"""
+
+import base64
+import json
+import random
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+
+from transformers import AutoTokenizer
+
+from remory.history.budget import Budget
+from remory.history.files import read_transcript
+from remory.history.fold import Marker
+from remory.history.messages import Message
+from remory.history.render import Renderer
+from remory.recall.ledger_text import LedgerText
+from remory.settings import DEFAULT_ACTOR
+from remory.summary.extractive import summarise_extractively
+from remory.summary.task import SummaryTask
+
+BUDGET = 8000
+REPEATS = 3
+OPENING: list[Message] = [
+    {"role": "system", "content": "You are a coding agent."},
+    {"role": "user", "content": "Fix it."},
+]
+
+
+def exchange(number: int, output: str | None) -> list[Message]:
+    function = {"name": "bash", "arguments": json.dumps({"command": f"python check.py --part {number}"})}
+    call: Message = {
+        "role": "assistant",
+        "content": "Next.",
+        "tool_calls": [{"id": f"c{number}", "function": function}],
+    }
+    return [call] if output is None else [call, {"role": "tool", "tool_call_id": f"c{number}", "content": output}]
+
+
+def log(lines: int) -> str:
+    return "".join(f"row {line} of the export was checked\n" for line in range(lines))
+
+
+def screenshot(number: int) -> str:
+    return "data:image/png;base64," + base64.b64encode(random.Random(number).randbytes(250_000)).decode()
+
+
+SHAPES: dict[str, Callable[[int], list[list[Message]]]] = {
+    "tool calls": lambda scale: [exchange(n, f"{log(30)}[exit code {n % 2}]") for n in range(100 * scale)],
+    "unanswered calls": lambda scale: [exchange(n, None) for n in range(1000 * scale)],
+    "user turns": lambda scale: [[{"role": "user", "content": f"Never touch part {n}."}] for n in range(2000 * scale)],
+    "one huge message": lambda scale: [exchange(0, log(3000 * scale))],
+    "screenshots": lambda scale: [exchange(n, screenshot(n)) for n in range(10 * scale)],
+}
+
+
+def compact(file: Path, renderer: Renderer) -> None:
+    history = read_transcript(file).messages
+    budget = Budget(BUDGET, history, [], renderer, renderer.derive_layout())
+    draft = budget.draft(folded_until=0, node_rows=128, ledger=LedgerText(history))
+    task = SummaryTask(
+        prefix=budget.prefix,
+        history=budget.readable,
+        start=draft.fold.start,
+        end=draft.fold.end,
+        previous=None,
+        target_tokens=draft.summary_target,
+    )
+    budget.finish(draft, summarise_extractively(task), Marker.of("benchmark", "scaling", 1, ""))
+
+
+def measure(file: Path, renderer: Renderer) -> tuple[float, float]:
+    """The least CPU seconds of a few runs, and the peak of Python's own allocations in MB."""
+    seconds = []
+    for _ in range(REPEATS):
+        started = time.process_time()
+        compact(file, renderer)
+        seconds.append(time.process_time() - started)
+    tracemalloc.start()
+    compact(file, renderer)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return min(seconds), peak / 1e6
+
+
+def main() -> None:
+    renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
+    print(f"{'Shape':<18}{'MB at 10x':>10}{'Seconds':>9}{'Ratio':>7}{'Peak MB':>9}{'Ratio':>7}")
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "history.json"
+        for name, turns in SHAPES.items():
+            results = []
+            for scale in (1, 10):
+                file.write_text(json.dumps(OPENING + [message for turn in turns(scale) for message in turn]))
+                results.append(measure(file, renderer))
+            (usual_seconds, usual_peak), (seconds, peak) = results
+            print(
+                f"{name:<18}{file.stat().st_size / 1e6:>10.1f}{seconds:>9.2f}{seconds / usual_seconds:>7.1f}"
+                f"{peak:>9.0f}{peak / usual_peak:>7.1f}"
+            )
+
+
+if __name__ == "__main__":
+    main()
