@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from remory.history.limits import MAX_BYTES, check_bytes, check_depth, too_deep
 from remory.history.messages import Message, Tool
 
 _CHUNK_BYTES = 1 << 20
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x00\x81\x8d\x8f\x90\x9d]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,18 +114,19 @@ def _read(conversation: Conversation, reading: Reading, num_conversations: int) 
 
 def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
     """A log that is still being written may stop anywhere: in a line, a character or a gzip stream."""
-    data, notes = bytearray(), []
+    data, notes, if_cut = bytearray(), [], ""
     try:
         for chunk in _chunks(path, is_limited=True):
             data += chunk
     except EOFError:
         notes.append("The gzip stream is cut off, so the end of the log may be missing.")
+        if_cut = "; its gzip stream is cut off"
     try:
-        parsed = parse_values(_decode(data, is_whole=False))
+        parsed = parse_values(_decode_log(data, notes))
     except InvalidInputError as error:
-        raise InvalidInputError(f"{error}{'; its gzip stream is cut off' if notes else ''}") from error
+        raise InvalidInputError(f"{error}{if_cut}") from error
     if not parsed.values:
-        raise InvalidInputError("its gzip stream is cut off" if notes else "it is empty")
+        raise InvalidInputError(f"it is empty{if_cut}")
     for value, line in zip(parsed.values, parsed.lines, strict=True):
         check_depth(value, f"line {line}: its JSON")
     if parsed.cut_line:
@@ -149,6 +152,17 @@ def _chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
             if is_limited:
                 check_bytes(unpacked.tell(), "unpacked, it")
             yield chunk
+
+
+def _decode_log(data: bytearray, notes: list[str]) -> str:
+    try:
+        return _decode(data, is_whole=False)
+    except InvalidInputError:
+        # Notepad's "ANSI" in Western Europe. Damaged UTF-8 and other scripts are refused, not guessed at.
+        if _NOT_WESTERN.search(data) or not data.decode(errors="ignore").isascii():
+            raise
+        notes.append("The file is not UTF-8 and was read as Windows-1252.")
+        return _decode(data.decode("cp1252").encode(), is_whole=True)
 
 
 def _decode(data: bytes | bytearray, *, is_whole: bool) -> str:

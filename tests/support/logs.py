@@ -117,7 +117,7 @@ LOGS = {
     },
     "mini-swe-agent": {
         "trajectory_format": "mini-swe-agent-1.1",
-        "messages": [*OPENAI[:2], OPENAI[2] | {"extra": {"returncode": 2}}, OPENAI[3]],
+        "messages": [*OPENAI[:2], OPENAI[2] | {"extra": {"returncode": 2.0}}, OPENAI[3]],
     },
     "openhands v0": [
         {"id": 1, "source": "user", "action": "message", "args": {"content": TASK}},

@@ -36,6 +36,7 @@ def read(tmp_path, data, conversation=None):
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode("utf-16-le"),
         lambda text: f"// My agent, /* first */ run\n{text}\n/* The\nend */".encode(),
+        lambda text: f"```json\n{text}\n```".encode(),
         lambda text: text.replace('agent."', 'agent.",\xa0').encode(),
         lambda text: ("\n\n" + text.replace("\n", "\n \n") + "\n\x1a").encode(),
     ],
@@ -44,6 +45,13 @@ def test_however_it_was_saved_the_history_is_the_same(tmp_path, text, save):
     transcript = read(tmp_path, save(text))
 
     assert (transcript.messages, transcript.tools, transcript.warnings) == (MESSAGES, [], [])
+
+
+def test_windows_1252_is_read_with_a_note(tmp_path):
+    transcript = read(tmp_path, '[{"role": "user", "content": "Répare “ça”"}]'.encode("cp1252"))
+
+    assert transcript.messages == [user("Répare “ça”")]
+    assert "Windows-1252" in transcript.notes[0]
 
 
 def test_a_dash_is_standard_input(monkeypatch):
@@ -115,7 +123,7 @@ def test_a_request_body_brings_its_tools(tmp_path):
         (LINES + "\nTraceback", "line 5, column 1: not JSON"),
         (LINES + '\n\n{"role": "user", "content": 7}', "line 6: its content is a number"),
         ("[" * 100_000, "nested hundreds of levels deep; the limit is 100"),
-        (DOCUMENT.encode("cp1252", "ignore"), "line 8: not valid utf-8"),
+        (DOCUMENT.encode("gbk", "ignore"), "line 8: not valid utf-8"),
         (gzip.compress(DOCUMENT.encode())[:-20], "gzip stream is cut off"),
         (gzip.compress(DOCUMENT.encode())[:-8] + bytes(8), "cannot be read"),
         (json.dumps({"messages": "hello"}), "messages is text, not a list"),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from remory.errors import InvalidInputError
 
@@ -17,10 +17,12 @@ def describe(value: Any) -> str:
 
 
 def optional(record: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
-    value = record.get(key)
+    value: Any = record.get(key)
+    if kind is int and isinstance(value, float) and value.is_integer():
+        value = int(value)  # Data frames write 2 as 2.0.
     if value is not None and type(value) is not kind:
         raise InvalidInputError(f"its {key} is {describe(value)}, not {_NAMES[kind]}")
-    return value
+    return cast("T | None", value)
 
 
 def required(record: Mapping[str, Any], key: str, kind: type[T]) -> T:

@@ -10,7 +10,8 @@ from remory.history.limits import too_deep
 # A byte order mark turns up mid-file where logs were joined, Ctrl-Z at the end on Windows, and NUL after a crash.
 _BLANKS = re.compile(r"[\s\ufeff\x1a\x00]*")
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//.*|/\*[\s\S]*?(?:\*/|\Z)|[\xa0\ufeff]")
+# Comments, the fence around JSON that was pasted from a chat, and blanks that JSON does not know.
+_COMMENT = re.compile(rf"({_STRING})|//.*|```.*|/\*[\s\S]*?(?:\*/|\Z)|[\xa0\ufeff]")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _CUT_TOKEN = re.compile(
     r"(t|tr|tru|f|fa|fal|fals|n|nu|nul|[-.]|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}(\\u?[0-9a-fA-F]{0,4})?)?"

@@ -9,6 +9,9 @@ from remory.history.formats.fields import Record, children, required, tag
 from remory.history.formats.reading import Log, Reading
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
 
+Atom = tuple[str, object]
+"""A text, call or result: what stays the same when a client sends a message again in another form."""
+
 
 def is_responses(log: Log) -> bool:
     return any("input" in request for request in _requests(log))
@@ -36,30 +39,25 @@ def tips(log: Log) -> list[Node]:
 
 
 def read(log: Log, reading: Reading) -> None:
-    known: list[tuple[str, object]] = []
-    last_compaction = None
+    known: list[Atom] = []
+    summaries: set[str] = set()
     for exchange in reading.each(log.records, "exchange"):
         required(exchange, "request", dict)
-        request = _body(exchange, "request")
+        request, response = _body(exchange, "request"), _body(exchange, "response")
         if not len(reading):
             bodies.read_system(request, reading)
         reading.tools = children(request, "tools") or children(request, "functions") or reading.tools
-        sent, reply = _sent(request), bodies.reply_in(_body(exchange, "response"))
-        # What precedes a compaction item that was read already is a selection of earlier messages.
-        start = max((at + 1 for at, item in enumerate(sent) if _identity(item) == (last_compaction or ())), default=0)
+        sent = _messages(_after_compaction(_sent(request), summaries), reading)
+        _keep_new(sent, [] if request.get("previous_response_id") else known, reading)
+
+        reply = bodies.reply_in(response)
         compactions = list(filter(_is_compaction, reply))
-        messages = _messages(sent[start:], reading)
-        repeated = [] if request.get("previous_response_id") else known
-        _keep_new(messages, repeated, reading)
-        answers = _messages(
-            reply if tag(exchange.get("response"), "object") != "response.compaction" else compactions, reading
-        )
+        # Beside its summary, the compaction endpoint returns only messages that it was sent.
+        answers = _messages(compactions if response.get("object") == "response.compaction" else reply, reading)
         _keep_new(answers, [], reading)
-        known = [atom for message in messages + answers for atom in _atoms(message)]
-        if compactions:
-            after = reply[reply.index(compactions[-1]) + 1 :]
-            last_compaction = _identity(compactions[-1])
-            known = [atom for message in _messages(after, Reading()) for atom in _atoms(message)]
+        summaries.update(tag(item, "encrypted_content") for item in compactions)
+        resent = _messages(_after_compaction(reply, summaries), Reading()) if compactions else sent + answers
+        known = [atom for message in resent for atom in _atoms(message)]
 
 
 def _requests(log: Log) -> list[Record]:
@@ -87,8 +85,12 @@ def _is_compaction(item: Any) -> bool:
     return tag(item) in responses.COMPACTIONS
 
 
-def _identity(item: Any) -> tuple[str, str] | None:
-    return (tag(item), tag(item, "encrypted_content")) if _is_compaction(item) else None
+def _after_compaction(items: list[Any], summaries: set[str]) -> list[Any]:
+    """What precedes a summary that was read already is a selection of earlier messages."""
+    ends = [
+        at + 1 for at, item in enumerate(items) if _is_compaction(item) and tag(item, "encrypted_content") in summaries
+    ]
+    return items[max(ends, default=0) :]
 
 
 def _messages(items: list[Any], reading: Reading) -> list[Message]:
@@ -100,15 +102,14 @@ def _messages(items: list[Any], reading: Reading) -> list[Message]:
     return part.finish()
 
 
-def _atoms(message: Message) -> list[tuple[str, object]]:
-    """What stays the same when a client sends a message again in another form."""
+def _atoms(message: Message) -> list[Atom]:
     if message["role"] in RESULT_ROLES:
         return [("result", message.get("tool_call_id"))]
-    said: list[tuple[str, object]] = [(message["role"], words)] if (words := text_of(message).strip()) else []
+    said: list[Atom] = [(message["role"], words)] if (words := text_of(message).strip()) else []
     return said + [("call", call.id) for call in calls_of(message)]
 
 
-def _keep_new(messages: list[Message], known: list[tuple[str, object]], reading: Reading) -> None:
+def _keep_new(messages: list[Message], known: list[Atom], reading: Reading) -> None:
     atoms = [atom for message in messages for atom in _atoms(message)]
     num_repeated = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(atoms, known, strict=False))))
     for message in messages:
