@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from remory.cli import archive, ask, evaluate, memories, stack, train
+from remory.cli import archive, ask, evaluate, inspect, memories, stack, train
 from remory.cli.output import print_json
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 for command in (stack.up, stack.down, stack.status, memories.compact, memories.fetch, ask.ask, memories.sessions):
     app.command()(command)
+app.command()(inspect.inspect)
 app.command()(archive.search)
 app.command()(archive.read)
 app.command()(train.train)
