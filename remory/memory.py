@@ -9,7 +9,7 @@ from remory.errors import HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.history.checks import check_messages
-from remory.history.fold import find_markers, split_context
+from remory.history.fold import split_context
 from remory.history.messages import Message
 from remory.history.repair import without_annotations
 from remory.history.turns import prefix_length
@@ -82,12 +82,8 @@ class Memory:
     def _as_own_context(self, messages: list[Message]) -> list[Message] | None:
         """None unless `messages` begin with this version's context."""
         manifest, fold = self._manifest, self._manifest.fold
-        if fold is None:
-            prefix = messages[: manifest.covers.count]
-            is_own = hash_chain(prefix)[-1] == manifest.context_prefix_chain and not find_markers(messages)
-            return [without_annotations(message) for message in messages] if is_own else None
         found = split_context(messages, manifest.marker)
-        if found is None or hash_chain(found[0])[-1] != manifest.context_prefix_chain:
+        if fold is None or found is None or hash_chain(found[0])[-1] != manifest.context_prefix_chain:
             return None
         return messages[: found[1] + 1] + fold.repaired(messages[found[1] + 1 :])
 

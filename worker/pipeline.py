@@ -8,7 +8,6 @@ from remory.history.chain import hash_chain
 from remory.history.fold import Fold, Marker
 from remory.history.instructions import instructions_in
 from remory.history.render import RENDERER_VERSION
-from remory.history.repair import without_annotations
 from remory.history.turns import prefix_length
 from remory.jobs.records import JobLog
 from remory.recall.ledger_text import LedgerText
@@ -56,7 +55,6 @@ class Compaction:
             context_tokens = budget.context_tokens(fold, marker, soft_tokens.count)
         if soft_tokens.count and not self._served.model.trained:
             self._notes["untrained"] = "The memory network is untrained, so these soft tokens are noise."
-        prefix = fold.prefix(self._history) if fold else map(without_annotations, self._history[:covered])
         return Manifest(
             tenant=self._session.tenant,
             session=self._session.id,
@@ -72,7 +70,7 @@ class Compaction:
             fold=fold,
             summary_source=summary_source,
             summary_ids_sha256=hash_json(self._renderer.encode(fold.summary) if fold else []),
-            context_prefix_chain=hash_chain(prefix)[-1],
+            context_prefix_chain=hash_chain(fold.prefix(self._history))[-1] if fold else self._chain[covered],
             soft_tokens=soft_tokens,
             budget=budget.tokens,
             history_tokens=budget.history_tokens,

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from remory.history.limits import MAX_DEPTH, depth_of
+
 Message = dict[str, Any]
 Tool = dict[str, Any]
 
@@ -57,7 +59,7 @@ def parse_arguments(arguments: str) -> dict[str, Any] | None:
         parsed = json.loads(arguments)
     except (ValueError, RecursionError):
         return None
-    return parsed if isinstance(parsed, dict) else None
+    return parsed if isinstance(parsed, dict) and depth_of(parsed) <= MAX_DEPTH else None
 
 
 def valid_unicode(text: str) -> str:

@@ -86,7 +86,7 @@ def _read_failure(text: str, result: Message) -> str | None:
     """A file may hold anything, so only the tool's own few words about the file count."""
     if result.get("is_error") is True or _FLAGGED.match(text):
         return _reason_in(text) or "the tool reported an error"
-    if result.get("is_error") is False or not _is_short(text):
+    if not _is_short(text):
         return None
     complaint = _json_failure(parse_arguments(text) or {}, is_lookup=True)
     is_complaint = complaint or _ERROR_OPENING.match(text) or re.match(r"(?:The )?(?:file|path) .*not", text, re.I)
@@ -94,7 +94,7 @@ def _read_failure(text: str, result: Message) -> str | None:
 
 
 def _failure(action: Action, text: str, result: Message) -> str | None:
-    """The surest signs come first. Wording counts only where neither a code nor a flag speaks."""
+    """The surest signs come first. Wording counts only where there is no exit code."""
     fields = parse_arguments(text) or {} if text.startswith("{") else {}
     code, text = split_exit_code(text, fields)
     code = result["exit_code"] if type(result.get("exit_code")) is int else code
@@ -120,7 +120,7 @@ def _failure(action: Action, text: str, result: Message) -> str | None:
         return _reason_in(found[-1][0])
     if fields:
         return _json_failure(fields, is_lookup=action.kind in ("lookup", "url"))
-    return None if code == 0 or result.get("is_error") is False else _worded_failure(action, text)
+    return None if code == 0 else _worded_failure(action, text)
 
 
 def _only_found_nothing(programs: list[Program], output: str) -> bool:

@@ -61,6 +61,8 @@ class Renderer:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
+        # Long histories are counted and read in windows. `verbose=False` does not reach every path that warns of them.
+        tokenizer.deprecation_warnings["sequence-length-is-longer-than-the-specified-maximum"] = True
         self._template = None if tokenizer.chat_template else _PLAIN_TEMPLATE
         added = [token for token in tokenizer.added_tokens_encoder if len(token.strip()) > 1]
         self._added_token = re.compile("|".join(map(re.escape, added)) or "(?!)")

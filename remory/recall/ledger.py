@@ -69,7 +69,9 @@ def build_ledger(history: Sequence[Message]) -> list[Entry]:
             first_position=earlier.first_position if earlier else exchange.call_at,
         )
 
-    for exchange in sorted(all_exchanges(history), key=_position):
+    # A harness's demonstration shows calls that were never made.
+    made = (each for each in all_exchanges(history) if history[each.call_at].get("origin") != "harness")
+    for exchange in sorted(made, key=_position):
         for action in actions_of(exchange.call):
             if exchange.is_running:
                 record("running", action, "no result yet", exchange)

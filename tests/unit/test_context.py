@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from remory.errors import BudgetError
+from remory.history.chain import hash_message
 from remory.history.fold import split_context
 from remory.history.messages import text_of, valid_unicode
 from remory.recall.ledger import build_ledger
@@ -258,3 +259,15 @@ def test_signatures_and_hashes_are_not_taken_for_images():
     last = [calls(signed) | {"content": "Look."}, result(signed["id"], "9f86d081884c7d65" * 20)]
 
     assert check_context(messages := history(60) + last, *plan(messages, 4000))[-2:] == last
+
+
+def test_arguments_nested_past_the_limit_are_kept_as_text():
+    deep = {"id": "a", "type": "function", "function": {"name": "run", "arguments": '{"a":' * 700 + "1" + "}" * 700}}
+
+    check_context(messages := [*history(30), calls(deep)], *plan(messages, 1500))
+
+
+def test_cache_marks_and_annotations_do_not_make_another_history():
+    marked = user([{"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral"}}])
+
+    assert hash_message(marked) == hash_message(user("Go.") | {"origin": "harness"}) != hash_message(user("Stop."))
