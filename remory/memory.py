@@ -7,11 +7,11 @@ from typing import Any
 
 from remory.errors import HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
+from remory.history.annotations import without_annotations
 from remory.history.chain import hash_chain
 from remory.history.checks import check_messages
 from remory.history.fold import split_context
 from remory.history.messages import Message
-from remory.history.repair import without_annotations
 from remory.history.turns import prefix_length
 from remory.recall.ledger import build_ledger
 from remory.store.records import Manifest

@@ -35,6 +35,7 @@ class Compaction:
         self._budget = Budget(tokens, self._history, self._request.tools, self._renderer, self._served.model.layout)
         self._fingerprint = hash_json([self._served.model.fingerprint, RENDERER_VERSION, self._budget.prefix.ids])
         self._parent = next(filter(self._can_build_on, job.session.versions.newest_first()), None)
+        self._has_network = self._served.model.trained or settings.allow_untrained
         self._notes: dict[str, str] = {}
 
     def build(self, version: int, submission: int) -> Manifest:
@@ -45,7 +46,7 @@ class Compaction:
         else:
             draft = budget.draft(
                 folded_until=parent.covers.count if parent else 0,
-                node_rows=self._served.node_rows,
+                node_rows=self._served.node_rows if self._has_network else 0,
                 ledger=LedgerText(self._history),
             )
             covered = draft.fold.end
@@ -121,7 +122,7 @@ class Compaction:
     def _soft_tokens(self, fold: Fold, room: int) -> SoftTokensInfo:
         if fold.start == fold.end:
             return self._store_no_rows()
-        if not self._served.model.trained and not self._settings.allow_untrained:
+        if not self._has_network:
             self._notes["no_checkpoint"] = "The memory is text only: this actor has no checkpoint. See `remory train`."
             return self._store_no_rows()
         if room < self._served.node_rows:

@@ -7,13 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 from remory.history.messages import Call, parse_arguments
 
-Kind = Literal["command", "read", "write", "url", "lookup", "action"]
+Kind = Literal["command", "code", "read", "write", "url", "lookup", "action"]
 
 _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "code")
 _PATH_KEYS = ("path", "file_path", "filePath", "filepath", "filename", "file_name", "file", "notebook_path")
 _URL_KEYS = ("url", "uri", "link", "href")
+_FOLDER_KEYS = ("workdir", "cwd", "working_directory", "directory")
 _QUERY_KEYS = ("pattern", "query", "regex", "search_term")
-_SHELL_WORDS = {"bash", "shell", "sh", "terminal", "exec", "execute", "run", "python", "ipython", "interpreter", "cmd"}
+_SHELL_WORDS = {"bash", "shell", "sh", "terminal", "exec", "execute", "run", "cmd"}
+_CODE_WORDS = {"python", "ipython", "interpreter", "sql", "javascript", "code"}
 _READ_WORDS = {"read", "view", "open", "cat", "ls", "list", "get", "load", "show", "head", "tail"}
 _WRITE_WORDS = {
     *("write", "edit", "create", "replace", "insert", "patch", "append", "save", "update", "modify", "undo"),
@@ -36,7 +38,9 @@ class Action(NamedTuple):
     kind: Kind
     """`lookup` and `action` are calls to other tools, which change nothing or may change something."""
     target: str
-    """The exact command, path or URL; otherwise the tool's name with its arguments."""
+    """The exact command, code, path or URL; otherwise the tool's name with its arguments."""
+    folder: str = ""
+    """Where a command ran, if the call says."""
 
 
 def actions_of(call: Call) -> list[Action]:
@@ -57,12 +61,13 @@ def actions_of(call: Call) -> list[Action]:
             return [Action("write", path)]
         if not _READ_WORDS.isdisjoint(verbs):
             return [Action("read", path)]
-    if not _SHELL_WORDS.isdisjoint(words):
+    if not (_SHELL_WORDS | _CODE_WORDS).isdisjoint(words):
         command = command or (call.arguments.strip() if parsed is None else None)
     elif not arguments.keys() & {"command", "cmd"} or (path and command and command.isidentifier()):
         command = None
     if command:
-        return [Action("command", command)]
+        kind: Kind = "command" if _CODE_WORDS.isdisjoint(words) else "code"
+        return [Action(kind, command, _first(arguments, _FOLDER_KEYS) or "")]
     sends = str(arguments.get("method", "GET")).upper() not in ("GET", "HEAD") or not _ACTION_WORDS.isdisjoint(words)
     if url and not sends:
         return [Action("url", url)]

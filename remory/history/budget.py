@@ -27,6 +27,7 @@ SUMMARY_SHARE = 1 / 2
 _TOKENS_PER_MEDIA_PART = 1000
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
+_MIN_SUMMARY_TOKENS = 48
 # Letters and digits in turn, which costs the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
 
@@ -201,19 +202,25 @@ class Budget:
             return cut, history[cut:]
 
         cut = cuts[1]
-        last_turn = _shrink(
-            history[cut:],
-            lambda keep: [shorten_message(message, keep, at) for at, message in enumerate(history[cut:], cut)],
-            lambda messages: self._count(messages) <= room * LAST_TURN_SHARE,
-        )
-        if last_turn is not None:
-            return cut, last_turn
-        if running := [each.call_at for each in native_exchanges(history) if each.is_running]:
+        running = [each.call_at for each in native_exchanges(history) if each.is_running]
+        # Running calls cannot be folded, so they may take all but the least that a summary needs.
+        for cap in [room * LAST_TURN_SHARE, *([room - _MIN_SUMMARY_TOKENS] if running else [])]:
+            if (last_turn := self._shrink_from(cut, cap)) is not None:
+                return cut, last_turn
+        if running:
             raise BudgetError(
                 f"the calls of message {running[0]} are still running and must be kept, "
                 f"but they do not fit the budget of {self.tokens} tokens even when shortened"
             )
         return len(history), []
+
+    def _shrink_from(self, cut: int, cap: float) -> list[Message] | None:
+        whole = self.readable[cut:]
+        return _shrink(
+            whole,
+            lambda keep: [shorten_message(message, keep, at) for at, message in enumerate(whole, cut)],
+            lambda messages: self._count(messages) <= cap,
+        )
 
 
 def _shrink(

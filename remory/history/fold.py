@@ -8,8 +8,9 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from remory.hashing import hash_json
+from remory.history.annotations import flags_from_text
 from remory.history.chain import hash_message
-from remory.history.messages import RESULT_ROLES, Message, text_of
+from remory.history.messages import RESULT_ROLES, Message, calls_of, parse_arguments, text_of
 from remory.history.repair import Placed, alternate, is_filler, repair_prefix, repair_tail
 from remory.layout import SUMMARY_HEADING
 
@@ -141,9 +142,9 @@ def _restored(given: Sequence[Message], handed_out: Sequence[Placed], originals:
     """`given`, with the original of each message that we handed out."""
     unclaimed: dict[str, deque[tuple[int, ...]]] = defaultdict(deque)
     for each in handed_out:
-        unclaimed[hash_message(each.message)].append(each.sources)
+        unclaimed[_gist(each.message)].append(each.sources)
     traced = [
-        Placed(message, queue.popleft() if (queue := unclaimed[hash_message(message)]) else ())
+        Placed(message, queue.popleft() if (queue := unclaimed[_gist(message)]) else ())
         for message in given
         if not is_filler(message)
     ]
@@ -151,5 +152,15 @@ def _restored(given: Sequence[Message], handed_out: Sequence[Placed], originals:
     is_whole = not any(sources for queue in unclaimed.values() for sources in queue)
     # Repair moves a new result up to its call. Anything else among our messages is the agent's edit.
     if is_whole and all(each.sources or each.message["role"] in RESULT_ROLES for each in traced[:last_ours]):
-        return [*originals, *(each.message for each in traced if not each.sources)]
-    return [message for each in traced for message in [originals[at] for at in each.sources] or [each.message]]
+        return [*originals, *(flags_from_text(each.message) for each in traced if not each.sources)]
+    return [
+        message
+        for each in traced
+        for message in [originals[at] for at in each.sources] or [flags_from_text(each.message)]
+    ]
+
+
+def _gist(message: Message) -> str:
+    """Frameworks add and drop other fields as they pass a message along."""
+    calls = [(call.id, call.name, parse_arguments(call.arguments)) for call in calls_of(message)]
+    return ascii((message["role"], text_of(message), message.get("tool_call_id"), calls))

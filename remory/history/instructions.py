@@ -1,26 +1,22 @@
 """The message that carries the user's folded instructions, word for word."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
-from remory.history.messages import Message, text_of
-from remory.history.shorten import archived_at, largest, shorten_text
-from remory.history.turns import origin_of
+from remory.history.messages import Message
+from remory.history.rules import is_rule
+from remory.history.shorten import archived_at, largest, shorten_users_text
+from remory.history.turns import user_words
 
 _HEADING = "What the user said earlier, word for word:"
 _SHORTEST_CHARACTERS = 200
-_MOST_BURIED_RULES = 3
-_RULE = re.compile(
-    r"\b(never|always|must|do not|don['\u2019]t|avoid|from now on|going forward|make sure|remember|no matter"
-    r"|under no|not allowed|off.limits|forbidden|only use|use only|stop \w+ing)\b|不要|禁止|必须|务必|絶対|必ず",
-    re.IGNORECASE,
-)
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=\u3002)|\n")
+_WORD = re.compile(r"[^\W\d]+")
+_OPENING_WORDS = 4
 
 
 def instructions_in(history: Sequence[Message], start: int, end: int) -> list[tuple[int, str]]:
-    said = ((at, text_of(history[at])) for at in range(start, end) if origin_of(history, at) == "user")
-    return [(at, text) for at, text in said if text.strip()]
+    return [(at, text) for at in range(start, end) if (text := user_words(history, at)).strip()]
 
 
 def write_instructions(history: Sequence[Message], start: int, end: int, fits: Callable[[str], bool]) -> str | None:
@@ -30,9 +26,7 @@ def write_instructions(history: Sequence[Message], start: int, end: int, fits: C
         return None
     if largest(len(said), lambda count: fits(_write(said[:count], [], None))) == len(said):
         return _write(said, [], None)
-    last_said = {text: at for at, text in said}
-    by_worth = sorted(((at, text) for text, at in last_said.items()), key=lambda each: (_is_rule(each[1]), each[0]))
-    by_worth.reverse()
+    by_worth = _by_worth(said)
 
     def write(count: int, extra_characters: int) -> str:
         return _write(by_worth[:count], by_worth[count:], _SHORTEST_CHARACTERS + extra_characters)
@@ -49,20 +43,16 @@ def _write(kept: list[tuple[int, str]], left_out: list[tuple[int, str]], keep: i
     lines = [_HEADING]
     if left_out:
         lines.append(f"[{len(left_out)} left out; see the raw history up to message {max(left_out)[0]}]")
-    lines += [f"- {text if keep is None else _shorten(text, keep, at)}" for at, text in sorted(kept)]
+    lines += [
+        f"- {text if keep is None else shorten_users_text(text, keep, archived_at(at))}" for at, text in sorted(kept)
+    ]
     return "\n".join(lines)
 
 
-def _is_rule(text: str) -> bool:
-    return bool(_RULE.search(text))
-
-
-def _shorten(text: str, keep: int, position: int) -> str:
-    """A rule in the middle of a long turn is quoted after it."""
-    short = shorten_text(text, keep, archived_at(position))
-    if short == text:
-        return text
-    sentences = (each.strip() for each in _SENTENCE_END.split(text) if len(each) <= _SHORTEST_CHARACTERS)
-    buried = list(dict.fromkeys(each for each in sentences if _is_rule(each) and each not in short))
-    quoted = " ".join([short, "[From the part left out:]", *buried[:_MOST_BURIED_RULES]]) if buried else short
-    return min(text, quoted, key=len)
+def _by_worth(said: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Rules first, then the newest. A turn that opens as many others do is likely chatter."""
+    last_said = {text: at for at, text in said}
+    openings = {text: tuple(_WORD.findall(text[:_SHORTEST_CHARACTERS].lower())[:_OPENING_WORDS]) for text in last_said}
+    uses = Counter(openings[text] for _, text in said)
+    worth = {text: (is_rule(text), uses[openings[text]] <= 2, at) for text, at in last_said.items()}
+    return [(last_said[text], text) for text in sorted(worth, key=worth.__getitem__, reverse=True)]

@@ -10,7 +10,7 @@ from remory.history.messages import Message
 
 # Shares of the room that the prefix leaves.
 ASSURED_INSTRUCTIONS_SHARE = 1 / 6
-INSTRUCTIONS_SHARE = 1 / 3
+INSTRUCTIONS_SHARE = 1 / 2
 LEDGER_SHARE = 1 / 6
 MEDIA_SHARE = 1 / 12
 

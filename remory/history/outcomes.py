@@ -1,16 +1,19 @@
 """Whether a call failed, and why, from its result alone."""
 
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from remory.history.actions import Action
+from remory.history.annotations import flags_from_text
 from remory.history.exit_codes import split_exit_code
+from remory.history.json_results import fields_of, reported_error, unwrapped
 from remory.history.media import without_base64
-from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
+from remory.history.messages import Message, text_of, valid_unicode
 from remory.history.shell import Program, programs_in
 
 _REASON_CHARACTERS = 200
 _SHORT_CHARACTERS = 400
+_EXCERPT_CHARACTERS = 60
 _SHORT_LINES = 3
 
 _WRAPPING = re.compile(
@@ -23,8 +26,13 @@ _WRAPPING = re.compile(
 _INTERRUPTED = re.compile(
     r"\[?(?:Request interrupted|Interrupted by user"
     r"|Tool (?:call|execution) (?:was )?(?:interrupted|cancell?ed|aborted))"
-    r"|The user doesn't want to (?:proceed|take)|<tool_use_error>Sibling tool call errored|aborted(?: by user|\Z)",
+    r"|The user doesn't want to (?:proceed|take)|<tool_use_error>Sibling tool call errored|aborted(?: by user|\Z)"
+    r"|(?:The )?user (?:rejected|denied|declined|cancell?ed)\b",
     re.IGNORECASE,
+)
+_STILL_RUNNING = re.compile(
+    r"(?:(?:Chunk ID|Wall time): .*\n)*"
+    r"(?:Process running with session ID|Command (?:is )?running in (?:the )?background)"
 )
 _ABORTED = "Command aborted"
 _TIMED_OUT = re.compile(r"The last command <command>|.*Command timed out after \d+ \w+\.?\Z", re.DOTALL)
@@ -32,8 +40,13 @@ _FLAGGED = re.compile(r"<tool_use_error>|<error>|Your proposed edit has introduc
 _ERROR_OPENING = re.compile(
     r"\W{0,3}(?:[\w.]{0,80}(?:error|exception)(?::|\]|\Z| \d| \(| (?:occurred|while|when|\w+ing\b)(?<!handling))"
     r"|(?:fatal|failed|failure)(?::|\Z| to )|(?:could not|couldn't|unable to|cannot|invalid|unknown tool|timed out)\b"
-    r"|an error occurred|permission denied|access denied|no such file|(?:\w+ )?not found|ENOENT|EACCES)",
+    r"|an error occurred|permission denied|access denied|no such file|(?:\w+ )?not found|ENOENT|EACCES"
+    r"|rate limit|quota exceeded|unauthori[sz]ed|forbidden|错误|失败|エラー|(?:fehler|erreur|erro|ошибка) ?:)",
     re.IGNORECASE,
+)
+_SUCCESS_OPENING = re.compile(r"(?:success|created|sent|added|updated|posted|saved|ok\b)", re.IGNORECASE)
+_ERROR_LINE = re.compile(
+    r"^(?:(?:error(?:\[\w+\])?|fatal): |npm (?:ERR!|error) |make(?:\[\d+\])?: \*\*\* ).*", re.MULTILINE
 )
 _ERROR_PHRASE = re.compile(
     r"(?<!\d )\bfailed(?::| with | to )|: (?:command not found|No such file or directory|Permission denied)"
@@ -52,29 +65,36 @@ _HTTP_ERROR = re.compile(
 )
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)*+(.*)", re.MULTILINE)
 _FAILED_TESTS = re.compile(
-    r"^(?:=+ )?(?:\d+ \w+, )*[1-9]\d* (?:failed|errors?)\b.* in [\d.]+ ?s.*|^FAILED \((?:failures|errors)=.*"
-    r"|^(?:\d+ \w+, )+[1-9]\d* failures?\b.*|^Tests: +[1-9]\d* failed.*|^test result: FAILED.*",
+    r"^(?:=+ )?(?:\d+ \w+, ){0,6}[1-9]\d* (?:failed|errors?)\b.* in [\d.]+ ?s.*|^FAILED \((?:failures|errors)=.*"
+    r"|^(?:\d+ \w+, ){1,6}[1-9]\d* failures?\b.*|^Tests: +[1-9]\d* failed.*|^test result: FAILED.*",
     re.MULTILINE,
 )
 # From the most telling kind of line to the least.
 _REASONS = [
-    re.compile(r"^(?:E +)?[\w.]*(?:Error|Exception)\b(?!\()"),
+    re.compile(r"^(?:E +|- E\d+ )?[\w.]*(?:Error|Exception)\b(?!\()"),
     re.compile(r"\b(?:error|fatal)\b[:\] ]|\*\*\*|denied|not found|no such|refused|timed? ?out", re.IGNORECASE),
     re.compile(r"fail|error|cannot|could not|invalid", re.IGNORECASE),
 ]
 
 
 class Outcome(NamedTuple):
-    status: Literal["done", "failed", "interrupted"]
+    status: Literal["done", "failed", "interrupted", "running"]
     reason: str = ""
+    """For `done`, how the result begins if nothing but its wording says that the call worked."""
 
 
 def outcome_of(action: Action, result: Message) -> Outcome:
-    text = _WRAPPING.sub("", text_of(result).replace("\r\n", "\n")).strip()
+    result = flags_from_text(result)
+    text = unwrapped(_WRAPPING.sub("", text_of(result).replace("\r\n", "\n")).strip())
     if _INTERRUPTED.match(text) or text.endswith(_ABORTED):
         return Outcome("interrupted", "interrupted")
-    reason = _read_failure(text, result) if action.kind == "read" else _failure(action, text, result)
-    return Outcome("done") if reason is None else Outcome("failed", one_line(reason, _REASON_CHARACTERS))
+    if action.kind != "read" and _STILL_RUNNING.match(text):
+        return Outcome("running", "in the background")
+    reason = _read_failure(action.target, text, result) if action.kind == "read" else _failure(action, text, result)
+    if reason is not None:
+        return Outcome("failed", one_line(reason, _REASON_CHARACTERS))
+    is_sure = fields_of(text) or result.get("exit_code") == 0 or split_exit_code(text, {})[0] == 0
+    return Outcome("done", "" if is_sure else one_line(text[:_SHORT_CHARACTERS], _EXCERPT_CHARACTERS))
 
 
 def one_line(text: str, limit: int) -> str:
@@ -82,23 +102,27 @@ def one_line(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit] + "..."
 
 
-def _read_failure(text: str, result: Message) -> str | None:
+def _read_failure(path: str, text: str, result: Message) -> str | None:
     """A file may hold anything, so only the tool's own few words about the file count."""
     if result.get("is_error") is True or _FLAGGED.match(text):
         return _reason_in(text) or "the tool reported an error"
     if not _is_short(text):
         return None
-    complaint = _json_failure(parse_arguments(text) or {}, is_lookup=True)
+    complaint = reported_error(fields_of(text), is_lookup=True) if path in text or "file" in text.lower() else None
     is_complaint = complaint or _ERROR_OPENING.match(text) or re.match(r"(?:The )?(?:file|path) .*not", text, re.I)
     return complaint or text if is_complaint and _FILE_TROUBLE.search(text) else None
 
 
 def _failure(action: Action, text: str, result: Message) -> str | None:
     """The surest signs come first. Wording counts only where there is no exit code."""
-    fields = parse_arguments(text) or {} if text.startswith("{") else {}
-    code, text = split_exit_code(text, fields)
-    code = result["exit_code"] if type(result.get("exit_code")) is int else code
     programs = programs_in(action.target) if action.kind == "command" else []
+    only_reads = bool(programs) and all(program.only_reads for program in programs)
+    fields = fields_of(text)
+    code, text = split_exit_code(text, fields)
+    if type(result.get("exit_code")) is int:
+        code = result["exit_code"]
+    elif only_reads and result.get("is_error") is False:
+        code = 0
     if code == 1 and _only_found_nothing(programs, text):
         return None
     if code:
@@ -108,25 +132,27 @@ def _failure(action: Action, text: str, result: Message) -> str | None:
     if result.get("is_error") is True or _FLAGGED.match(text):
         return _reason_in(text) or "the tool reported an error"
     names = [program.name for program in programs]
-    only_reads = bool(programs) and all(program.only_reads for program in programs)
     if only_reads and "curl" not in names:
         # As in `cat: notes.md: No such file or directory`.
         is_complaint = _is_short(text) and text.partition(": ")[0] in (*names, "bash", "sh", "fatal")
         return text if code is None and is_complaint else None
     if _HTTP_ERROR.match(text):
         return text.partition("\n")[0]
-    ran_code = (programs and not only_reads) or text.startswith("Traceback")
+    ran_code = (programs and not only_reads) or action.kind == "code" or text.startswith("Traceback")
     if ran_code and (found := [*_TRACEBACK.finditer(text)] or [*_FAILED_TESTS.finditer(text)]):
         return _reason_in(found[-1][0])
+    # A pipe's exit code is that of its last program.
+    if ran_code and (code is None or "|" in action.target) and (line := _ERROR_LINE.search(text)):
+        return line[0]
     if fields:
-        return _json_failure(fields, is_lookup=action.kind in ("lookup", "url"))
+        return reported_error(fields, is_lookup=action.kind in ("lookup", "url"))
     return None if code == 0 else _worded_failure(action, text)
 
 
 def _only_found_nothing(programs: list[Program], output: str) -> bool:
     """Searches exit with 1 when nothing matches, and comparisons when the files differ."""
     if programs and programs[-1].searches:
-        return not _REASONS[1].search(output) and not _TRACEBACK.search(output)
+        return not _REASONS[1].search(output) and "Traceback" not in output and "FAILED" not in output
     return bool(programs) and programs[-1].compares and all(program.only_reads for program in programs)
 
 
@@ -134,26 +160,10 @@ def _worded_failure(action: Action, text: str) -> str | None:
     is_short, may_quote = _is_short(text), action.kind in ("lookup", "url")
     if _ERROR_OPENING.match(text) and (is_short or not may_quote):
         return text
+    if _SUCCESS_OPENING.match(text):
+        return None
     is_list = text.startswith("[") or (may_quote and _SEARCH_TOOL.match(action.target))
     return text if is_short and not is_list and _ERROR_PHRASE.search(text) else None
-
-
-def _json_failure(fields: dict[str, Any], *, is_lookup: bool) -> str | None:
-    error = fields.get("error") or (fields.get("errors") if isinstance(fields.get("errors"), list) else None)
-    status = fields.get("status_code", fields.get("statusCode", fields.get("status")))
-    is_flagged = (
-        any(fields.get(key) is False for key in ("success", "ok"))
-        or any(fields.get(key) is True for key in ("is_error", "isError"))
-        or (type(status) is int and 400 <= status < 600)
-        # A payment that was looked up may have the status `failed`, though the lookup worked.
-        or str(status).lower() in (("error",) if is_lookup else ("error", "failed", "failure"))
-    )
-    if not error and not is_flagged:
-        return None
-    error = error[0] if error and isinstance(error, list) else error
-    detail = error if isinstance(error, dict) else fields
-    message = next((detail[key] for key in ("message", "detail", "reason") if detail.get(key)), None)
-    return str(error if error and isinstance(error, str) else message or detail)
 
 
 def _reason_in(output: str) -> str:

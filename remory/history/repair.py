@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from remory.history.annotations import flags_as_text, without_annotations
 from remory.history.exchanges import Exchange, native_exchanges
-from remory.history.messages import ANNOTATIONS, RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
+from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
 
 _NO_RESULT = "[No result: this call was interrupted.]"
-_BRIDGES = {"assistant": "(Noted.)", "user": "(Go on.)"}
+_BRIDGES = {"assistant": "(Noted; continuing.)", "user": "(Continue from here.)"}
 
 
 class Placed(NamedTuple):
@@ -21,10 +22,6 @@ def is_filler(message: Message) -> bool:
     """Whether repair made it up. Such a message is never part of the raw history."""
     made_up = _NO_RESULT if message["role"] in RESULT_ROLES else _BRIDGES.get(message["role"])
     return made_up is not None and message.get("content") == made_up and not calls_of(message)
-
-
-def without_annotations(message: Message) -> Message:
-    return {key: value for key, value in message.items() if key not in ANNOTATIONS}
 
 
 def repair_prefix(messages: Sequence[Message], *, alternates: bool) -> list[Placed]:
@@ -54,9 +51,9 @@ def repair_tail(messages: Sequence[Message], *, alternates: bool) -> list[Placed
         if at in answers:
             continue
         group = running if at == waits_from else placed
-        group.append(Placed(_as_turn(without_annotations(message)), (sources[at],)))
+        group.append(Placed(_as_turn(flags_as_text(message)), (sources[at],)))
         for result_at in sorted(each.result_at for each in by_call[at] if each.result_at is not None):
-            group.append(Placed(_with_flags_as_text(real[result_at]), (sources[result_at],)))
+            group.append(Placed(flags_as_text(real[result_at]), (sources[result_at],)))
         group += [Placed(_stub(each, message)) for each in by_call[at] if not each.result and not each.is_running]
     return alternate(placed + running, "user") if alternates else placed + running
 
@@ -79,17 +76,6 @@ def _as_turn(message: Message) -> Message:
     if message["role"] in RESULT_ROLES:
         return {"role": "user", "content": f"<tool_response>\n{text_of(message)}\n</tool_response>"}
     return {**message, "role": "user"} if message["role"] in SYSTEM_ROLES else message
-
-
-def _with_flags_as_text(result: Message) -> Message:
-    """OpenAI's format has no error flag, and the model must still learn of the failure."""
-    plain, code = without_annotations(result), result.get("exit_code")
-    if not (code or result.get("is_error")) or not isinstance(text := result.get("content") or "", str):
-        return plain
-    edges = f"{text[:80]} {text[-80:]}".lower()
-    if "exit" in edges or (not code and "error" in edges):
-        return plain
-    return plain | {"content": f"{text}\n[exit code {code}]" if code else f"Error: {text}"}
 
 
 def _stub(exchange: Exchange, caller: Message) -> Message:

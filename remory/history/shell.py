@@ -20,10 +20,11 @@ _READERS = {
     *_COMPARERS,
     *("cat", "zcat", "head", "tail", "nl", "less", "more", "sed", "awk", "cut", "sort", "uniq", "wc", "jq", "tr"),
     *("ls", "find", "cd", "pwd", "echo", "printf", "true", "done", "fi", "for", "curl", "journalctl", "dmesg"),
+    *("which", "type", "file", "stat", "date", "sleep", "docker compose logs", "docker-compose logs"),
     *("git log", "git show", "git blame", "git status", "docker logs", "kubectl logs", "gh issue", "gh run"),
     *("open", "goto", "scroll_up", "scroll_down", "search_file", "search_dir", "find_file", "edit"),  # SWE-agent's
 }
-_HAS_SUBCOMMANDS = {"git", "gh", "docker", "kubectl", "helm", "terraform", "npm", "cargo", "twine"}
+_HAS_SUBCOMMANDS = {"git", "gh", "docker", "docker-compose", "kubectl", "helm", "terraform", "npm", "cargo", "twine"}
 
 
 class Program(NamedTuple):
@@ -68,7 +69,10 @@ def _program(words: list[str], outputs: list[str]) -> list[Program]:
     if not (words := list(dropwhile(_WRAPPER.fullmatch, words))):
         return []
     name, arguments = PurePosixPath(words[0]).name, words[1:]
+    if name == "ssh" and len(arguments) > 1 and arguments[0][:1] != "-":
+        name, *arguments = words = " ".join(arguments[1:]).split() or [name]
     if name in _HAS_SUBCOMMANDS:
         plain = (word for before, word in pairwise(words) if word[:1] != "-" and before not in ("-C", "-c", "-n"))
         name = f"{name} {next(plain, '')}"
+        name += f" {next(plain, '')}" if name in ("docker compose", "npm run") else ""
     return [Program(name, arguments, [file for file in outputs if not file.startswith("/dev/")])]

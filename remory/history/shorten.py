@@ -14,6 +14,8 @@ from remory.history.messages import (
     text_of,
     valid_unicode,
 )
+from remory.history.rules import LONGEST_RULE, rules_in
+from remory.history.turns import origin_of
 
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
@@ -35,6 +37,16 @@ def shorten_text(text: str, keep: int, original: str) -> str:
     if len(text) <= keep + len(note):
         return text
     return text[: keep - keep // 3] + note + text[len(text) - keep // 3 :]
+
+
+def shorten_users_text(text: str, keep: int, original: str) -> str:
+    """Rules in the part that is left out are quoted at the end."""
+    short = shorten_text(text, keep, original)
+    if short == text:
+        return text
+    middle = text[max(0, keep - keep // 3 - LONGEST_RULE) : len(text) - keep // 3 + LONGEST_RULE]
+    buried = [rule for rule in rules_in(middle, keep) if rule not in short]
+    return min(text, " ".join([short, "[From the part left out:]", *buried]), key=len) if buried else short
 
 
 def archived_at(position: int) -> str:
@@ -72,8 +84,10 @@ def clean_message(message: Message, position: int) -> Message:
 def shorten_message(message: Message, keep: int, position: int) -> Message:
     """Limit each text in the message to about `keep` characters. Ids stay, and arguments stay JSON."""
 
+    is_users = origin_of([message], 0) == "user"
+
     def shorten(text: str) -> str:
-        return shorten_text(text, keep, archived_at(position))
+        return (shorten_users_text if is_users else shorten_text)(text, keep, archived_at(position))
 
     def shorten_call(function: dict[str, Any]) -> dict[str, Any]:
         arguments = function.get("arguments")

@@ -11,7 +11,8 @@ _MOST_GREETINGS = 2
 _OPENINGS = {
     # Agents without native tool calls hand results back as user turns.
     "observation": r"<returncode>|<tool_response>|<tool_result>|<function_results>|<observation>|EXECUTION RESULT of"
-    r'|New Terminal Output:|Current Terminal Screen:|The last command <command>|\{\s*"returncode":',
+    r'|New Terminal Output:|Current Terminal Screen:|The last command <command>|\{\s*"returncode":'
+    r"|\[[a-z]+_\w+(?: for .{0,400})?\] Result:",
     "harness": r"Please always provide EXACTLY ONE action|<task-notification>|<environment_context>"
     r"|<local-command-(stdout|stderr|caveat)>|\[Request interrupted by user[^\]]{0,40}\]\s*\Z"
     r"|<system-reminder>(?>(?s:.*?)</system-reminder>)\s*\Z",
@@ -26,6 +27,10 @@ _ORIGINS = {origin: re.compile(rf"\s*(?:{opening})") for origin, opening in _OPE
 # A person might write these too, so they count only after a command.
 _LIKELY_OBSERVATION = re.compile(r"\s*(observation ?\d*|(tool|command|execution) (output|result)|exit ?code):", re.I)
 _SHELL_PROMPT = "\nbash-$"
+_WRAPPER = re.compile(r"\s*<(tool_response|tool_result|function_results|environment_context|task-notification)>")
+# Claude Code puts what the user said on refusing a call into that call's result.
+_REFUSAL = re.compile(r"The user doesn't want to (?:proceed|take).{0,400}?the user said:\s*(.+)", re.DOTALL)
+_MOST_OPENING_TURNS = 4
 
 
 def origin_of(history: Sequence[Message], at: int) -> str:
@@ -46,6 +51,17 @@ def origin_of(history: Sequence[Message], at: int) -> str:
     return "user"
 
 
+def user_words(history: Sequence[Message], at: int) -> str:
+    """What the user said in that message, if anything."""
+    text = text_of(history[at])
+    if (origin := origin_of(history, at)) in ("user", "assistant"):
+        return text if origin == "user" else ""
+    if history[at]["role"] == "user" and (wrapper := _WRAPPER.match(text)):
+        _, closed, rest = text.rpartition(f"</{wrapper[1]}>")
+        return rest.strip() if closed else ""
+    return refusal[1] if (refusal := _REFUSAL.match(text)) else ""
+
+
 def prefix_length(messages: Sequence[Message]) -> int:
     """The system prompt and the first task, with any greeting or harness text in between."""
     end = next((at for at, message in enumerate(messages) if message["role"] not in SYSTEM_ROLES), len(messages))
@@ -64,6 +80,12 @@ def prefix_length(messages: Sequence[Message]) -> int:
 
 
 def opening_summaries(history: Sequence[Message], start: int) -> list[int]:
-    """Summaries from before the assistant's first turn. What they stand for is nowhere else in the history."""
-    stop = next((at for at in range(start, len(history)) if history[at]["role"] == "assistant"), len(history))
-    return [at for at in range(start, stop) if origin_of(history, at) == "summary"]
+    """Summaries from before the work begins. What they stand for is nowhere else in the history."""
+    found = []
+    for at in range(start, min(len(history), start + _MOST_OPENING_TURNS)):
+        origin = origin_of(history, at)
+        if origin == "observation" or calls_of(history[at]):
+            break
+        if origin == "summary" or (origin == "assistant" and _ORIGINS["summary"].match(text_of(history[at]))):
+            found.append(at)
+    return found

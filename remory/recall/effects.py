@@ -1,18 +1,21 @@
 """What a successful call leaves behind that an agent should not redo: files, visits and once-only actions."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 
 from remory.history.actions import Action
+from remory.history.messages import Message, text_of
 from remory.history.shell import Program, programs_in
 
+_LONGEST_PATH = 4096
 _ONCE_ONLY = {
     *("git push", "git commit", "git merge", "git rebase", "docker push", "npm publish", "cargo publish"),
     *("twine upload", "kubectl apply", "kubectl create", "kubectl delete", "terraform apply", "terraform destroy"),
     *("helm install", "helm upgrade", "helm uninstall", "sendmail", "mail", "dropdb", "createdb"),
 }
 _ONCE_ONLY_WORDS = {"create", "merge", "comment", "close", "delete", "deploy", "migrate", "publish", "release"}
-_TAKES_SUCH_WORDS = re.compile(r"gh .*|make|aws|gcloud|az|fly|npm run|python3?|rails|mix")
+_TAKES_SUCH_WORDS = re.compile(r"gh .*|make|aws|gcloud|az|fly|npm run .*|python3?|rails|mix")
 _SENDS_DATA = re.compile(
     r"(-X|--request=?)?(POST|PUT|PATCH|DELETE)|-d|-F|-T|--(data.*|json|form|post-data.*)", re.DOTALL
 )
@@ -20,10 +23,10 @@ _SENDS_DATA = re.compile(
 _PAGE_SHOWN = re.compile(r"screenshot of \[[^\n]{0,300}?\]\((https?://[^\s)]+)\)")
 
 
-def effects_of(action: Action, result: str) -> Iterator[Action]:
+def effects_of(action: Action, result: Message) -> Iterator[Action]:
     if action.kind in ("write", "url", "action"):
         yield action
-    elif action.kind == "lookup" and (page := _PAGE_SHOWN.search(result)):
+    elif action.kind == "lookup" and (page := _PAGE_SHOWN.search(text_of(result))):
         yield Action("url", page[1])
     elif action.kind == "command":
         programs = programs_in(action.target)
@@ -31,11 +34,18 @@ def effects_of(action: Action, result: str) -> Iterator[Action]:
             yield action
         else:
             yield from (Action("url", url) for program in programs for url in _urls(program))
-        yield from (Action("write", file) for program in programs for file in _changed_files(program))
+        folder = action.folder
+        for program in programs:
+            if program.name == "cd" and program.arguments:
+                folder = posixpath.join(folder, program.arguments[0])[:_LONGEST_PATH]
+            for file in _changed_files(program):
+                yield Action("write", posixpath.normpath(posixpath.join(folder, file)) if folder else file)
 
 
 def _is_once_only(program: Program) -> bool:
-    if "--dry-run" in program.arguments:
+    if any(word.startswith("--dry-run") or word in ("--help", "list", "view") for word in program.arguments):
+        return False
+    if program.name == "git push" and "-n" in program.arguments:
         return False
     if _urls(program):
         return any(map(_SENDS_DATA.fullmatch, program.arguments))
@@ -56,4 +66,5 @@ def _changed_files(program: Program) -> list[str]:
         changed = named
     else:
         changed = named[-1:] if program.name == "cp" else []
-    return [file for file in (*program.outputs, *changed) if not file.startswith(("$", "{", "/dev/"))]
+    files = (*program.outputs, *changed)
+    return [file for file in files if not file.startswith(("$", "{", "/dev/")) and not file.endswith((".", "/"))]

@@ -6,14 +6,13 @@ from typing import Any
 
 from remory.history.actions import Action, Kind, actions_of
 from remory.history.exchanges import Exchange, all_exchanges
-from remory.history.messages import Message, text_of, valid_unicode
+from remory.history.messages import Message, valid_unicode
 from remory.history.outcomes import Outcome, one_line, outcome_of
 from remory.recall.effects import effects_of
 
 _TARGET_CHARACTERS = 240
 _DONE: dict[Kind, str] = {"write": "changed", "url": "visited"}
 _CLEARED = "worked after failing"
-_NO_RESULT = Outcome("interrupted", "no result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +26,7 @@ class Entry:
     """Of the latest result, or of the call if it has none."""
     kind: Kind
     tool: str
+    folder: str
     first_position: int
     """Of the first call that it counts."""
 
@@ -45,11 +45,12 @@ class Entry:
     def __str__(self) -> str:
         times = f" {self.count} times" if self.count > 1 else ""
         target = one_line(self.target.replace("\n", "\\n"), _TARGET_CHARACTERS)
-        if self.status == "done":
-            return f"{self.reason}{times}: {target} (#{self.position})"
+        folder = f" (in {one_line(self.folder, _TARGET_CHARACTERS)})" if self.folder else ""
+        if self.is_cleared_failure or (self.status == "done" and self.kind in _DONE):
+            return f"{self.reason}{times}: {target}{folder} (#{self.position})"
         tool = f"{self.tool} " if self.kind in ("read", "write") else ""
-        reason = f" -> {self.reason}" if self.status == "failed" else ""
-        return f"{self.status}{times}: {tool}{target}{reason} (#{self.position})"
+        reason = f" -> {self.reason}" if self.reason and self.status != "interrupted" else ""
+        return f"{self.status}{times}: {tool}{target}{folder}{reason} (#{self.position})"
 
 
 def build_ledger(history: Sequence[Message]) -> list[Entry]:
@@ -66,23 +67,23 @@ def build_ledger(history: Sequence[Message]) -> list[Entry]:
             position=_position(exchange),
             kind=action.kind,
             tool=one_line(exchange.call.name, _TARGET_CHARACTERS),
+            folder=action.folder,
             first_position=earlier.first_position if earlier else exchange.call_at,
         )
 
     # A harness's demonstration shows calls that were never made.
     made = (each for each in all_exchanges(history) if history[each.call_at].get("origin") != "harness")
     for exchange in sorted(made, key=_position):
-        for action in actions_of(exchange.call):
-            if exchange.is_running:
-                record("running", action, "no result yet", exchange)
-                continue
-            status, reason = outcome_of(action, exchange.result) if exchange.result else _NO_RESULT
-            if status != "interrupted":
+        actions = actions_of(exchange.call)
+        status, reason = _outcome(exchange, actions[0])
+        for action in actions:
+            entries.pop(("running", action), None)
+            if status in ("done", "failed"):
                 entries.pop(("interrupted", action), None)
             if status != "done":
                 record(status, action, reason, exchange)
                 continue
-            effects = dict.fromkeys(effects_of(action, text_of(exchange.result or {})))
+            effects = dict.fromkeys(effects_of(action, exchange.result or {}))
             if entries.pop(("failed", action), None) and action not in effects:
                 record("done", action, _CLEARED, exchange)
             for effect in effects:
@@ -90,8 +91,14 @@ def build_ledger(history: Sequence[Message]) -> list[Entry]:
                 if effect.kind == "write":
                     # The file that could not be read is no longer that file.
                     entries.pop(("failed", Action("read", effect.target)), None)
-                record("done", effect, _DONE.get(effect.kind, "done"), exchange)
+                record("done", effect, _DONE.get(effect.kind, reason), exchange)
     return list(entries.values())
+
+
+def _outcome(exchange: Exchange, action: Action) -> Outcome:
+    if exchange.result is None:
+        return Outcome("running" if exchange.is_running else "interrupted", "no result")
+    return outcome_of(action, exchange.result)
 
 
 def _position(exchange: Exchange) -> int:

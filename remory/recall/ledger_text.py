@@ -18,7 +18,7 @@ class LedgerText:
 
     def write(self, end: int, fits: Callable[[str], bool], *, open_only: bool = False) -> str | None:
         """What began before `end`, as it stands now. Under a cap, open failures are the last to go."""
-        entries = [each for each in self._entries if each.first_position < end and each.status != "running"]
+        entries = [each for each in self._entries if each.first_position < end]
         by_worth = sorted(entries, key=lambda entry: (_rank(entry), -entry.position))
         num_open = sum(entry.is_open for entry in entries)
 

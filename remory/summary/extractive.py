@@ -68,9 +68,11 @@ def _new_lines(history: list[Message], start: int, end: int) -> Iterator[_Line]:
     # The user's words have a message of their own.
     for at, message in enumerate(messages):
         origin, text = origin_of(history, start + at), text_of(message)
+        if start + at in pinned:
+            continue
         if origin == "observation" and at not in answers:
             lines.append((at, _Line(_ACTION_RANK, f"Result -> {_clip(text) or 'done'}")))
-        elif origin == "summary" and start + at not in pinned:
+        elif origin == "summary":
             lines += [(at, line) for line in _carried_lines(summary_text(message))]
         elif origin == "assistant" and at not in commands and text.strip():
             lines.append((at, _Line(_REMARK_RANK, f"Said: {_clip(text)}")))
@@ -79,7 +81,11 @@ def _new_lines(history: list[Message], start: int, end: int) -> Iterator[_Line]:
 
 def _step(exchange: Exchange, caller: Message) -> _Line:
     call, action = exchange.call, actions_of(exchange.call)[0]
-    step = _clip(f"{call.name}({call.arguments})" if calls_of(caller) or action.kind != "command" else action.target)
+    step = _clip(
+        f"{call.name}({call.arguments})"
+        if calls_of(caller) or action.kind not in ("command", "code")
+        else action.target
+    )
     if exchange.result is None:
         return _Line(_ACTION_RANK, f"{step} -> no result")
     status, reason = outcome_of(action, exchange.result)

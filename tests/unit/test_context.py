@@ -232,10 +232,63 @@ def test_a_command_in_text_stays_with_its_observation():
     assert "ls" in text_of(check_context(messages := [*history(0), *turn * 9], *plan(messages, 1200))[-2])
 
 
-def test_an_error_flag_reaches_the_model_as_text():
-    messages = [*history(30), calls(call("a", "ls")), result("a", "No.") | {"is_error": True}]
+@pytest.mark.parametrize("flag", [{"is_error": True}, {"exit_code": 3}])
+@pytest.mark.parametrize("content", ["No credentials, exiting.", [{"type": "text", "text": "No."}, PICTURE]])
+def test_a_later_results_flag_reaches_the_model_and_comes_back(flag, content):
+    _, fold = plan(history(30), 1200)
+    grown = [*history(30), calls(call("a", "make deploy")), result("a", content) | flag]
 
-    assert check_context(messages, *plan(messages, 1200))[-1] == result("a", "Error: No.")
+    context = fold.context(grown, MARKER)
+
+    assert "[call failed" in text_of(context[-1])
+    assert fold.unfold(context, 2, history(30)) == grown
+
+
+def test_a_shortened_message_leads_back_though_a_framework_added_fields():
+    messages = [*history(5), calls(call("a", "cat log")), result("a", "invoice " * 5000)]
+    _, fold = plan(messages, 1200)
+    *context, last = fold.context(messages, MARKER)
+
+    assert fold.unfold([*context, last | {"name": "run"}], 2, messages) == messages
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [user("Fass die Datenbank nicht an.")],
+        [user("<environment_context>cwd</environment_context>\nFass die Datenbank nicht an.")],
+        [
+            calls(call("a", "psql")),
+            result("a", "The user doesn't want to proceed. To go on, the user said:\nFass die Datenbank nicht an."),
+        ],
+    ],
+)
+def test_the_users_words_outlast_chatter_and_results_sent_as_user_turns(turns):
+    chatter = [user(f"I don't see the total in part {number} of the export yet.") for number in range(40)]
+    files = [user(f"[read_file for 'f{number}.py'] Result:\n# Do not edit.") for number in range(40)]
+
+    instructions = plan([*history(0), *turns, *chatter, *files, *steps(0, 9)], 1500)[1].instructions
+
+    assert "- Fass die Datenbank nicht an.\n" in instructions
+    assert "Do not edit" not in instructions
+
+
+def test_a_rule_in_the_middle_of_a_huge_task_survives():
+    messages = history(3, task="Some detail. " * 900 + "Never touch the database. " + "More detail. " * 900)
+
+    assert "Never touch the database." in text_of(check_context(messages, *plan(messages, 1200))[1])
+
+
+def test_an_opening_summary_by_the_assistant_is_kept_too():
+    messages = [*history(0), assistant("Summary of earlier work: the ticket is ZED."), *steps(0, 60)]
+
+    assert plan(messages, 1500, summary=None)[1].summary.count("ZED") == 1
+
+
+def test_running_calls_may_take_most_of_the_budget():
+    messages = [*history(30), calls(*(call(f"r{number}", f"cat part{number}.py") for number in range(40)))]
+
+    check_context(messages, *plan(messages, 1200))
 
 
 def test_images_leave_placeholders_that_give_their_position():

@@ -69,6 +69,17 @@ def test_an_unanswered_call_is_interrupted_or_running_and_never_done():
         (run("cat missing", "cat: missing: No such file or directory"), "No such file"),
         (run("tree", "bash: tree: command not found"), "command not found"),
         (run("curl -i https://a.test", "HTTP/2 503\nserver: x\n[exit code 0]"), "HTTP/2 503"),
+        (run("make", "Output: boom\nExit Code: 1\nSignal: (none)\nBackground PIDs: (none)"), "exit code 1"),
+        (run("make", "{'rc': 2, 'stderr': 'boom'}"), "boom (exit code 2)"),
+        (run("make && grep -c x a.js", "Build FAILED: 2 problems\n[exit code 1]"), "Build FAILED"),
+        (run("git push | tail", "! [rejected]\nerror: failed to push\n[exit code 0]"), "failed to push"),
+        (run("npm publish", "a\nb\nc\nnpm ERR! code E403"), "E403"),
+        (run("make", "Deploying\n[call failed]"), "Deploying"),
+        (use("python", {"code": "go()"}, f"Starting\n{TRACEBACK}"), "KeyError"),
+        (use("send", {}, "{'success': False, 'error': 'mailbox full'}"), "mailbox full"),
+        (use("send", {}, '[{"type": "text", "text": "Error: mailbox full"}]'), "mailbox full"),
+        (use("send", {}, "错误:发送失败"), "发送失败"),
+        (use("pay", {}, '{"result": {"status": "declined"}}'), "declined"),
         (use("pay", {}, '{"error": {"code": 4, "message": "Card declined"}}'), "Card declined"),
         (use("pay", {}, '{"success": false, "message": "Card declined"}'), "Card declined"),
         (use("pay", {}, '{"status": "failed", "reason": "Card declined"}'), "Card declined"),
@@ -101,6 +112,11 @@ def test_failures_are_seen_however_they_are_reported(exchange, reason):
         run("cat <<'EOF' > a.py\npython b.py; grep x\nEOF", "[exit code 0]"),
         run("pytest", "14 passed, 0 failed in 0.90s"),
         run("make", "Errors: 0"),
+        run("docker compose logs api", TRACEBACK),
+        run("ssh web1 'tail -50 app.log'", TRACEBACK),
+        run("tail -1 ci.log", "Process exited with code 1", is_error=False),
+        use("read_file", {"path": "404.json"}, '{"error": "Not found"}'),
+        use("create_issue", {}, "Created issue 12: Login failed with SSO"),
         use("read_file", {"path": "crash.log"}, TRACEBACK),
         use("read_file", {"path": "run.log"}, "boom\n[exit code 2]"),
         use("read_file", {"path": "app.log"}, "ERROR: could not open the port\n" * 9),
@@ -168,6 +184,16 @@ def test_only_the_same_deed_clears_a_failure():
     assert listed(run("make", exit_code=1) + run("make", "Command aborted"), "failed") == ["make"]
 
 
+def test_a_command_in_another_folder_is_another_command():
+    in_api = use("shell", {"command": "npm test", "workdir": "api"}, "", exit_code=1)
+
+    assert listed(in_api + use("shell", {"command": "npm test", "workdir": "web"}, ""), "failed") == ["npm test"]
+
+
+def test_an_action_whose_result_is_only_words_shows_them():
+    assert str(build_ledger(use("send_email", {}, "Postfach voll"))[0]) == "done: send_email -> Postfach voll (#1)"
+
+
 def test_a_failed_repeat_does_not_hide_that_the_action_was_done():
     messages = use("cancel_order", {"id": 7}, "{}") + use("cancel_order", {"id": 7}, "Error: already cancelled")
 
@@ -183,6 +209,11 @@ def test_a_failed_repeat_does_not_hide_that_the_action_was_done():
         (run("curl -X POST https://a.test/b"), ["curl -X POST https://a.test/b"]),
         (run("git push origin main"), ["git push origin main"]),
         (run("git status"), []),
+        (run("cd api && echo x > config.yml && mv a.ts ."), ["api/config.yml", "api/a.ts"]),
+        (run("kubectl apply --dry-run=client; git push -n; gh release list"), []),
+        (run("git push", "User rejected this tool call."), []),
+        (run("terraform apply", "Command running in background with ID: b1"), []),
+        (use("python", {"code": "rows[rows.age > 30]"}, "ok"), []),
         (use("str_replace_editor", {"command": "create", "path": "x.py"}, "Created."), ["x.py"]),
         (use("WebFetch", {"url": "https://a.test"}, "A page."), ["https://a.test"]),
         (use("send_email", {"to": "Ann"}, "Sent."), ['send_email {"to": "Ann"}']),
