@@ -157,6 +157,8 @@ class Encoder:
         self, blocks: Iterator[Tensor], input_depths: Sequence[int], summary: list[KeysValues]
     ) -> list[Tensor]:
         nodes: list[Tensor] = []
+        if self.network.picker:
+            blocks = _topped_up(blocks, self.config.node_rows)
         while batch := list(islice(blocks, self.blocks_per_batch)):
             depths = input_depths[len(nodes) : len(nodes) + len(batch)]
             nodes.extend(self.network(batch, self.config.block_tokens, summary, depths))
@@ -180,6 +182,15 @@ class Encoder:
         size = self.config.node_rows
         soft = tuple((index * size, node.detach()) for index, node in enumerate(nodes))
         return Tokens([self.config.layout.placeholder] * size * len(nodes), soft)
+
+
+def _topped_up(blocks: Iterable[Tensor], num_rows: int) -> Iterator[Tensor]:
+    """A block with fewer rows than slots borrows from the one before, so that no slot has to start from filler."""
+    previous = None
+    for block in blocks:
+        missing = num_rows - len(block)
+        yield torch.cat([previous[-missing:], block]) if previous is not None and missing > 0 else block
+        previous = block
 
 
 def _exhaust(chunks: Iterable[Tensor]) -> None:
