@@ -16,6 +16,7 @@ from remory.training.conversations import read_conversations
 from remory.training.options import Lengths, SummarySource
 
 _ROOMS_OF_HISTORY = 8
+_FEWEST_TASKS = 20
 _NOT_SUMMHAY = "This is a probe on SummHay's documents, not the published SummHay score."
 
 
@@ -58,6 +59,8 @@ def evaluate(
             results |= evaluation.next_turns(conversations, limit) | {"plot": str(plot)}
             if evaluation.accelerator.is_main_process:
                 plot_results(results, plot)
+                if results["tasks"] < _FEWEST_TASKS:
+                    report(f"Note: with fewer than {_FEWEST_TASKS} tasks the intervals are too narrow to trust.")
         if summhay:
             results["summhay"] = evaluation.attribution(questions, limit) | {"note": _NOT_SUMMHAY}
     if not evaluation.accelerator.is_main_process:
@@ -72,7 +75,10 @@ def evaluate(
 
 
 def _haystacks(path: Path) -> list[Path]:
-    return sorted(path.glob("*.json")) if path.is_dir() else [path]
+    files = sorted(path.glob("*.json")) if path.is_dir() else [path]
+    if not files:
+        raise InvalidInputError(f"--summhay {path} holds no .json file")
+    return files
 
 
 def _check_plot(plot: Path) -> None:

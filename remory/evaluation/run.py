@@ -46,11 +46,24 @@ class Evaluation:
 
     def next_turns(self, conversations: Sequence[Conversation], limit: int | None) -> dict[str, Any]:
         """Plays each conversation as an agent would, compacting whenever half the room has filled again."""
-        unseen = [each for each in conversations if each.task_hash not in self._encoder.config.seen_tasks]
+        known = self._encoder.config.seen_tasks
+        unseen = [
+            each
+            for each in conversations
+            if each.split in (None, "test") and known.isdisjoint((each.task_hash, each.content_hash))
+        ]
         if seen := len(conversations) - len(unseen):
             self._builder.skipped["the checkpoint was trained or tuned on the task"] = seen
-        groups = (self._builder.compactions(each, self._builder.lengths.room // 2) for each in unseen)
-        scores = [score(self._encoder, *each) for each in self._read(self._with_donors(groups, limit))]
+        with self._reporter.step("Cutting examples", limit or len(unseen)) as advance:
+
+            def cut(conversation: Conversation) -> list[Example]:
+                examples = self._builder.compactions(conversation, self._builder.lengths.room // 2)
+                for _ in range(len(examples) if limit else 1):
+                    advance("")
+                return examples
+
+            groups = self._with_donors(map(cut, unseen), limit)
+        scores = [score(self._encoder, *each) for each in self._read(groups)]
         return with_breakdowns(gather_object(scores)) | {"skipped": dict(self._builder.skipped)}
 
     def attribution(self, questions: Sequence[summhay.Question], limit: int | None) -> dict[str, Any]:
@@ -84,7 +97,6 @@ class Evaluation:
 
     def _with_donors(self, groups: Iterable[list[Example]], limit: int | None) -> list[list[Example]]:
         """The first `limit` examples among those that another task of their source can lend a wrong memory to."""
-        self._reporter.say("Cutting the conversations into examples")
         waiting: dict[str, list[list[Example]]] = {}
         paired: set[str] = set()
         count = 0
@@ -111,7 +123,9 @@ class Evaluation:
 
         taken = take(release(), limit)
         if lonely := sum(map(len, waiting.values())):
-            self._builder.skipped["no other task of its source can lend a wrong memory"] += lonely
+            self._builder.skipped[
+                "no other task of its source can lend a wrong memory, which takes two unseen tasks"
+            ] += lonely
         if not taken:
             raise InvalidInputError(
                 f"the data gives no examples: {self._builder.explain_skips() or 'it has no messages'}"

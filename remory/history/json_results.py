@@ -26,7 +26,11 @@ def fields_of(text: str) -> dict[str, Any]:
 def unwrapped(text: str) -> str:
     """The text of MCP content parts that were passed on as JSON."""
     parts = (parse_arguments(f'{{"parts": {text}}}') or {}).get("parts") if text.startswith("[") else None
-    if parts and isinstance(parts, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in parts):
+    if (
+        parts
+        and isinstance(parts, list)
+        and all(isinstance(part, dict) and part.get("type") == "text" for part in parts)
+    ):
         return "\n".join(str(part.get("text")) for part in parts)
     return text
 

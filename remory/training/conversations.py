@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,6 +39,11 @@ class Conversation:
         """What a checkpoint keeps of a task, whose name may be a customer's."""
         return hash_json(self.task)[:16]
 
+    @cached_property
+    def content_hash(self) -> str:
+        """Recognises the same run under another task's name."""
+        return hash_json([self.messages, self.text])[:16]
+
 
 def read_conversations(files: Sequence[Path]) -> list[Conversation]:
     """In a fixed order whose every beginning is a fair sample: files take turns, and so do a file's tasks."""
@@ -46,8 +52,8 @@ def read_conversations(files: Sequence[Path]) -> list[Conversation]:
         runs_of_task: Counter[str] = Counter()
         runs = []
         for conversation in _read_file(file):
-            if (content := hash_json([conversation.messages, conversation.text])) not in seen:
-                seen.add(content)
+            if conversation.content_hash not in seen:
+                seen.add(conversation.content_hash)
                 runs_of_task[conversation.task] += 1
                 # Another hash than the split's, so that the order says nothing about the side.
                 runs.append(((runs_of_task[conversation.task], hash_json(conversation.task_hash)), conversation))

@@ -75,7 +75,7 @@ class ExampleBuilder:
     def compactions(self, conversation: Conversation, spacing: int | None) -> list[Example]:
         """One example each time `spacing` more tokens have arrived, or with None the last turn alone."""
         if not conversation.messages:
-            self.skipped["a document has no turns"] += 1
+            self.skipped["a document has no turns, and Stage II needs conversations"] += 1
             return []
         try:
             examples = list(self._compactions(conversation, spacing))
@@ -83,7 +83,8 @@ class ExampleBuilder:
             self.skipped["the actor's chat template refuses the conversation"] += 1
             return []
         if not examples:
-            self.skipped["no usable assistant turn follows a history of the right length"] += 1
+            lengths = f"twice --room ({2 * self.lengths.room}) to --max-history ({self.lengths.max_history}) tokens"
+            self.skipped[f"no usable assistant turn follows a history of {lengths}"] += 1
         return examples
 
     def reconstructions(self, conversation: Conversation) -> list[Example]:

@@ -29,6 +29,8 @@ class Reporter:
 
             def advance(remark: str) -> None:
                 nonlocal done, last_line
+                if done == total:
+                    return
                 done, now = done + 1, time.monotonic()
                 left = timedelta(seconds=round((now - started) / (done - done_before) * (total - done)))
                 line = ", ".join(filter(None, [f"{name}: {done}/{total}", remark, f"{left} left"]))

@@ -70,7 +70,8 @@ class Run:
         )
         self._raw_config = sized_config(actor, name, revision, self._renderer.derive_layout(), shape)
         self._raw_config["summary_contract"]["source"] = recipe.summary_source
-        seen = {each.task_hash for each in (*self._sides["train"], *self._sides["validation"])}
+        used = (*self._sides["train"], *self._sides["validation"])
+        seen = {digest for each in used for digest in (each.task_hash, each.content_hash)}
         self._raw_config["seen_tasks"] = sorted(seen)
         config = parse_config(self._raw_config)
         network = new_network(config.network, actor, config.layout, recipe.seed).to(device)

@@ -47,6 +47,16 @@ def test_every_condition_is_scored_in_the_same_room_on_unseen_tasks(evaluate, co
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_trained_run_is_skipped_under_any_name_and_so_is_a_stated_split(evaluate, trained, tmp_path):
+    renamed = [conversation(task) | {"task": f"other-{task}"} for task in range(12)]
+    data = write_corpus(tmp_path / "renamed.jsonl", [*renamed, conversation(40) | {"split": "train"}])
+
+    skipped = evaluate("--data", data, "--limit", 2, "--json")["skipped"]
+
+    tasks = json.loads((trained / "training.json").read_text())["tasks"]
+    assert skipped["the checkpoint was trained or tuned on the task"] == 13 - tasks["test"]
+
+
 def test_two_processes_give_the_figures_of_one(evaluate, corpus, trained, tmp_path):
     words = ("--data", corpus, "--limit", 9, "--json")
 

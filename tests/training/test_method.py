@@ -123,6 +123,18 @@ def test_a_slot_that_adds_nothing_is_its_picked_token_and_spare_slots_come_first
     assert torch.equal(padded, torch.cat([network.picker.filler.expand(27, -1), features[:5, -WIDTH:]]))
 
 
+def test_a_history_just_past_a_block_leaves_no_slot_to_filler(served, monkeypatch):
+    encoder, lengths = served[0], []
+    pick = encoder.network.picker.pick
+    monkeypatch.setattr(
+        encoder.network.picker, "pick", lambda rows, *more: lengths.append(len(rows)) or pick(rows, *more)
+    )
+
+    encoder.encode([3, 4], [5] * (encoder.config.block_tokens + 1), [6])
+
+    assert lengths == [encoder.config.block_tokens, encoder.config.node_rows]
+
+
 def test_a_full_block_keeps_the_span_that_scores_best(served, monkeypatch):
     picker, scores = served[0].network.picker, torch.full((256,), -9.0)
     scores[40:72], scores[200] = 9, 20

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from remory.errors import InvalidInputError
 
@@ -22,7 +22,8 @@ def optional(record: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
         value = int(value)  # Data frames write 2 as 2.0.
     if value is not None and type(value) is not kind:
         raise InvalidInputError(f"its {key} is {describe(value)}, not {_NAMES[kind]}")
-    return cast("T | None", value)
+    checked: T | None = value
+    return checked
 
 
 def required(record: Mapping[str, Any], key: str, kind: type[T]) -> T:

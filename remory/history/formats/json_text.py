@@ -47,7 +47,9 @@ def _blank(found: re.Match[str]) -> str:
 
 def _parse(text: str) -> Parsed:
     text = text.rstrip(" \t\n\x1a\x00")
-    decoder, values, lines = json.JSONDecoder(), [], []
+    decoder = json.JSONDecoder()
+    values: list[Any] = []
+    lines: list[int] = []
     line, counted, end = 1, 0, 0
     while (start := _BLANKS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
