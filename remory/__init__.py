@@ -9,8 +9,10 @@ from remory.errors import (
     CorruptDataError,
     HistoryMismatchError,
     InvalidInputError,
+    JobCancelledError,
     JobFailedError,
     ModelMismatchError,
+    QueueFullError,
     RemoryError,
     UnavailableError,
 )
@@ -27,21 +29,31 @@ __all__ = [
     "Hit",
     "InvalidInputError",
     "Job",
+    "JobCancelledError",
     "JobFailedError",
     "Memory",
     "ModelMismatchError",
+    "QueueFullError",
     "RemoryError",
     "UnavailableError",
     "archive_tools",
 ]
 
 if TYPE_CHECKING:
-    from remory.client import AsyncClient, AsyncJob, Client, Job
+    from remory.client import AsyncClient, Client
+    from remory.job import AsyncJob, Job
     from remory.memory import Context, Memory
     from remory.recall.hits import Hit
     from remory.recall.tools import archive_tools
 else:
-    _MODULES = {"Context": "memory", "Memory": "memory", "Hit": "recall.hits", "archive_tools": "recall.tools"}
+    _MODULES = {
+        "AsyncJob": "job",
+        "Job": "job",
+        "Context": "memory",
+        "Memory": "memory",
+        "Hit": "recall.hits",
+        "archive_tools": "recall.tools",
+    }
 
     def __getattr__(name: str) -> object:
         # On first use, so that `remory.model` can be imported where only torch and Transformers are installed.

@@ -1,16 +1,20 @@
 """What an agent calls: submit a history, fetch its memory by session id, and look things up in what was folded."""
 
 import asyncio
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from remory.errors import BudgetError, CorruptDataError, InvalidInputError, JobFailedError
+from remory.errors import CorruptDataError, InvalidInputError
+from remory.history.chain import hash_chain
 from remory.history.checks import check_messages, check_tools
 from remory.history.messages import Message
+from remory.job import AsyncJob, Job
+from remory.jobs import control
+from remory.jobs.events import Listener
+from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, Request
-from remory.memory import Memory
+from remory.memory import Memory, open_memory
 from remory.recall.archive import DEFAULT_BUDGET, Archive
 from remory.recall.cache import ArchiveCache
 from remory.recall.hits import Hit
@@ -18,63 +22,9 @@ from remory.recall.tools import SMALLEST_BUDGET, run_tool
 from remory.settings import find_services
 from remory.store.bucket import Bucket
 from remory.store.keys import LAST_NUMBER
+from remory.store.records import Span
 from remory.store.session import Session
 from remory.summary.checks import check_given_summary
-
-if TYPE_CHECKING:
-    from celery import Celery
-
-_FIRST_POLL_S = 0.02
-_SLOWEST_POLL_S = 0.5
-
-
-class Job:
-    """A compaction that was accepted. Get it from `Client.compact`."""
-
-    def __init__(self, log: JobLog) -> None:
-        self._log = log
-
-    @property
-    def id(self) -> str:
-        return self._log.id
-
-    def status(self) -> str:
-        """`queued` or `running`; then `done`, `failed` or `superseded`. Later releases may add more."""
-        return self._log.state().status
-
-    def result(self, timeout: float | None = None) -> Memory:
-        """Wait for the memory. A superseded job gives the memory of the later job that overtook it.
-
-        Raises `InvalidInputError` if the request was at fault and `JobFailedError` for any other failure.
-        After `timeout` seconds it raises `TimeoutError`, and the job goes on.
-        """
-        pauses = self._pauses(timeout)
-        while (memory := self._poll()) is None:
-            time.sleep(next(pauses))
-        return memory
-
-    def __repr__(self) -> str:
-        return f"Job(id={self.id!r}, session={self._log.session.id!r})"
-
-    def _poll(self) -> Memory | None:
-        state = self._log.state()
-        if state.status == "failed":
-            kinds = {kind.__name__: kind for kind in (BudgetError, InvalidInputError)}
-            raise kinds.get(state.error_type or "", JobFailedError)(f"job {self.id} failed: {state.error}")
-        if state.version is None:
-            return None
-        manifest = self._log.session.versions.get(state.version)
-        if manifest is None:
-            raise CorruptDataError(f"job {self.id} ended with version {state.version}, whose manifest is missing")
-        return Memory(self._log.session, manifest)
-
-    def _pauses(self, timeout: float | None) -> Iterator[float]:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        pause = _FIRST_POLL_S
-        while (left := deadline - time.monotonic()) > 0:
-            yield min(pause, left)
-            pause = min(pause * 1.5, _SLOWEST_POLL_S)
-        raise TimeoutError(f"job {self.id} has not ended after {timeout} s")
 
 
 class Client:
@@ -87,7 +37,6 @@ class Client:
     def __init__(self, **settings: Any) -> None:
         self._settings = find_services(**settings)
         self._bucket = Bucket(self._settings)
-        self._served_model: str | None = None
         self._archives = ArchiveCache()
 
     def compact(
@@ -103,24 +52,25 @@ class Client:
 
         `messages` is the whole history, or a context of this session followed by what came after.
         `budget` is in the actor's tokens; the default is half its context, and 32,768 at most.
+        Raises `QueueFullError`, with `retry_after_s`, past the tenant's limit of unfinished jobs.
         """
-        from remory.jobs.queue import publish
-
         check_session(session)
         if budget is not None:
             _check_number("budget", budget)
         checked_messages, checked_tools = check_messages(messages), check_tools(tools)
         summary = None if summary is None else check_given_summary(summary)
-        queue = self._queue
 
-        stored = Session.find_or_create(self._bucket, self._settings.tenant, session)
-        history = stored.write_history(stored.raw_history(checked_messages))
-        request = Request(history=history, tools=checked_tools, summary=summary, budget=budget)
-        log, state = JobLog.submit(stored, request, self._served_model)
-        # Also for a job that is already queued, in case Redis lost its message. Workers drop duplicates.
-        if not state.has_ended:
-            publish(queue, log)
-        return Job(log)
+        def prepare(stored: Session, store: bool) -> Request:
+            try:
+                raw = stored.raw_history(checked_messages)
+            except CorruptDataError:
+                stored.check_live()
+                raise
+            history = stored.write_history(raw) if store else Span(count=len(raw), chain=hash_chain(raw)[-1])
+            return Request(history=history, tools=checked_tools, summary=summary, budget=budget)
+
+        log = control.submit(self._bucket, self._queue, self._settings.tenant, session, prepare)
+        return Job(log, self._queue, self._listener)
 
     def fetch(self, session: str, *, version: int | None = None) -> Memory | None:
         """The newest memory, or that version. None if there is none yet. Needs S3 alone."""
@@ -131,7 +81,15 @@ class Client:
         if stored is None:
             return None
         manifest = stored.versions.last() if version is None else stored.versions.get(version)
-        return Memory(stored, manifest) if manifest else None
+        return open_memory(stored, manifest)
+
+    def delete(self, session: str) -> bool:
+        """Remove the session's memories, raw history and jobs for good. False if there was no such session.
+
+        Jobs in flight end as cancelled. The id is free to begin a new session. Needs S3 alone.
+        """
+        check_session(session)
+        return control.delete(self._bucket, self._queue_if_set, self._settings.tenant, session)
 
     def search(self, session: str, query: str, *, budget: int = DEFAULT_BUDGET) -> list[Hit]:
         """Passages of the history that was submitted last: exact matches, then the best by BM25. Needs S3 alone.
@@ -171,35 +129,17 @@ class Client:
         return self._archives.get(job.session.prefix, history.chain, lambda: job.session.read_history(history))
 
     @cached_property
-    def _queue(self) -> "Celery":
+    def _queue(self) -> Queue:
         # On first use, so that a client that only fetches needs no Redis.
-        from remory.jobs.queue import make_app
-
-        return make_app(self._settings.require("redis_url"))
-
-
-class AsyncJob:
-    """`Job` for asyncio."""
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
+        return Queue(self._settings)
 
     @property
-    def id(self) -> str:
-        return self._job.id
+    def _queue_if_set(self) -> Queue | None:
+        return self._queue if self._settings.redis_url else None
 
-    async def status(self) -> str:
-        return await asyncio.to_thread(self._job.status)
-
-    async def result(self, timeout: float | None = None) -> Memory:
-        """As `Job.result`. It holds no thread while it waits, and cancelling it leaves the job running."""
-        pauses = self._job._pauses(timeout)
-        while (memory := await asyncio.to_thread(self._job._poll)) is None:
-            await asyncio.sleep(next(pauses))
-        return memory
-
-    def __repr__(self) -> str:
-        return f"Async{self._job!r}"
+    @cached_property
+    def _listener(self) -> Listener:
+        return Listener(self._queue.redis)
 
 
 class AsyncClient:
@@ -224,6 +164,9 @@ class AsyncClient:
 
     async def fetch(self, session: str, *, version: int | None = None) -> Memory | None:
         return await asyncio.to_thread(self._client.fetch, session, version=version)
+
+    async def delete(self, session: str) -> bool:
+        return await asyncio.to_thread(self._client.delete, session)
 
     async def search(self, session: str, query: str, *, budget: int = DEFAULT_BUDGET) -> list[Hit]:
         return await asyncio.to_thread(self._client.search, session, query, budget=budget)

@@ -29,9 +29,29 @@ class UnavailableError(RemoryError):
     """A service did not answer. The same call may work later."""
 
 
+class QueueFullError(UnavailableError):
+    """The tenant or the session has too many unfinished jobs. Nothing was stored."""
+
+    def __init__(self, message: str, retry_after_s: float = 1) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
 class CorruptDataError(RemoryError):
     """A stored object is missing, damaged, or in a format that this release cannot read."""
 
 
 class JobFailedError(RemoryError):
     """A job ended without a memory. The session's earlier versions are untouched."""
+
+
+class JobCancelledError(JobFailedError):
+    """A job was cancelled, or its session was deleted."""
+
+
+class SessionDeletedError(JobCancelledError):
+    """The session was deleted while it was in use."""
+
+
+class NewerFormatError(CorruptDataError):
+    """A later release wrote the record, so it must not be passed over as damaged."""

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from remory.errors import HistoryMismatchError, ModelMismatchError
+from remory.errors import CorruptDataError, HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.annotations import without_annotations
 from remory.history.chain import hash_chain
@@ -86,6 +86,20 @@ class Memory:
         if fold is None or found is None or hash_chain(found[0])[-1] != manifest.context_prefix_chain:
             return None
         return messages[: found[1] + 1] + fold.repaired(messages[found[1] + 1 :])
+
+
+def open_memory(session: Session, manifest: Manifest | None) -> Memory | None:
+    """None also if the version was deleted or retired between reading its manifest and its tensor."""
+    if manifest is None:
+        return None
+    try:
+        return Memory(session, manifest)
+    except CorruptDataError:
+        if Session.find(session.bucket, session.tenant, session.id) == session and session.versions.get(
+            manifest.version
+        ):
+            raise
+        return None
 
 
 class Context:

@@ -6,12 +6,23 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    FilePath,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from remory.errors import ConfigError
 
 DEFAULT_ACTOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_QUEUE_LIMIT = 1000
 
 
 def _is_redis_url(url: str) -> bool:
@@ -46,14 +57,25 @@ class LocalSettings(_Settings):
 
 class ServiceSettings(_Settings):
     tenant: str = Field(default="default", min_length=1)
+    queue_limit: PositiveInt | None = None
     redis_url: SecretStr | None = None
+    redis_sentinels: str | None = Field(default=None, pattern=r"^[\w.-]+:\d{1,5}(, ?[\w.-]+:\d{1,5})*$")
+    redis_sentinel_password: SecretStr | None = None
+    redis_timeout_s: PositiveFloat = 10
     s3_bucket: str | None = None
     s3_endpoint_url: str | None = None
     s3_region: str | None = None
     s3_access_key_id: str | None = None
     s3_secret_access_key: SecretStr | None = None
+    s3_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
+    s3_kms_key_id: str | None = None
+    s3_timeout_s: PositiveFloat = 30
     triton_url: str | None = None
     triton_timeout_s: PositiveFloat = 1800
+    triton_tls: bool = False
+    triton_ca_file: FilePath | None = None
+    triton_cert_file: FilePath | None = None
+    triton_key_file: FilePath | None = None
 
     @field_validator("redis_url")
     @classmethod
@@ -63,10 +85,21 @@ class ServiceSettings(_Settings):
         return url
 
     @model_validator(mode="after")
-    def _keys_come_together(self) -> Self:
+    def _settings_come_together(self) -> Self:
         if (self.s3_access_key_id is None) != (self.s3_secret_access_key is None):
             raise ValueError("set both REMORY_S3_ACCESS_KEY_ID and REMORY_S3_SECRET_ACCESS_KEY, or neither")
+        if (self.triton_cert_file is None) != (self.triton_key_file is None):
+            raise ValueError("set both REMORY_TRITON_CERT_FILE and REMORY_TRITON_KEY_FILE, or neither")
+        if (self.triton_ca_file or self.triton_cert_file) and not self.triton_tls:
+            raise ValueError("Triton's certificate files need REMORY_TRITON_TLS=true")
+        if self.s3_kms_key_id and self.s3_encryption in (None, "AES256"):
+            raise ValueError("REMORY_S3_KMS_KEY_ID needs REMORY_S3_ENCRYPTION=aws:kms")
         return self
+
+    @property
+    def sentinel_addresses(self) -> list[tuple[str, int]]:
+        addresses = (each.strip().partition(":") for each in (self.redis_sentinels or "").split(",") if each)
+        return [(host, int(port)) for host, _, port in addresses]
 
     @property
     def is_configured(self) -> bool:
@@ -96,7 +129,19 @@ class ModelSettings(_Settings):
 
 
 class WorkerSettings(_Settings):
-    max_attempts: PositiveInt = 6
+    max_attempts: PositiveInt = 8
+    retry_backoff_s: PositiveFloat = 2
+    lease_s: float = Field(default=30, ge=1)
+    job_timeout_s: PositiveInt = 7200
+    drain_timeout_s: NonNegativeFloat | None = None
+    sweep_interval_s: NonNegativeFloat = 15
+    tidy_interval_s: NonNegativeFloat = 86_400
+    keep_versions: PositiveInt | None = None
+    idle_session_days: PositiveFloat | None = None
+    collect_orphans: bool = True
+    orphan_age_s: NonNegativeFloat = 7200
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = Field(default=None, ge=1, le=65535)
     allow_untrained: bool = False
     summary_source: Literal["auto", "endpoint", "actor", "extractive"] = "auto"
     summary_fallback: bool = True

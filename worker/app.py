@@ -1,49 +1,36 @@
 """The Celery app and its one task."""
 
-import random
-from functools import cache
-from typing import Any, NamedTuple
+import multiprocessing
+import time
+from typing import Any
 
 import structlog
-from celery import Task, signals
-from redis import Redis
+from celery import signals
 
 # Imported before the pool forks, so that each child does not spend seconds on it during its first job.
 from transformers import AutoTokenizer  # noqa: F401
 
-from remory.engine.client import TritonClient
-from remory.errors import ConfigError, RemoryError, UnavailableError
-from remory.jobs.lease import session_lease
-from remory.jobs.queue import COMPACT_TASK, make_app
-from remory.jobs.records import JobLog
+from remory.errors import ConfigError, UnavailableError
+from remory.jobs.connection import COMPACT_TASK, make_app
+from remory.jobs.queue import Queue
 from remory.settings import ServiceSettings, WorkerSettings, load
-from remory.store.bucket import Bucket
-from remory.store.session import Session
-from worker.attempts import attempt
+from worker.chores import start_chores
+from worker.claims import work_once
+from worker.connections import connections
 from worker.logs import configure_logging
-
-_LEASE_WAIT_S = 1
-_LONGEST_BACKOFF_S = 30
+from worker.metrics import serve_metrics
 
 log = structlog.get_logger()
 services = load(ServiceSettings)
 settings = load(WorkerSettings)
 for required in ("s3_bucket", "triton_url"):
     services.require(required)
-app = make_app(services.require("redis_url"))
+app = make_app(services)
+# A child opens its connections before it reports for work, which can outlast the default on a busy machine.
+app.conf.worker_proc_alive_timeout = 60
 
-
-class Connections(NamedTuple):
-    redis: Redis
-    bucket: Bucket
-    engine: TritonClient
-
-
-@cache
-def _connections() -> Connections:
-    """Opened on first use in each pool child, because a gRPC channel must not cross a fork."""
-    redis = Redis.from_url(services.require("redis_url"), socket_timeout=10, socket_connect_timeout=5)
-    return Connections(redis, Bucket(services), TritonClient(services))
+# Shared with the pool's children, which do not get the signal themselves.
+_hand_back_at = multiprocessing.RawValue("d", float("inf"))
 
 
 @signals.celeryd_init.connect
@@ -52,32 +39,33 @@ def _set_up_logging(loglevel: int | str | None = None, **_: Any) -> None:
     configure_logging(loglevel or "INFO")
 
 
-# Attempts are counted in the job's record, which survives a killed worker; Celery's own count does not.
-@app.task(name=COMPACT_TASK, bind=True, max_retries=None)
-def compact(task: "Task[..., None]", *, tenant: str, session: str, generation: str, job: str) -> None:
-    with structlog.contextvars.bound_contextvars(tenant=tenant, session=session, job=job):
+@signals.worker_process_init.connect
+def _start_chores_in_child(**_: Any) -> None:
+    # Not in the main process: it forks, and a lock held by another thread would stay locked in the child.
+    start_chores(services, settings)
+
+
+@signals.worker_ready.connect
+def _start_serving(sender: Any, **_: Any) -> None:
+    if not type(sender.pool).__module__.endswith(("prefork", "solo")):
+        start_chores(services, settings)
+    if settings.metrics_port:
         try:
-            wait_s = _run(JobLog(Session(_connections().bucket, tenant, session, generation), job))
-        except (UnavailableError, ConfigError) as error:
-            # S3 cannot be written, so the job cannot even fail. It waits for the outage or the credentials to be fixed.
-            log.warning("job_postponed", error=str(error))
-            wait_s = _backoff_s(task.request.retries)
-        except RemoryError as error:
-            log.error("job_unreadable", error=str(error))
-            return
-    if wait_s is not None:
-        raise task.retry(countdown=wait_s)
+            serve_metrics(settings.metrics_host, settings.metrics_port, Queue(services))
+        except ConfigError as error:
+            log.error("metrics_not_served", error=str(error))
 
 
-def _run(job: JobLog) -> float | None:
-    """None if the job has ended, or else the seconds to wait before coming back to it."""
-    connections = _connections()
-    with session_lease(connections.redis, job.session) as is_ours:
-        if not is_ours:
-            return _LEASE_WAIT_S
-        state = attempt(job, connections.engine, settings)
-    return None if state.has_ended else _backoff_s(state.attempt)
+@signals.worker_shutting_down.connect
+def _begin_drain(**_: Any) -> None:
+    if settings.drain_timeout_s is not None:
+        _hand_back_at.value = min(_hand_back_at.value, time.monotonic() + settings.drain_timeout_s)
 
 
-def _backoff_s(failures: int) -> float:
-    return min(2.0 ** min(failures, 10), _LONGEST_BACKOFF_S) * random.uniform(0.75, 1)
+# At the limit the child is killed, its lease lapses, and the job has spent an attempt.
+@app.task(name=COMPACT_TASK, time_limit=settings.job_timeout_s)
+def compact() -> None:
+    try:
+        work_once(connections(), settings, lambda: time.monotonic() >= _hand_back_at.value)
+    except (UnavailableError, ConfigError) as error:
+        log.warning("queue_unavailable", error=str(error))

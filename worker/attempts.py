@@ -1,79 +1,135 @@
 """One attempt at a job: record it, commit at most one version, and record how it ended."""
 
 import time
+from contextlib import suppress
 from itertools import takewhile
 
 import structlog
 
-from remory.engine.client import TritonClient
-from remory.errors import RemoryError, UnavailableError
+from remory.engine.client import CallStoppedError, TritonClient
+from remory.errors import (
+    BudgetError,
+    ConfigError,
+    CorruptDataError,
+    RemoryError,
+    SessionDeletedError,
+    UnavailableError,
+)
+from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, JobState
 from remory.settings import WorkerSettings
-from remory.store.records import Manifest
+from remory.store.records import Manifest, now
+from worker import metrics
 from worker.pipeline import Compaction
+
+# Other errors may carry a template's or the engine's own words, which may quote the history.
+_SAFE_TO_LOG = (BudgetError, ConfigError, CorruptDataError, UnavailableError)
 
 log = structlog.get_logger()
 
 
-def attempt(job: JobLog, engine: TritonClient, settings: WorkerSettings) -> JobState:
+def attempt(job: JobLog, engine: TritonClient, settings: WorkerSettings, queue: Queue | None = None) -> JobState:
     """Safe to repeat. The job comes back as `queued` if a passing fault calls for another attempt."""
-    state = job.update(lambda state: None if state.has_ended else state.then("running", attempt=state.attempt + 1))
+    job.session.check_live()
+    state = job.update(_begin)
     if state.has_ended:
         return state
     log.info("job_started", attempt=state.attempt)
-    started = time.monotonic()
+    metrics.RETRIES.inc(state.attempt > 1)
+    started, error = time.monotonic(), None
     try:
-        outcome = _settle(job, state, engine, settings)
-    except UnavailableError as error:
-        outcome = _with_error(state, error, retry=state.attempt < settings.max_attempts)
-    except RemoryError as error:
-        outcome = _with_error(state, error)
-    except Exception as error:
-        log.exception("job_crashed")
-        outcome = _with_error(state, error)
+        outcome = _settle(job, state, engine, settings, queue)
+    except SessionDeletedError:
+        raise
+    except Exception as caught:
+        if not isinstance(caught, RemoryError):
+            log.exception("job_crashed")
+        outcome, error = None, caught
 
-    def record(now: JobState) -> JobState | None:
-        # Another copy of the job may have ended it meanwhile. Only a committed version overrules that.
-        is_stale = now.submission != outcome.submission or (now.has_ended and outcome.status != "done")
-        return None if is_stale else outcome
+    def record(latest: JobState) -> JobState | None:
+        if latest.submission != state.submission or latest.status == "done":
+            return None
+        # Another copy of the job may have begun or ended it meanwhile. Only a committed version overrules that.
+        if (latest.has_ended or latest.attempt != state.attempt) and not (outcome and outcome.status == "done"):
+            return None
+        return _after_error(latest, error, settings) if error else outcome
 
     state = job.update(record)
-    (log.warning if state.error else log.info)(
-        "job_will_retry" if state.status == "queued" else f"job_{state.status}",
-        duration_s=round(time.monotonic() - started, 3),
-        **state.model_dump(include={"attempt", "version", "error_type", "error"}, exclude_none=True),
-    )
+    _report(state, error, time.monotonic() - started)
     return state
 
 
-def _settle(job: JobLog, state: JobState, engine: TritonClient, settings: WorkerSettings) -> JobState:
-    versions = job.session.versions
+def _begin(state: JobState) -> JobState | None:
+    if state.has_ended:
+        return None
+    if not state.attempt:
+        metrics.STAGE_SECONDS.labels("queue").observe(max(0.0, (now() - state.at).total_seconds()))
+    return state.then("running", attempt=state.attempt + 1)
+
+
+def _settle(
+    job: JobLog, state: JobState, engine: TritonClient, settings: WorkerSettings, queue: Queue | None
+) -> JobState | None:
+    """None if the job was cancelled meanwhile."""
     while True:
-        newest = versions.last()
-        if committed := _version_of(job, state.submission):
+        last = job.session.versions.last_number()
+        # Submission numbers rise with versions, so the search is short.
+        recent = list(takewhile(lambda each: each.submission >= state.submission, job.session.intact_versions(last)))
+        if committed := next((manifest for manifest in recent if manifest.job == job.id), None):
             return state.then("done", version=committed.version)
-        if newest and newest.submission > state.submission:
-            return state.then("superseded", version=newest.version)
+        if recent:
+            return state.then("superseded", version=recent[0].version)
         if state.attempt > settings.max_attempts:
-            raise UnavailableError(f"its worker died in each of {settings.max_attempts} attempts")
-        manifest = Compaction(job, engine, settings).build(newest.version + 1 if newest else 1, state.submission)
-        if versions.create(manifest.version, manifest):
-            log.info(
-                "version_committed",
-                **manifest.model_dump(include={"version", "parent", "history_tokens", "context_tokens"}),
-                soft_tokens=manifest.soft_tokens.count,
-                notes=list(manifest.notes),
-            )
+            raise UnavailableError(f"its worker died or ran out of time in each of {settings.max_attempts} attempts")
+        manifest = Compaction(job, engine, settings, last + 1).build(state.submission)
+        with metrics.STAGE_SECONDS.labels("commit").time():
+            if not _may_commit(job, state.submission):
+                return None
+            is_committed = job.session.commit(manifest)
+        if is_committed:
+            _report_version(manifest, queue)
             return state.then("done", version=manifest.version)
 
 
-def _version_of(job: JobLog, submission: int) -> Manifest | None:
-    """What an earlier attempt committed. Submission numbers rise with versions, so the search is short."""
-    recent = takewhile(lambda manifest: manifest.submission >= submission, job.session.versions.newest_first())
-    return next((manifest for manifest in recent if manifest.job == job.id), None)
+def _may_commit(job: JobLog, submission: int) -> bool:
+    """Recorded first, so that of a cancellation and a commit exactly one happens."""
+
+    def is_open(state: JobState) -> bool:
+        return state.submission == submission and not state.has_ended
+
+    return is_open(job.update(lambda state: state.then("running", is_committing=True) if is_open(state) else None))
 
 
-def _with_error(state: JobState, error: Exception, *, retry: bool = False) -> JobState:
-    # An unforeseen error's message may quote the history, and this text goes to the logs.
+def _after_error(state: JobState, error: Exception, settings: WorkerSettings) -> JobState:
+    if isinstance(error, CallStoppedError):
+        return state.then("queued", attempt=state.attempt - 1)
+    # A commit whose answer was lost may have happened, which one more attempt finds out.
+    retry = isinstance(error, UnavailableError) and state.attempt < settings.max_attempts + state.is_committing
     reason = str(error) if isinstance(error, RemoryError) else "the worker crashed; its log has the traceback"
     return state.then("queued" if retry else "failed", error_type=type(error).__name__, error=reason)
+
+
+def _report_version(manifest: Manifest, queue: Queue | None) -> None:
+    tokens = {
+        "history": manifest.history_tokens,
+        "source": manifest.soft_tokens.source_tokens,
+        "context": manifest.context_tokens,
+        "soft": manifest.soft_tokens.count,
+    }
+    for kind, count in tokens.items():
+        metrics.TOKENS.labels(kind).inc(count)
+    counts = {f"{kind}_tokens": count for kind, count in tokens.items()}
+    log.info("version_committed", version=manifest.version, parent=manifest.parent, notes=[*manifest.notes], **counts)
+    if queue:
+        with suppress(UnavailableError):
+            queue.announce(model=manifest.model.fingerprint)
+
+
+def _report(state: JobState, error: Exception | None, duration_s: float) -> None:
+    fields = state.model_dump(include={"attempt", "version", "error_type"}, exclude_none=True)
+    if state.error and isinstance(error, _SAFE_TO_LOG):
+        fields["error"] = str(error)
+    event = f"job_{state.status}" if state.has_ended else "job_will_retry"
+    (log.warning if state.error else log.info)(event, duration_s=round(duration_s, 3), **fields)
+    if state.has_ended:
+        metrics.JOBS.labels(state.status).inc()

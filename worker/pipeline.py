@@ -2,6 +2,7 @@
 
 from remory.engine import protocol
 from remory.engine.client import TritonClient
+from remory.errors import CorruptDataError
 from remory.hashing import hash_json
 from remory.history.budget import Budget, Draft
 from remory.history.chain import hash_chain
@@ -15,6 +16,7 @@ from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.summary.task import SummaryTask
 from remory.tensors import SOFT_TOKENS, load_tensors, no_rows, save_tensors
+from worker.metrics import STAGE_SECONDS
 from worker.summaries import Summary, write_summary
 
 _LARGEST_DEFAULT_BUDGET = 32_768
@@ -24,22 +26,25 @@ _NOTHING_FOLDED = "Nothing has been summarised yet. Long messages were shortened
 class Compaction:
     """Builds a version and stores its tensor. Committing the manifest is left to the caller."""
 
-    def __init__(self, job: JobLog, engine: TritonClient, settings: WorkerSettings) -> None:
+    def __init__(self, job: JobLog, engine: TritonClient, settings: WorkerSettings, version: int) -> None:
         self._job, self._session, self._engine, self._settings = job, job.session, engine, settings
-        self._request = job.request()
-        self._history = job.session.read_history(self._request.history)
-        self._chain = hash_chain(self._history)
+        self._version = version
         served = engine.served_model()
         self._served, self._renderer = served.description, served.renderer
-        tokens = self._request.budget or min(self._served.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
-        self._budget = Budget(tokens, self._history, self._request.tools, self._renderer, self._served.model.layout)
-        self._fingerprint = hash_json([self._served.model.fingerprint, RENDERER_VERSION, self._budget.prefix.ids])
-        self._parent = next(filter(self._can_build_on, job.session.versions.newest_first()), None)
         self._has_network = self._served.model.trained or settings.allow_untrained
         self._notes: dict[str, str] = {}
+        with STAGE_SECONDS.labels("read").time():
+            self._request = job.request()
+            self._history = job.session.read_history(self._request.history)
+            self._chain = hash_chain(self._history)
+        with STAGE_SECONDS.labels("plan").time():
+            tokens = self._request.budget or min(self._served.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
+            self._budget = Budget(tokens, self._history, self._request.tools, self._renderer, self._served.model.layout)
+            self._fingerprint = hash_json([self._served.model.fingerprint, RENDERER_VERSION, self._budget.prefix.ids])
+            self._parent = next(filter(self._can_build_on, job.session.intact_versions(version - 1)), None)
 
-    def build(self, version: int, submission: int) -> Manifest:
-        budget, parent = self._budget, self._parent
+    def build(self, submission: int) -> Manifest:
+        budget, parent, version = self._budget, self._parent, self._version
         fold, summary_source, context_tokens = None, None, budget.history_tokens
         if budget.history_fits:
             covered, soft_tokens = prefix_length(self._history), self._store_no_rows()
@@ -51,8 +56,10 @@ class Compaction:
             )
             covered = draft.fold.end
             marker = Marker.of(self._session.tenant, self._session.id, version, self._chain[covered])
-            fold, summary_source = self._summarise(draft, marker)
-            soft_tokens = self._soft_tokens(fold, budget.soft_token_room(fold, marker))
+            with STAGE_SECONDS.labels("summary").time():
+                fold, summary_source = self._summarise(draft, marker)
+            with STAGE_SECONDS.labels("encode").time():
+                soft_tokens = self._soft_tokens(fold, budget.soft_token_room(fold, marker))
             context_tokens = budget.context_tokens(fold, marker, soft_tokens.count)
         if soft_tokens.count and not self._served.model.trained:
             self._notes["untrained"] = "The memory network is untrained, so these soft tokens are noise."
@@ -131,6 +138,13 @@ class Compaction:
         parent = self._parent
         if not (parent and parent.fold and parent.soft_tokens.count):
             return self._encode(fold, room, fold.start)
+        try:
+            stored = self._session.read_tensor(parent.soft_tokens.sha256)
+        except CorruptDataError:
+            self._notes["parent_damaged"] = (
+                f"The soft tokens of version {parent.version} are damaged, and were not used."
+            )
+            return self._encode(fold, room, fold.start)
         if (parent.fold.end, parent.fold.summary) == (fold.end, fold.summary) and parent.soft_tokens.count <= room:
             # Nothing new was folded, and compressing the old rows again would only lose detail.
             return parent.soft_tokens.model_copy(update={"built_from": "parent"})
@@ -139,10 +153,10 @@ class Compaction:
             summary_ids=self._renderer.encode(parent.fold.summary),
             node_depths=parent.soft_tokens.node_depths,
         )
-        return self._encode(fold, room, parent.fold.end, (previous, parent.soft_tokens.sha256))
+        return self._encode(fold, room, parent.fold.end, (previous, stored))
 
     def _encode(
-        self, fold: Fold, room: int, start: int, earlier: tuple[protocol.EarlierMemory, str] | None = None
+        self, fold: Fold, room: int, start: int, earlier: tuple[protocol.EarlierMemory, bytes] | None = None
     ) -> SoftTokensInfo:
         prefix = self._budget.prefix
         request = protocol.EngineRequest(
@@ -156,7 +170,7 @@ class Compaction:
                 "HISTORY_IDS": prefix.ids_after(self._budget.readable[start : fold.end]),
                 "SUMMARY_IDS": self._renderer.encode(fold.summary),
             },
-            tensors=load_tensors(self._session.read_tensor(earlier[1])) if earlier else {},
+            tensors=load_tensors(earlier[1]) if earlier else {},
         )
         encoded, tensors = self._engine.call(request, protocol.Encoded)
         self._notes |= _departures(encoded)

@@ -2,17 +2,19 @@
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from remory.cli.output import JsonFlag, clear_errors, print_json, printable, report, say, stderr
-from remory.cli.stack import served_fingerprint, start_stack
-from remory.client import Client, Job, check_session
+from remory.cli.stack import start_stack
+from remory.client import Client, check_session
 from remory.errors import InvalidInputError, RemoryError
 from remory.history.files import read_text, read_transcript
 from remory.history.messages import Message
+from remory.job import Job
 from remory.memory import Memory
 from remory.settings import ServiceSettings, find_services, load
 from remory.store.bucket import Bucket
@@ -48,10 +50,7 @@ def compact(
         is_local = not load(ServiceSettings).is_configured
         if is_local and start_stack(restart_failing=False):
             report("The local stack stays up until you run `remory down`.")
-        client = Client()
-        if is_local:
-            client._served_model = served_fingerprint()
-        job = client.compact(session, transcript.messages, tools=transcript.tools, summary=summary, budget=budget)
+        job = Client().compact(session, transcript.messages, tools=transcript.tools, summary=summary, budget=budget)
         if not no_wait:
             _show(_wait_for(job), as_json, job=job.id)
         elif as_json:
@@ -106,15 +105,16 @@ def submitted_context(memory: Memory) -> list[Message]:
 def _wait_for(job: Job) -> Memory:
     started, last_line = time.monotonic(), None
     with stderr.status("Waiting") as spinner:
-        while not (state := job._log.state()).has_ended:
+        while True:
+            state = job._log.state()
             line = f"Job {job.id} is {state.status}" + (f"; it will retry: {state.error}" if state.error else "")
-            if line != last_line:
+            if state.status == "superseded":
+                report(f"A later job of this session finished first; showing its version {state.version}.")
+            elif line != last_line and not state.has_ended:
                 report(last_line := line)
             spinner.update(f"{time.monotonic() - started:.0f} s")
-            time.sleep(0.2)
-    if state.status == "superseded":
-        report(f"A later job of this session finished first; showing its version {state.version}.")
-    return job.result()
+            with suppress(TimeoutError):
+                return job.result(timeout=1)
 
 
 def _row(session: Session) -> dict[str, Any]:

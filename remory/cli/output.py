@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from remory.errors import ConfigError, InvalidInputError, RemoryError
+from remory.errors import ConfigError, InvalidInputError, QueueFullError, RemoryError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
@@ -37,7 +37,8 @@ def print_json(value: dict[str, Any]) -> None:
 def exit_with(error: Exception, as_json: bool) -> typer.Exit:
     stderr.print(printable(f"error: {error}"), style="red")
     if as_json:
-        print_json({"error": str(error), "error_type": type(error).__name__})
+        hint = {"retry_after_s": error.retry_after_s} if isinstance(error, QueueFullError) else {}
+        print_json({"error": str(error), "error_type": type(error).__name__, **hint})
     return typer.Exit(2 if isinstance(error, InvalidInputError) else 1)
 
 

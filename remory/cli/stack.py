@@ -50,11 +50,6 @@ def start_stack(*, restart_failing: bool = True) -> bool:
     return stack.up(restart_failing=restart_failing)
 
 
-def served_fingerprint() -> str | None:
-    state = _local_stack().state()
-    return state.fingerprint if state else None
-
-
 def _local_stack() -> "LocalStack":
     with needs_extra("local"):
         from remory.local.stack import LocalStack

@@ -2,10 +2,14 @@
 
 import base64
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 import tritonclient.grpc as triton
 from pydantic import BaseModel
@@ -21,11 +25,15 @@ R = TypeVar("R", bound=BaseModel)
 
 # NOT_FOUND is what a Triton that is starting or draining answers.
 _PASSING_CODES = ("UNAVAILABLE", "NOT_FOUND", "CANCELLED")
+_STOP_CHECK_S = 0.25
+_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 _CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
     ("grpc.max_receive_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
     ("grpc.max_reconnect_backoff_ms", 2000),
     ("grpc.enable_http_proxy", 0),
+    # Finds a server that has vanished in the middle of a long call. gRPC servers refuse more frequent pings.
+    ("grpc.keepalive_time_ms", 330_000),
 ]
 
 
@@ -35,6 +43,20 @@ class EngineError(RemoryError):
 
 class EngineBusyError(UnavailableError):
     """A call ran past its deadline."""
+
+
+class CallStoppedError(RemoryError):
+    """The caller no longer wants the answer."""
+
+
+@contextmanager
+def stopped_by(event: threading.Event) -> Iterator[None]:
+    """Setting the event cancels the calls made within this block."""
+    token = _stop.set(event)
+    try:
+        yield
+    finally:
+        _stop.reset(token)
 
 
 @dataclass(frozen=True)
@@ -47,7 +69,14 @@ class TritonClient:
     def __init__(self, settings: ServiceSettings) -> None:
         self._url = settings.require("triton_url")
         self._timeout_s = settings.triton_timeout_s
-        self._client = triton.InferenceServerClient(self._url, channel_args=_CHANNEL_OPTIONS)
+        self._client = triton.InferenceServerClient(
+            self._url,
+            ssl=settings.triton_tls,
+            root_certificates=settings.triton_ca_file,
+            certificate_chain=settings.triton_cert_file,
+            private_key=settings.triton_key_file,
+            channel_args=_CHANNEL_OPTIONS,
+        )
         self._served: ServedModel | None = None
 
     def describe(self, timeout_s: float | None = None) -> protocol.Description:
@@ -80,12 +109,22 @@ class TritonClient:
             triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
             for name, array in request.to_inputs().items()
         ]
-        try:
-            response = self._client.infer(protocol.MODEL_NAME, inputs, client_timeout=timeout_s or self._timeout_s)
-        except InferenceServerException as error:
-            raise self._translate(error) from error
+        response = self._infer(inputs, timeout_s or self._timeout_s)
         result = result_type.model_validate_json(response.as_numpy("RESULT").item())
         return result, load_tensors(response.as_numpy("RESULT_TENSORS").tobytes())
+
+    def _infer(self, inputs: list[Any], timeout_s: float) -> Any:
+        answers: SimpleQueue[Any] = SimpleQueue()
+        call = self._client.async_infer(
+            protocol.MODEL_NAME, inputs, lambda result, error: answers.put(error or result), client_timeout=timeout_s
+        )
+        while not ((stop := _stop.get()) and stop.is_set()):
+            with suppress(Empty):
+                if isinstance(answer := answers.get(timeout=_STOP_CHECK_S), InferenceServerException):
+                    raise self._translate(answer) from answer
+                return answer
+        call.cancel()
+        raise CallStoppedError("the call to Triton was cancelled")
 
     def _translate(self, error: InferenceServerException) -> RemoryError:
         code, message = str(error.status()).removeprefix("StatusCode."), error.message()

@@ -1,68 +1,141 @@
-"""The queue in Redis. A message only names a job; everything else is in S3."""
+"""The queue in Redis, where tenants take turns and so do a tenant's sessions. queue.lua has its keys.
 
-from urllib.parse import parse_qsl, urlencode, urlsplit
+Celery's own queue is first come, first served, so its messages name no job. Each only tells a worker to claim one.
+"""
 
-from celery import Celery
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, NamedTuple
+
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from remory.errors import UnavailableError
-from remory.jobs.records import JobLog
+from remory.errors import QueueFullError
+from remory.jobs.connection import CELERY_QUEUE, COMPACT_TASK, make_app, open_redis, translated_errors
+from remory.jobs.pending import Pending
+from remory.settings import DEFAULT_QUEUE_LIMIT, ServiceSettings
+from remory.store.keys import session_prefix, tenant_prefix
 
-QUEUE = "remory"
-COMPACT_TASK = "remory.compact"
+if TYPE_CHECKING:
+    from celery import Celery
 
-# How long a dead worker's job stays hidden. A job that outlasts it is delivered again, and waits on the lease.
-_VISIBILITY_TIMEOUT_S = 60
-
-
-def make_app(redis_url: str) -> Celery:
-    # The agent may have a Celery app of its own, which must stay the current one.
-    app = Celery("remory", set_as_current=False)
-    broker_url = _verifying(redis_url)
-    app.conf.update(
-        # Set apart from broker_url, which the agent's own CELERY_BROKER_URL would override.
-        broker_read_url=broker_url,
-        broker_write_url=broker_url,
-        broker_connection_retry_on_startup=True,
-        broker_connection_max_retries=None,
-        broker_transport_options={
-            "visibility_timeout": _VISIBILITY_TIMEOUT_S,
-            "unacked_restore_interval": 1,
-            "unacked_restore_throttle": 1,
-            "unacked_mutex_expire": 30,
-            "socket_connect_timeout": 5,
-            "socket_timeout": 30,
-        },
-        task_default_queue=QUEUE,
-        task_ignore_result=True,
-        task_acks_late=True,
-        task_reject_on_worker_lost=True,
-        worker_prefetch_multiplier=1,
-        worker_cancel_long_running_tasks_on_connection_loss=False,
-    )
-    return app
+_SCRIPT = files("remory.jobs").joinpath("queue.lua").read_text()
+_LONGEST_HINT_S = 60
 
 
-def _verifying(redis_url: str) -> str:
-    """A TLS address that checks the certificate and its host name, unless it says outright not to.
+class Place(NamedTuple):
+    """The answer to asking for a place in the queue."""
 
-    Left to itself, Celery accepts any certificate. The defaults go into the URL because kombu does not merge:
-    one `ssl_` parameter there replaces the whole of `broker_use_ssl`.
-    """
-    parts = urlsplit(redis_url)
-    if parts.scheme != "rediss":
-        return redis_url
-    options = {"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))}
-    if options["ssl_cert_reqs"] not in ("none", "CERT_NONE"):
-        options.setdefault("ssl_check_hostname", "true")
-    return parts._replace(query=urlencode(options)).geturl()
+    token: str
+    refusal: QueueFullError | None
+    model: str | None
+    """The fingerprint of the model that workers last saw."""
 
 
-def publish(app: Celery, job: JobLog) -> None:
-    session = job.session
-    names = {"tenant": session.tenant, "session": session.id, "generation": session.generation, "job": job.id}
-    try:
-        app.send_task(COMPACT_TASK, kwargs=names, ignore_result=True)
-    except (OperationalError, RedisError) as error:
-        raise UnavailableError(f"Redis did not take the job, so submit it again: {error}") from error
+class Lease(NamedTuple):
+    """One worker at a time for each session. It saves work; safety comes from the conditional commit."""
+
+    tenant_prefix: str
+    session_prefix: str
+    token: str
+    duration_s: float
+
+
+class Depth(NamedTuple):
+    tenant_prefix: str
+    jobs: int
+    oldest_age_s: float
+
+
+def events_channel(tenant: str, session: str) -> str:
+    """Gets a message whenever one of the session's jobs ends."""
+    return f"remory:events:{session_prefix(tenant, session)}"
+
+
+class Queue:
+    """Every method raises `UnavailableError` if Redis does not answer, and is safe to repeat."""
+
+    def __init__(self, settings: ServiceSettings) -> None:
+        self._settings = settings
+        self.redis = open_redis(settings)
+        self._script = self.redis.register_script(_SCRIPT)
+
+    def reserve(self, tenant: str, session: str) -> Place:
+        token, limits = secrets.token_hex(8), (self._settings.queue_limit or "", DEFAULT_QUEUE_LIMIT)
+        names = (tenant_prefix(tenant), session_prefix(tenant, session))
+        full, limit, oldest_age_s, model = self._run("reserve", *names, token, *limits)
+        if not full:
+            return Place(token, None, model or None)
+        # The queue has taken about that long to turn over, and a tenth of it should be free again.
+        wait_s = min(max(1.0, round(float(oldest_age_s) / 10)), _LONGEST_HINT_S)
+        whose = f"tenant {tenant!r}" if full == "tenant" else f"session {session!r}"
+        message = f"{whose} has reached its limit of {limit} unfinished jobs; try again in {wait_s:.0f} s"
+        return Place(token, QueueFullError(message, wait_s), model or None)
+
+    def give_up(self, tenant: str, place: Place) -> None:
+        with translated_errors():
+            self.redis.zrem(f"remory:reserved:{tenant_prefix(tenant)}", place.token)
+
+    def enqueue(self, job: Pending, place: Place | None = None) -> bool:
+        """Whether the job was not there yet."""
+        names = (job.tenant_prefix, job.session_prefix, job.id, job.submission)
+        return bool(self._run("enqueue", *names, job.to_bytes(), place.token if place else ""))
+
+    def claim(self, lease_s: float) -> tuple[Pending, Lease] | None:
+        """The job stays in the queue until it is removed, so a worker that dies takes nothing with it."""
+        token = secrets.token_hex(8)
+        if not (record := self._run("claim", token, lease_s)):
+            return None
+        job = Pending.from_bytes(record.encode(), "a job in Redis")
+        return job, Lease(job.tenant_prefix, job.session_prefix, token, lease_s)
+
+    def hold(self, lease: Lease) -> bool:
+        """Take or renew the lease. False if another worker has it."""
+        return bool(self._run("hold", *lease))
+
+    def release(self, lease: Lease, delay_s: float = 0) -> None:
+        self._run("release", lease.tenant_prefix, lease.session_prefix, lease.token, delay_s)
+
+    def remove(self, job: Pending) -> None:
+        """Also wakes whoever waits for it."""
+        self._run("remove", job.tenant_prefix, job.session_prefix, job.id)
+
+    def notify(self, job: Pending) -> None:
+        with translated_errors():
+            self.redis.publish(events_channel(job.tenant, job.session), "")
+
+    def missing(self, tenant_folder: str, ids: Sequence[str]) -> list[str]:
+        """Those of a tenant's jobs that are neither queued nor running."""
+        with translated_errors():
+            scores = self.redis.zmscore(f"remory:waiting:{tenant_folder}", list(ids))
+        return [each for each, score in zip(ids, scores, strict=True) if score is None]
+
+    def wake(self, count: int | None = None) -> None:
+        """By default, as many workers as have something to claim and no message yet."""
+        # A message that is not sent now is made up for within a second, by any worker.
+        with suppress(OperationalError, RedisError):
+            for _ in range(self._run("shortfall", CELERY_QUEUE) if count is None else count):
+                self._app.send_task(COMPACT_TASK, ignore_result=True)
+
+    def take_turn(self, chore: str, interval_s: float) -> bool:
+        """True for one caller in each interval, and at once after Redis was emptied."""
+        with translated_errors():
+            return bool(self.redis.set(f"remory:turn:{chore}", "", nx=True, px=max(1, round(interval_s * 1000))))
+
+    def announce(self, **facts: str) -> None:
+        with translated_errors():
+            self.redis.hset("remory:service", items=[word for fact in facts.items() for word in fact])
+
+    def depths(self) -> list[Depth]:
+        return [Depth(tenant, jobs, float(age_s)) for tenant, jobs, age_s in self._run("depths")]
+
+    @cached_property
+    def _app(self) -> "Celery":
+        return make_app(self._settings)
+
+    def _run(self, operation: str, *arguments: str | bytes | float) -> Any:
+        with translated_errors():
+            return self._script(args=[operation, *arguments])

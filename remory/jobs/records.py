@@ -1,6 +1,8 @@
 """A job in S3: its request, and the states that it went through."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -13,7 +15,7 @@ from remory.history.messages import Tool
 from remory.store.records import Record, Span, now
 from remory.store.session import Series, Session, read_record
 
-Status = Literal["queued", "running", "done", "failed", "superseded"]
+Status = Literal["queued", "running", "done", "failed", "superseded", "cancelled"]
 
 
 class Request(Record, frozen=True):
@@ -38,13 +40,20 @@ class JobState(Record, frozen=True):
     """The version that this job made, or that overtook it."""
     error_type: str | None = None
     error: str | None = None
+    is_committing: bool = False
+    """Once set, a version may exist, and the job can no longer be cancelled."""
 
     @property
     def has_ended(self) -> bool:
         return self.status not in ("queued", "running")
 
     def then(self, status: Status, **changes: Any) -> "JobState":
-        return JobState(**{"status": status, "submission": self.submission, "attempt": self.attempt, **changes})
+        kept = self.model_dump(include={"submission", "attempt", "is_committing"})
+        return JobState(**{**kept, "status": status, **changes})
+
+    def as_dict(self) -> dict[str, Any]:
+        shown = self.model_dump(include={"status", "attempt", "version", "error_type", "error"})
+        return shown | {"at": self.at.isoformat()}
 
 
 @dataclass(frozen=True)
@@ -52,28 +61,40 @@ class JobLog:
     session: Session
     id: str
 
+    @staticmethod
+    def is_id(text: str) -> bool:
+        return bool(re.fullmatch("[0-9a-f]{32}", text))
+
+    @classmethod
+    def of(cls, session: Session, request: Request) -> Self:
+        return cls(session, hash_json([session.prefix, request.model_dump()])[:32])
+
+    @classmethod
+    def all_of(cls, session: Session) -> list[Self]:
+        return [cls(session, each.split("/")[-2]) for each in session.bucket.folders(f"{session.prefix}jobs/")]
+
     @classmethod
     def submit(cls, session: Session, request: Request, model: str | None = None) -> tuple[Self, JobState]:
-        """Record a request. The same request is the same job, and is queued anew unless its memory is the newest.
-
-        `model` is the served model's fingerprint, where the caller knows it. Another model's memory is made again.
-        """
-        job = cls(session, hash_json([session.prefix, request.model_dump()])[:32])
+        """Record a request. The same request is the same job."""
+        job = cls.of(session, request)
         session.bucket.create(job._request_key, request.to_bytes())
-
-        def enqueue(state: JobState | None) -> JobState | None:
-            if state and not state.has_ended:
-                return None
-            newest = session.versions.last() if state and state.status == "done" else None
-            if newest and newest.job == job.id and model in (None, newest.model.fingerprint):
-                return None
-            return JobState(status="queued", submission=job._take_submission_number())
-
-        state = job._append(enqueue)
+        state = job._append(lambda state: job.queued_anew() if job.needs_queueing(state, model) else None)
         # Only a queued state can have taken a number just now, and so be the latest already.
         if state.status != "queued":
             job._step_past_failure()
         return job, state
+
+    def needs_queueing(self, state: JobState | None, model: str | None) -> bool:
+        """Not if it is under way, or its memory is the newest and of the served `model`, where that is known."""
+        if state is None or state.status != "done":
+            return state is None or state.has_ended
+        with suppress(CorruptDataError):
+            newest = self.session.versions.last()
+            return not (newest and newest.job == self.id and model in (None, newest.model.fingerprint))
+        return True
+
+    def queued_anew(self) -> JobState:
+        return JobState(status="queued", submission=self._take_submission_number())
 
     @classmethod
     def latest(cls, session: Session) -> Self | None:
@@ -88,7 +109,14 @@ class JobLog:
         return request
 
     def state(self) -> JobState:
-        return self._known(self._states.last())
+        return self._known(self.find_state())
+
+    def find_state(self) -> JobState | None:
+        return self._states.last()
+
+    def states(self) -> list[JobState]:
+        """Oldest first."""
+        return list(self._states.newest_first())[::-1] or [self.state()]
 
     def update(self, change: Callable[[JobState], JobState | None]) -> JobState:
         """Append `change(state)` unless it is None. A lost race calls it again, on the newer state."""
@@ -107,7 +135,7 @@ class JobLog:
         """An agent that goes back to this job after another one failed must find this history in the archive."""
         latest = self.latest(self.session)
         state = latest._states.last() if latest and latest.id != self.id else None
-        if state and state.status == "failed":
+        if state and state.status in ("failed", "cancelled"):
             self._take_submission_number()
 
     def _take_submission_number(self) -> int:
@@ -118,6 +146,7 @@ class JobLog:
 
     def _known(self, state: JobState | None) -> JobState:
         if state is None:
+            self.session.check_live()
             raise CorruptDataError(f"job {self.id} has no record in {self._states.prefix}")
         return state
 

@@ -15,9 +15,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from remory.engine.client import EngineBusyError, TritonClient
-from remory.errors import UnavailableError
-from remory.jobs.lease import LEASE_PREFIX
-from remory.jobs.queue import make_app
+from remory.errors import RemoryError, UnavailableError
+from remory.jobs.connection import make_app
+from remory.jobs.queue import Queue
 from remory.local import programs
 from remory.local.state import HOST, StackState, write_private
 from remory.settings import LocalSettings, ServiceSettings, load
@@ -119,6 +119,7 @@ class Services:
         celery = [sys.executable, "-m", "celery", "--quiet", "--app", "worker.app", "worker"]
         options = ["--concurrency=2", "--loglevel=INFO", f"--hostname={_WORKER_NODE}"]
         environment = {f"REMORY_{name.upper()}": value for name, value in self.state.connection().items()}
+        environment["REMORY_METRICS_PORT"] = os.environ.get("REMORY_METRICS_PORT") or str(self.state.ports["worker"])
         return [*celery, *options, "--without-gossip", "--without-mingle", "--without-heartbeat"], environment
 
     def check(self, name: str, *, starting: bool = False) -> str:
@@ -134,7 +135,7 @@ class Services:
                 with Redis.from_url(url, socket_timeout=_CHECK_TIMEOUT_S, retry=Retry(NoBackoff(), 0)) as redis:
                     redis.ping()
                 return "Redis"
-            with make_app(url) as app:
+            with make_app(self.connection) as app:
                 if not app.control.ping([_WORKER_NODE], timeout=0.5 if starting else _CHECK_TIMEOUT_S):
                     raise UnavailableError("it does not answer a ping")
             return "Celery"
@@ -143,9 +144,8 @@ class Services:
 
     def _has_running_job(self) -> bool:
         try:
-            with Redis.from_url(self.connection.require("redis_url"), socket_timeout=_CHECK_TIMEOUT_S) as redis:
-                return any(redis.scan_iter(f"{LEASE_PREFIX}*"))
-        except RedisError:
+            return bool(Queue(self.connection).depths())
+        except RemoryError:
             return False
 
     def _check_engine(self, starting: bool) -> str:

@@ -15,6 +15,7 @@ from filelock import FileLock
 from remory.engine.client import TritonClient
 from remory.errors import ConfigError, RemoryError, UnavailableError
 from remory.hashing import hash_json
+from remory.jobs.queue import Queue
 from remory.local import processes, programs
 from remory.local.services import NAMES, Services
 from remory.local.state import StackState, write_private
@@ -27,8 +28,8 @@ _QUIET = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
-# Settings meant for the user's own MinIO, Celery or AWS account would redirect ours.
-_FOREIGN = ("MINIO_", "CELERY_", "AWS_PROFILE", "AWS_DEFAULT_PROFILE")
+# Settings meant for the user's own MinIO, Celery, Prometheus or AWS account would redirect ours.
+_FOREIGN = ("MINIO_", "CELERY_", "PROMETHEUS_", "AWS_PROFILE", "AWS_DEFAULT_PROFILE")
 _ERROR_LINE = re.compile(r"(\w+Error|ERROR|FATAL)\b")
 
 
@@ -124,8 +125,10 @@ class LocalStack:
             for name in reversed(group):
                 self._wait_for(name, services, children, deadline)
             if "triton" in group:
-                state.fingerprint = TritonClient(services.connection).describe().model.fingerprint
-                write_private(self._state_file, state.model_dump_json())
+                # At once, so that a request repeated after a change of model is not answered from the old one.
+                Queue(services.connection).announce(
+                    model=TritonClient(services.connection).describe().model.fingerprint
+                )
         write_private(self.settings.connection_file, json.dumps(state.connection()))
 
     def _wait_for(

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from remory.errors import ConfigError
 
 HOST = "127.0.0.1"
-_PORTS = ("redis", "s3", "triton", "triton_http", "triton_metrics")
+_PORTS = ("redis", "s3", "triton", "triton_http", "triton_metrics", "worker")
 _secret = partial(secrets.token_hex, 16)
 
 
@@ -26,8 +26,6 @@ class StackState(BaseModel):
     ports: dict[str, int] = Field(default_factory=dict)
     without_triton: str | None = None
     """Why the engine runs in the plain server, if it does."""
-    fingerprint: str | None = None
-    """Of the model that the engine loaded."""
     settings: dict[str, str] = Field(default_factory=dict)
     """A hash of each model and worker setting that was set at the start, to notice a change."""
 

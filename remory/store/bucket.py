@@ -1,7 +1,10 @@
 """The few S3 operations that we need, with S3's faults turned into ours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from itertools import islice
+from typing import Any
 from urllib.parse import urlsplit
 
 import boto3
@@ -19,12 +22,15 @@ from remory.errors import ConfigError, CorruptDataError, UnavailableError
 from remory.settings import ServiceSettings
 
 _CONFLICT_TRIES = 5
+_DELETES_AT_ONCE = 1000
 
 
 class Bucket:
     def __init__(self, settings: ServiceSettings) -> None:
         self.name = settings.require("s3_bucket")
         endpoint, secret = settings.s3_endpoint_url, settings.s3_secret_access_key
+        encryption = {"ServerSideEncryption": settings.s3_encryption, "SSEKMSKeyId": settings.s3_kms_key_id}
+        self._write_options: dict[str, Any] = {key: value for key, value in encryption.items() if value}
         with self._translated_errors():
             try:
                 self._s3 = boto3.Session().client(
@@ -34,8 +40,8 @@ class Bucket:
                     aws_access_key_id=settings.s3_access_key_id,
                     aws_secret_access_key=secret.get_secret_value() if secret else None,
                     config=Config(
-                        connect_timeout=5,
-                        read_timeout=60,
+                        connect_timeout=min(5, settings.s3_timeout_s),
+                        read_timeout=settings.s3_timeout_s,
                         retries={"mode": "standard", "total_max_attempts": 3},
                         max_pool_connections=32,
                         s3={"addressing_style": "path" if endpoint else "auto"},
@@ -62,7 +68,7 @@ class Bucket:
         with self._translated_errors():
             for _ in range(_CONFLICT_TRIES):
                 try:
-                    self._s3.put_object(Bucket=self.name, Key=key, Body=data, IfNoneMatch="*")
+                    self._s3.put_object(Bucket=self.name, Key=key, Body=data, IfNoneMatch="*", **self._write_options)
                 except ClientError as error:
                     if _status(error) == 412:
                         return False
@@ -73,16 +79,39 @@ class Bucket:
                     return True
         raise UnavailableError(f"S3 kept reporting conflicting writes to {key}")
 
+    def mend(self, key: str, data: bytes) -> None:
+        """The one write over an object: giving a damaged one the content that its name demands."""
+        with self._translated_errors():
+            self._s3.put_object(Bucket=self.name, Key=key, Body=data, **self._write_options)
+
+    def delete(self, key: str) -> None:
+        with self._translated_errors():
+            self._s3.delete_object(Bucket=self.name, Key=key)
+
+    def delete_all(self, keys: Iterable[str]) -> None:
+        remaining = iter(keys)
+        while batch := list(islice(remaining, _DELETES_AT_ONCE)):
+            with self._translated_errors():
+                answer = self._s3.delete_objects(
+                    Bucket=self.name, Delete={"Objects": [{"Key": key} for key in batch], "Quiet": True}
+                )
+            for failure in answer.get("Errors", ()):
+                kind = ConfigError if failure["Code"] == "AccessDenied" else UnavailableError
+                raise kind(f"S3 did not delete {failure['Key']}: {failure['Code']}")
+
     def first_key(self, prefix: str) -> str | None:
         return next(self.keys(prefix, page_size=1), None)
 
     def keys(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
+        return (key for key, _ in self.dated_keys(prefix, page_size))
+
+    def dated_keys(self, prefix: str, page_size: int = 1000) -> Iterator[tuple[str, datetime]]:
         with self._translated_errors():
             pages = self._s3.get_paginator("list_objects_v2").paginate(
                 Bucket=self.name, Prefix=prefix, PaginationConfig={"PageSize": page_size}
             )
             for page in pages:
-                yield from (item["Key"] for item in page.get("Contents", ()))
+                yield from ((item["Key"], item["LastModified"]) for item in page.get("Contents", ()))
 
     def folders(self, prefix: str) -> Iterator[str]:
         with self._translated_errors():
@@ -95,7 +124,7 @@ class Bucket:
         try:
             yield
         except ClientError as error:
-            passing = _status(error) >= 500 or _status(error) in (408, 429)
+            passing = _status(error) >= 500 or _status(error) in (408, 429) or _code(error) == "RequestTimeout"
             raise (UnavailableError if passing else ConfigError)(f"S3 bucket {self.name!r}: {error}") from error
         except (ConnectionError, HTTPClientError, IncompleteReadError) as error:
             raise UnavailableError(f"S3 did not answer: {error}") from error
@@ -107,3 +136,7 @@ class Bucket:
 
 def _status(error: ClientError) -> int:
     return error.response["ResponseMetadata"]["HTTPStatusCode"]
+
+
+def _code(error: ClientError) -> str | None:
+    return error.response.get("Error", {}).get("Code")

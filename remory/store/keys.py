@@ -6,6 +6,7 @@ from remory.hashing import hash_json
 
 FORMAT_VERSION = 1
 LAST_NUMBER = 9_999_999_999
+ROOT_PREFIX = f"v{FORMAT_VERSION}/"
 
 # Lower case only, because S3 servers that keep objects as files may fold case.
 _ORDINARY = re.compile(r"[a-z0-9][a-z0-9_.@=-]{0,99}")
@@ -20,11 +21,20 @@ def safe_name(name: str) -> str:
 
 
 def tenant_prefix(tenant: str) -> str:
-    return f"v{FORMAT_VERSION}/{safe_name(tenant)}/"
+    return f"{ROOT_PREFIX}{safe_name(tenant)}/"
 
 
 def session_prefix(tenant: str, session: str) -> str:
     return f"{tenant_prefix(tenant)}{safe_name(session)}/"
+
+
+def head_key(session_folder: str) -> str:
+    return f"{session_folder}session.json"
+
+
+def pending_prefix(tenant_folder: str) -> str:
+    """No session's name begins with `_` and lacks `~`."""
+    return f"{tenant_folder}_pending/"
 
 
 def numbered_key(prefix: str, number: int) -> str:

@@ -6,7 +6,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from remory.errors import CorruptDataError
+from remory.errors import CorruptDataError, NewerFormatError
+from remory.hashing import hash_bytes
 from remory.history.fold import Fold, Marker
 from remory.history.messages import Message, Tool
 from remory.layout import PromptLayout
@@ -22,17 +23,21 @@ class Record(BaseModel, frozen=True):
 
     def to_bytes(self) -> bytes:
         # The standard library's encoder, because pydantic's refuses half an emoji.
-        return json.dumps(self.model_dump(), default=datetime.isoformat, separators=(",", ":")).encode("ascii")
+        body = json.dumps(self.model_dump(), default=datetime.isoformat, separators=(",", ":")).encode("ascii")
+        return b'%b,"sha256":"%b"}' % (body[:-1], hash_bytes(body).encode())
 
     @classmethod
     def from_bytes(cls, data: bytes, key: str) -> Self:
         try:
             fields = json.loads(data)
             if fields["format_version"] > FORMAT_VERSION:
-                raise CorruptDataError(
+                raise NewerFormatError(
                     f"{key} has format version {fields['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}: upgrade remory-service"
                 )
+            stated = fields.pop("sha256", None)
+            if stated not in (None, hash_bytes(json.dumps(fields, separators=(",", ":")).encode())):
+                raise CorruptDataError(f"{key} is damaged: it fails its SHA-256")
             return cls.model_validate(fields)
         except (KeyError, TypeError, ValueError) as error:
             # Not chained: the parsers' messages quote the history.
@@ -44,6 +49,7 @@ class SessionHead(Record, frozen=True):
 
     session: str
     generation: str
+    tenant: str | None = None
 
 
 class Span(BaseModel, frozen=True):

@@ -6,18 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-from remory.errors import CorruptDataError
+from remory.errors import CorruptDataError, NewerFormatError, SessionDeletedError
 from remory.hashing import hash_bytes
 from remory.history.chain import hash_chain
 from remory.history.fold import find_markers
 from remory.history.messages import Message
 from remory.store.bucket import Bucket
-from remory.store.keys import number_of, numbered_key, session_prefix, tenant_prefix
+from remory.store.keys import head_key, number_of, numbered_key, session_prefix, tenant_prefix
 from remory.store.records import Manifest, Record, Segment, SessionHead, Span
 
 # Only the last, unfinished segment is uploaded again as a history grows.
 SEGMENT_BYTES = 32 * 1024
-_HEAD = "session.json"
 
 R = TypeVar("R", bound=Record)
 
@@ -39,19 +38,24 @@ class Series(Generic[R]):
         key = self.bucket.first_key(self.prefix)
         return number_of(key) if key else 0
 
+    def key(self, number: int) -> str:
+        return numbered_key(self.prefix, number)
+
+    def numbers(self) -> Iterator[int]:
+        """Newest first."""
+        return map(number_of, self.bucket.keys(self.prefix))
+
     def get(self, number: int) -> R | None:
-        return read_record(self.bucket, numbered_key(self.prefix, number), self.kind) if number else None
+        return read_record(self.bucket, self.key(number), self.kind) if number else None
 
     def last(self) -> R | None:
         return self.get(self.last_number())
 
     def newest_first(self) -> Iterator[R]:
-        for key in self.bucket.keys(self.prefix, page_size=20):
-            if record := read_record(self.bucket, key, self.kind):
-                yield record
+        return filter(None, map(self.get, self.numbers()))
 
     def create(self, number: int, record: R) -> bool:
-        return self.bucket.create(numbered_key(self.prefix, number), record.to_bytes())
+        return self.bucket.create(self.key(number), record.to_bytes())
 
 
 @dataclass(frozen=True)
@@ -63,42 +67,87 @@ class Session:
 
     @classmethod
     def find(cls, bucket: Bucket, tenant: str, session_id: str) -> Self | None:
-        return cls._at(bucket, tenant, session_prefix(tenant, session_id))
+        return cls.at(bucket, tenant, session_prefix(tenant, session_id))
 
     @classmethod
     def find_or_create(cls, bucket: Bucket, tenant: str, session_id: str) -> Self:
         while not (session := cls.find(bucket, tenant, session_id)):
-            head = SessionHead(session=session_id, generation=secrets.token_hex(8))
-            bucket.create(session_prefix(tenant, session_id) + _HEAD, head.to_bytes())
+            head = SessionHead(tenant=tenant, session=session_id, generation=secrets.token_hex(8))
+            if bucket.create(head_key(session_prefix(tenant, session_id)), head.to_bytes()):
+                return cls(bucket, tenant, session_id, head.generation)
         return session
 
     @classmethod
     def all_of(cls, bucket: Bucket, tenant: str) -> Iterator[Self]:
         for prefix in bucket.folders(tenant_prefix(tenant)):
-            if session := cls._at(bucket, tenant, prefix):
+            if session := cls.at(bucket, tenant, prefix):
                 yield session
 
     @classmethod
-    def _at(cls, bucket: Bucket, tenant: str, prefix: str) -> Self | None:
-        head = read_record(bucket, prefix + _HEAD, SessionHead)
-        return cls(bucket, tenant, head.session, head.generation) if head else None
+    def at(cls, bucket: Bucket, tenant: str | None, folder: str) -> Self | None:
+        """The live generation in a session's folder. Without `tenant`, the one that the folder belongs to."""
+        head = read_record(bucket, head_key(folder), SessionHead)
+        return (
+            cls(bucket, tenant or head.tenant or folder.split("/")[1], head.session, head.generation) if head else None
+        )
+
+    @property
+    def folder(self) -> str:
+        return session_prefix(self.tenant, self.id)
 
     @property
     def prefix(self) -> str:
-        return f"{session_prefix(self.tenant, self.id)}{self.generation}/"
+        return f"{self.folder}{self.generation}/"
+
+    @property
+    def tensor_prefix(self) -> str:
+        return f"{self.prefix}tensors/"
 
     @property
     def versions(self) -> Series[Manifest]:
-        """Creating a manifest is the commit. Everything that it points to must be written first."""
         return Series(self.bucket, f"{self.prefix}manifests/", Manifest)
+
+    @property
+    def retired(self) -> Series[Manifest]:
+        """Versions that retention no longer keeps. Their tensors are gone."""
+        return Series(self.bucket, f"{self.prefix}retired/", Manifest)
+
+    def check_live(self) -> None:
+        if self.find(self.bucket, self.tenant, self.id) != self:
+            raise SessionDeletedError(f"session {self.id!r} was deleted")
+
+    def intact_versions(self, newest: int) -> Iterator[Manifest]:
+        """From `newest` down. A damaged manifest is passed over, so that the session can go on."""
+        for number in range(newest, 0, -1):
+            try:
+                if (manifest := self.versions.get(number)) is None:
+                    return
+            except NewerFormatError:
+                raise
+            except CorruptDataError:
+                continue
+            yield manifest
+
+    def commit(self, manifest: Manifest) -> bool:
+        """False if its number is taken. Everything that it points to must be written first."""
+        if not self.versions.create(manifest.version, manifest):
+            return False
+        # A worker that stood still for long may find its number free again, because that version was retired.
+        retired = self.retired.get(manifest.version)
+        if retired and retired.job != manifest.job:
+            self.bucket.delete(self.versions.key(manifest.version))
+            return False
+        return True
 
     def write_tensor(self, data: bytes) -> str:
         digest = hash_bytes(data)
-        self.bucket.create(self._tensor_key(digest), data)
+        key = self.tensor_key(digest)
+        if not self.bucket.create(key, data) and self.bucket.get(key) != data:
+            self.bucket.mend(key, data)
         return digest
 
     def read_tensor(self, digest: str) -> bytes:
-        key = self._tensor_key(digest)
+        key = self.tensor_key(digest)
         data = self.bucket.get(key)
         if data is None or hash_bytes(data) != digest:
             raise CorruptDataError(f"{key} is {'missing' if data is None else 'damaged: it fails its SHA-256'}")
@@ -133,13 +182,13 @@ class Session:
     def raw_history(self, messages: list[Message]) -> list[Message]:
         """If `messages` begin with a context of this session, the history that it stands for."""
         for position, marker in find_markers(messages):
-            manifest = self.versions.get(marker.version)
+            manifest = self.versions.get(marker.version) or self.retired.get(marker.version)
             if manifest and manifest.fold and manifest.marker == marker:
                 return manifest.fold.unfold(messages, position, self.read_history(manifest.history))
         return messages
 
-    def _tensor_key(self, digest: str) -> str:
-        return f"{self.prefix}tensors/{digest}.safetensors"
+    def tensor_key(self, digest: str) -> str:
+        return f"{self.tensor_prefix}{digest}.safetensors"
 
     def _segment_key(self, chain: str) -> str:
         return f"{self.prefix}history/{chain}.json"

@@ -296,14 +296,14 @@ def test_the_async_client_serves_many_sessions_at_once(stack, session):
     assert asyncio.run(agents()) == [("done", f"Agent {n}.", f"Agent {n}.") for n in range(8)]
 
 
-def test_without_redis_fetch_works_and_a_second_submission_recovers_the_job(client, stack, session):
+def test_without_redis_fetch_works_and_compact_says_why_it_cannot(client, stack, session):
     compact(client, session, history(20))
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         cut_off = stack.client(redis_url=f"redis://127.0.0.1:{deaf.getsockname()[1]}")
 
         assert cut_off.fetch(session).version == 1
-        with pytest.raises(remory.UnavailableError, match="submit it again"):
+        with pytest.raises(remory.UnavailableError, match="Redis did not answer"):
             cut_off.compact(session, history(30), budget=BUDGET)
 
     assert compact(client, session, history(30)).version == 2

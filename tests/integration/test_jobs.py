@@ -1,22 +1,18 @@
 """The worker's logic run in this process, against the real S3 and Triton, so that the order is ours to choose."""
 
 import asyncio
-import re
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
-from redis import Redis
 
 import remory
 from remory.engine.client import TritonClient
-from remory.jobs.lease import session_lease
 from remory.jobs.records import JobLog, Request
 from remory.settings import WorkerSettings
 from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.histories import history, steps, user
-from tests.support.stack import wait_until
 from worker import attempts
 from worker.attempts import attempt
 
@@ -51,9 +47,9 @@ def test_a_job_delivered_again_after_its_commit_makes_no_second_version(stored, 
 def test_workers_that_race_without_a_lease_commit_safely(stored, stack, monkeypatch, lengths):
     jobs, both_built, build = [submit(stored, history(n)) for n in lengths], Barrier(2), attempts.Compaction.build
 
-    def build_together(compaction, version, submission):
-        manifest = build(compaction, version, submission)
-        if version == 1:
+    def build_together(compaction, submission):
+        manifest = build(compaction, submission)
+        if manifest.version == 1:
             both_built.wait(timeout=120)
         return manifest
 
@@ -96,7 +92,7 @@ def test_a_job_that_keeps_killing_its_worker_ends(stored, engine):
 
     state = attempt(job, engine, EXTRACTIVE)
 
-    assert (state.status, state.error) == ("failed", "its worker died in each of 6 attempts")
+    assert (state.status, state.error) == ("failed", "its worker died or ran out of time in each of 8 attempts")
 
 
 @pytest.mark.parametrize(
@@ -180,18 +176,3 @@ def test_waiting_times_out_and_leaves_the_job_alone(stored):
     with pytest.raises(TimeoutError, match=job.id):
         asyncio.run(remory.AsyncJob(job).result(timeout=0.05))
     assert job.status() == "queued"
-
-
-def test_a_job_waits_for_its_sessions_lease_without_spending_attempts(stored, stack, client, session):
-    redis = Redis.from_url(stack.connection["redis_url"])
-    with session_lease(redis, stored) as is_ours:
-        job = client.compact(session, history(20), budget=900)
-        other = client.compact(f"{session}-other", history(20), budget=900)
-
-        assert is_ours
-        assert other.result(timeout=120).version == 1
-        wait_until(lambda: any(re.search(rb'"retries": [1-9]', each) for each in redis.hvals("unacked")))
-        assert job.status() == "queued"
-
-    assert job.result(timeout=120).version == 1
-    assert job._log.state().attempt == 1

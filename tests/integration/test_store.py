@@ -51,7 +51,7 @@ def test_objects_are_laid_out_as_documented(client, bucket):
         f"history/{manifest.history.chain}.json",
         "submissions/9999999998.json",
         f"jobs/{job.id}/request.json",
-        *(f"jobs/{job.id}/states/999999999{digit}.json" for digit in "876"),
+        *(f"jobs/{job.id}/states/999999999{digit}.json" for digit in "8765"),
         f"tensors/{manifest.soft_tokens.sha256}.safetensors",
         "manifests/9999999998.json",
     }
@@ -64,7 +64,7 @@ def test_damage_is_reported_and_the_earlier_version_still_opens(client, bucket, 
     segment = f"{root}history/{manifest.history.chain}.json"
 
     overwrite(bucket, segment, bucket.get(segment).replace(b"invoice", b"receipt"))
-    with pytest.raises(remory.CorruptDataError, match="fails its hash chain"):
+    with pytest.raises(remory.CorruptDataError, match="fails its SHA-256"):
         memory._session.read_history(manifest.history)
     for key, data, cause in [
         (f"tensors/{manifest.soft_tokens.sha256}.safetensors", b"damaged", "fails its SHA-256"),

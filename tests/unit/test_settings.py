@@ -1,11 +1,9 @@
 import re
-import ssl
 
 import pytest
 
 import remory
 from remory import settings
-from remory.jobs.queue import make_app
 from tests.support.paths import ROOT
 
 KINDS = (settings.LocalSettings, settings.ServiceSettings, settings.ModelSettings, settings.WorkerSettings)
@@ -61,8 +59,3 @@ def test_a_device_map_is_a_word_or_json(monkeypatch, value, parsed):
     monkeypatch.setenv("REMORY_DEVICE_MAP", value)
 
     assert settings.load(settings.ModelSettings).device_map == parsed
-
-
-def test_tls_to_redis_verifies_the_certificate():
-    with make_app("rediss://127.0.0.1:1/0") as app:
-        assert app.connection_for_write().ssl["ssl_cert_reqs"] == ssl.CERT_REQUIRED

@@ -2,9 +2,14 @@ import ssl
 
 import pytest
 
-from remory.jobs.queue import make_app
+from remory.jobs import connection
+from remory.settings import ServiceSettings
 
 VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+
+
+def make_app(url):
+    return connection.make_app(ServiceSettings(redis_url=url))
 
 
 @pytest.mark.parametrize(
@@ -22,9 +27,9 @@ VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 )
 def test_tls_is_verified_unless_the_url_says_outright_not_to(query, expected):
     with make_app(f"rediss://agent:p%40ss@127.0.0.1:1/3{query}") as app:
-        for connection in (app.connection_for_read(), app.connection_for_write()):
-            assert connection.ssl == expected
-            assert (connection.userid, connection.password, connection.virtual_host) == ("agent", "p@ss", "3")
+        for each in (app.connection_for_read(), app.connection_for_write()):
+            assert each.ssl == expected
+            assert (each.userid, each.password, each.virtual_host) == ("agent", "p@ss", "3")
 
 
 def test_a_scheme_in_capitals_is_verified_too():

@@ -1,0 +1,148 @@
+"""A submitted job, as the agent that waits for it sees it."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from remory.errors import (
+    BudgetError,
+    CorruptDataError,
+    InvalidInputError,
+    JobCancelledError,
+    JobFailedError,
+    SessionDeletedError,
+    UnavailableError,
+)
+from remory.jobs import control
+from remory.jobs.events import Listener
+from remory.jobs.queue import Queue, events_channel
+from remory.jobs.records import JobLog
+from remory.memory import Memory, open_memory
+
+# A notification can be lost, so S3 is asked now and then even while Redis is heard.
+_POLL_S = 5
+_POLL_WITHOUT_REDIS_S = 0.5
+_LONGEST_OUTAGE_S = 60
+
+
+class Job:
+    """A compaction that was accepted. Get it from `Client.compact`."""
+
+    def __init__(self, log: JobLog, queue: Queue | None = None, listener: Listener | None = None) -> None:
+        self._log, self._queue, self._listener = log, queue, listener
+
+    @property
+    def id(self) -> str:
+        return self._log.id
+
+    def status(self) -> str:
+        """`queued` or `running`; then `done`, `failed`, `superseded` or `cancelled`. Later releases may add more."""
+        try:
+            return self._log.state().status
+        except SessionDeletedError:
+            return "cancelled"
+
+    def result(self, timeout: float | None = None) -> Memory:
+        """Wait for the memory. A superseded job gives the memory of the later job that overtook it.
+
+        Raises `InvalidInputError` if the request was at fault and `JobFailedError` for any other failure.
+        After `timeout` seconds it raises `TimeoutError`, and the job goes on.
+        """
+        woken, wait = threading.Event(), _Wait(self, timeout)
+        with self._watching(woken.set):
+            while (memory := wait.poll()) is None:
+                woken.wait(wait.pause_s())
+                woken.clear()
+        return memory
+
+    def cancel(self) -> bool:
+        """True if the job will make no version. False if it has ended otherwise, or is committing one."""
+        return control.cancel(self._queue, self._log)
+
+    def __repr__(self) -> str:
+        return f"Job(id={self.id!r}, session={self._log.session.id!r})"
+
+    def _watching(self, wake: Callable[[], None]) -> AbstractContextManager[None]:
+        channel = events_channel(self._log.session.tenant, self._log.session.id)
+        return self._listener.watching(channel, wake) if self._listener else nullcontext()
+
+    def _poll(self) -> Memory | None:
+        session, state = self._log.session, self._log.state()
+        if state.status == "cancelled":
+            raise JobCancelledError(f"job {self.id} was cancelled")
+        if state.status == "failed":
+            kinds = {kind.__name__: kind for kind in (BudgetError, InvalidInputError)}
+            raise kinds.get(state.error_type or "", JobFailedError)(f"job {self.id} failed: {state.error}")
+        if state.version is None:
+            return None
+        memory = open_memory(session, session.versions.get(state.version))
+        session.check_live()
+        if memory:
+            return memory
+        if session.retired.get(state.version):
+            raise JobFailedError(f"job {self.id} ended with version {state.version}, which is no longer kept")
+        raise CorruptDataError(f"job {self.id} ended with version {state.version}, whose manifest is missing")
+
+
+class AsyncJob:
+    """`Job` for asyncio."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    @property
+    def id(self) -> str:
+        return self._job.id
+
+    async def status(self) -> str:
+        return await asyncio.to_thread(self._job.status)
+
+    async def result(self, timeout: float | None = None) -> Memory:
+        """As `Job.result`. It holds no thread while it waits, and cancelling it leaves the job running."""
+        loop, woken, wait = asyncio.get_running_loop(), asyncio.Event(), _Wait(self._job, timeout)
+
+        def wake() -> None:
+            loop.call_soon_threadsafe(woken.set)
+
+        with self._job._watching(wake):
+            while (memory := await asyncio.to_thread(wait.poll)) is None:
+                pause_s = wait.pause_s()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(woken.wait(), pause_s)
+                woken.clear()
+        return memory
+
+    async def cancel(self) -> bool:
+        return await asyncio.to_thread(self._job.cancel)
+
+    def __repr__(self) -> str:
+        return f"Async{self._job!r}"
+
+
+class _Wait:
+    """One call of `result`. It sits out a short outage of S3, as the job does."""
+
+    def __init__(self, job: Job, timeout: float | None) -> None:
+        self._job, self._timeout = job, timeout
+        self._deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        self._failing_since: float | None = None
+
+    def poll(self) -> Memory | None:
+        try:
+            memory = self._job._poll()
+        except UnavailableError:
+            self._failing_since = self._failing_since or time.monotonic()
+            if time.monotonic() - self._failing_since > _LONGEST_OUTAGE_S:
+                raise
+            return None
+        self._failing_since = None
+        return memory
+
+    def pause_s(self) -> float:
+        if (left_s := self._deadline - time.monotonic()) <= 0:
+            outage = ", and S3 does not answer" if self._failing_since else ""
+            raise TimeoutError(f"job {self._job.id} has not ended after {self._timeout} s{outage}")
+        is_heard = self._job._listener and self._job._listener.is_connected and not self._failing_since
+        return min(left_s, _POLL_S if is_heard else _POLL_WITHOUT_REDIS_S)

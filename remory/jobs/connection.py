@@ -1,0 +1,114 @@
+"""Reaching Redis, directly and through Celery, with the same address, TLS and deadlines."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from redis import AuthenticationError, Redis, RedisError, Sentinel
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from remory.errors import ConfigError, UnavailableError
+from remory.settings import ServiceSettings
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+CELERY_QUEUE = "remory"
+COMPACT_TASK = "remory.compact"
+_CONNECT_TIMEOUT_S = 5
+
+
+def open_redis(settings: ServiceSettings) -> Redis:
+    """Connects on first use. A connection that the server has dropped is replaced once."""
+    url = _verifying(settings.require("redis_url"))
+    options = {**_deadlines(settings), "decode_responses": True, "retry": Retry(NoBackoff(), 1)}
+    if not settings.redis_sentinels:
+        return Redis.from_url(url, **options)
+    account = {key: value for key, value in parse_url(url).items() if key in ("username", "password", "db")}
+    sentinel = Sentinel(settings.sentinel_addresses, sentinel_kwargs=_sentinel_options(settings, url))
+    master: Redis = sentinel.master_for(_master_name(url), **account, **_tls_options(url), **options)
+    return master
+
+
+def make_app(settings: ServiceSettings) -> "Celery":
+    from celery import Celery  # Slow to import, and a client that only fetches has no use for it.
+
+    url = _verifying(settings.require("redis_url"))
+    # A message only wakes a worker, so one that is lost or delivered twice does no harm.
+    transport = {**_deadlines(settings), "visibility_timeout": 60}
+    # The agent may have a Celery app of its own, which must stay the current one.
+    app = Celery("remory", set_as_current=False)
+    if settings.redis_sentinels:
+        transport |= {"master_name": _master_name(url), "sentinel_kwargs": _sentinel_options(settings, url)}
+        app.conf.broker_use_ssl = {key: value for key, value in _tls_options(url).items() if key != "ssl"} or None
+        parts = urlsplit(url)
+        account = "".join(parts.netloc.rpartition("@")[:2])
+        url = ";".join(
+            f"sentinel://{account}{each.strip()}{parts.path}" for each in settings.redis_sentinels.split(",")
+        )
+    app.conf.update(
+        # Set apart from broker_url, which the agent's own CELERY_BROKER_URL would override.
+        broker_read_url=url,
+        broker_write_url=url,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options=transport,
+        task_default_queue=CELERY_QUEUE,
+        task_ignore_result=True,
+        # With these two, a busy worker leaves messages to idle ones.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+    )
+    return app
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except AuthenticationError as error:
+        raise ConfigError(f"Redis refused the password in REMORY_REDIS_URL: {error}") from None
+    except RedisError as error:
+        raise UnavailableError(f"Redis did not answer: {error}") from None
+
+
+def _deadlines(settings: ServiceSettings) -> dict[str, Any]:
+    timeout_s = settings.redis_timeout_s
+    return {"socket_timeout": timeout_s, "socket_connect_timeout": min(_CONNECT_TIMEOUT_S, timeout_s)}
+
+
+def _master_name(url: str) -> str:
+    # Not `hostname`, which lowers the case.
+    return urlsplit(url).netloc.rpartition("@")[2].partition(":")[0]
+
+
+def _tls_options(url: str) -> dict[str, Any]:
+    options = {key: value for key, value in parse_url(url).items() if key.startswith("ssl_")}
+    return {"ssl": True, **options} if urlsplit(url).scheme == "rediss" else {}
+
+
+def _sentinel_options(settings: ServiceSettings, url: str) -> dict[str, Any]:
+    secret = settings.redis_sentinel_password
+    password = secret.get_secret_value() if secret else None
+    return {"password": password, "retry": Retry(NoBackoff(), 0), **_deadlines(settings), **_tls_options(url)}
+
+
+def _verifying(redis_url: str) -> str:
+    """A TLS address that checks the certificate and its host name, unless it says outright not to.
+
+    Left to itself, Celery accepts any certificate. The defaults go into the URL because kombu does not merge:
+    one `ssl_` parameter there replaces the whole of `broker_use_ssl`.
+    """
+    parts = urlsplit(redis_url)
+    if parts.scheme != "rediss":
+        return redis_url
+    options = {"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))}
+    # Celery's spelling, which redis-py refuses.
+    options["ssl_cert_reqs"] = options["ssl_cert_reqs"].removeprefix("CERT_").lower()
+    if options["ssl_cert_reqs"] != "none":
+        options.setdefault("ssl_check_hostname", "true")
+    return parts._replace(query=urlencode(options)).geturl()

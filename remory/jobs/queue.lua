@@ -1,0 +1,125 @@
+-- The queue's operations, each atomic. ARGV[1] names one, and the rest are its arguments.
+-- A tenant or a session is named by its prefix in S3, and a job by its pending record's id.
+--
+--   remory:tenants             tenants with work, by when each was last served
+--   remory:sessions:<tenant>   sessions with work, by when each may next be served
+--   remory:jobs:<session>      its jobs, by submission
+--   remory:waiting:<tenant>    all its jobs that have not ended, by arrival
+--   remory:reserved:<tenant>   places held for submissions under way, by expiry
+--   remory:records             each job's pending record
+--   remory:lease:<session>     the token of the worker that has the session
+--   remory:service             what workers tell clients: the queue limit and the model
+
+local clock = redis.call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local TENANTS, RECORDS, SERVICE = 'remory:tenants', 'remory:records', 'remory:service'
+local RESERVATION_S, MOST_WAKE_UPS, SMALL_LIMIT = 120, 64, 8
+local operations = {}
+
+local function key(kind, name)
+  return 'remory:' .. kind .. ':' .. name
+end
+
+local function oldest_age(tenant)
+  local oldest = redis.call('ZRANGE', key('waiting', tenant), 0, 0, 'WITHSCORES')
+  return oldest[2] and now - oldest[2] or 0
+end
+
+local function drop_if_empty(tenant, session)
+  if redis.call('EXISTS', key('jobs', session)) == 0 then
+    redis.call('ZREM', key('sessions', tenant), session)
+    if redis.call('EXISTS', key('sessions', tenant)) == 0 then
+      redis.call('ZREM', TENANTS, tenant)
+    end
+  end
+end
+
+function operations.reserve(tenant, session, token, own_limit, default_limit)
+  local service = redis.call('HMGET', SERVICE, 'queue_limit', 'model')
+  local theirs, ours = tonumber(service[1] or ''), tonumber(own_limit)
+  local limit = math.min(theirs or ours or tonumber(default_limit), ours or math.huge)
+  local session_limit = math.max(math.floor(limit / 2), math.min(limit, SMALL_LIMIT))
+  redis.call('ZREMRANGEBYSCORE', key('reserved', tenant), '-inf', now)
+  local depth = redis.call('ZCARD', key('waiting', tenant)) + redis.call('ZCARD', key('reserved', tenant))
+  local full = ''
+  if depth >= limit then
+    full = 'tenant'
+  elseif redis.call('ZCARD', key('jobs', session)) >= session_limit then
+    full, limit = 'session', session_limit
+  else
+    redis.call('ZADD', key('reserved', tenant), now + RESERVATION_S, token)
+    redis.call('EXPIRE', key('reserved', tenant), RESERVATION_S)
+  end
+  return {full, limit, tostring(oldest_age(tenant)), service[2] or ''}
+end
+
+function operations.enqueue(tenant, session, id, submission, record, reservation)
+  local leased_s = math.max(0, redis.call('PTTL', key('lease', session))) / 1000
+  redis.call('ZREM', key('reserved', tenant), reservation)
+  redis.call('HSET', RECORDS, id, record)
+  redis.call('ZADD', key('jobs', session), submission, id)
+  redis.call('ZADD', key('sessions', tenant), 'NX', now + leased_s, session)
+  redis.call('ZADD', TENANTS, 'NX', now, tenant)
+  return redis.call('ZADD', key('waiting', tenant), 'NX', now, id)
+end
+
+-- Takes the session's lease, or renews it. When it lapses, the session's turn comes again by itself.
+function operations.hold(tenant, session, token, lease_s)
+  if (redis.call('GET', key('lease', session)) or token) ~= token then
+    return 0
+  end
+  redis.call('SET', key('lease', session), token, 'PX', math.ceil(lease_s * 1000))
+  redis.call('ZADD', key('sessions', tenant), 'XX', now + lease_s, session)
+  return 1
+end
+
+-- A session's newest job goes first, since its memory makes the older ones needless.
+function operations.claim(token, lease_s)
+  for _, tenant in ipairs(redis.call('ZRANGE', TENANTS, 0, -1)) do
+    for _, session in ipairs(redis.call('ZRANGEBYSCORE', key('sessions', tenant), '-inf', now, 'LIMIT', 0, 8)) do
+      local id = redis.call('ZRANGE', key('jobs', session), -1, -1)[1]
+      if id and operations.hold(tenant, session, token, lease_s) == 1 then
+        redis.call('ZADD', TENANTS, now, tenant)
+        return redis.call('HGET', RECORDS, id)
+      end
+      drop_if_empty(tenant, session)
+    end
+  end
+end
+
+function operations.release(tenant, session, token, delay_s)
+  if (redis.call('GET', key('lease', session)) or token) == token then
+    redis.call('DEL', key('lease', session))
+    redis.call('ZADD', key('sessions', tenant), 'XX', now + delay_s, session)
+  end
+end
+
+function operations.remove(tenant, session, id)
+  redis.call('ZREM', key('jobs', session), id)
+  redis.call('ZREM', key('waiting', tenant), id)
+  redis.call('HDEL', RECORDS, id)
+  drop_if_empty(tenant, session)
+  redis.call('PUBLISH', key('events', session), '')
+end
+
+-- How many more sessions could be served now than Celery holds messages.
+function operations.shortfall(celery_queue)
+  local ready = 0
+  for _, tenant in ipairs(redis.call('ZRANGE', TENANTS, 0, -1)) do
+    ready = ready + redis.call('ZCOUNT', key('sessions', tenant), '-inf', now)
+    if ready >= MOST_WAKE_UPS then
+      break
+    end
+  end
+  return math.min(ready, MOST_WAKE_UPS) - redis.call('LLEN', celery_queue)
+end
+
+function operations.depths()
+  local rows = {}
+  for _, tenant in ipairs(redis.call('ZRANGE', TENANTS, 0, -1)) do
+    table.insert(rows, {tenant, redis.call('ZCARD', key('waiting', tenant)), tostring(oldest_age(tenant))})
+  end
+  return rows
+end
+
+return operations[ARGV[1]](unpack(ARGV, 2))

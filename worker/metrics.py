@@ -1,0 +1,66 @@
+"""Prometheus metrics. Pool children write theirs to files, and the main process serves their sum."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+from remory.errors import ConfigError, RemoryError
+from remory.jobs.queue import Queue
+
+
+def _share_between_processes() -> None:
+    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+        folder, owner = tempfile.mkdtemp(prefix="remory-metrics-"), os.getpid()
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
+
+
+# The library reads the variable as it is imported.
+_share_between_processes()
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server  # noqa: E402
+from prometheus_client.core import GaugeMetricFamily  # noqa: E402
+from prometheus_client.multiprocess import MultiProcessCollector  # noqa: E402
+from prometheus_client.registry import Collector  # noqa: E402
+
+_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+
+JOBS = Counter("remory_jobs", "Jobs that a worker ended", ["outcome"])
+RETRIES = Counter("remory_retries", "Attempts after a job's first")
+STAGE_SECONDS = Histogram("remory_stage_seconds", "Time in each stage of a job", ["stage"], buckets=_SECONDS)
+TOKENS = Counter("remory_tokens", "Tokens of committed versions: history, source, context and soft", ["kind"])
+SWEEPS = Counter("remory_sweeps", "Finished sweeps")
+REPUBLISHED = Counter("remory_republished_jobs", "Jobs that a sweep put back into Redis")
+TIDIED = Counter("remory_tidied", "What retention and orphan collection dealt with", ["kind"])
+
+
+class _QueueCollector(Collector):
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            depths = self._queue.depths()
+        except RemoryError:
+            yield GaugeMetricFamily("remory_redis_up", "Whether Redis answered", 0)
+            return
+        yield GaugeMetricFamily("remory_redis_up", "Whether Redis answered", 1)
+        yield GaugeMetricFamily("remory_queue_depth", "Jobs queued or running", sum(each.jobs for each in depths))
+        oldest_s = max((each.oldest_age_s for each in depths), default=0)
+        yield GaugeMetricFamily("remory_queue_oldest_age_seconds", "Age of the oldest of them", oldest_s)
+        by_tenant = GaugeMetricFamily("remory_tenant_queue_depth", "Jobs queued or running", labels=["tenant"])
+        for each in depths:
+            by_tenant.add_metric([each.tenant_prefix.split("/")[1]], each.jobs)
+        yield by_tenant
+
+
+def serve_metrics(host: str, port: int, queue: Queue) -> None:
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(_QueueCollector(queue))
+    try:
+        start_http_server(port, host, registry)
+    except OSError as error:
+        raise ConfigError(f"metrics cannot be served on {host}:{port}: {error.strerror}") from error

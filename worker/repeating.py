@@ -1,0 +1,41 @@
+"""Work that a thread repeats beside the jobs."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+
+import structlog
+
+from remory.errors import RemoryError
+
+log = structlog.get_logger()
+
+
+def start_repeating(name: str, interval_s: float, step: Callable[[], object]) -> threading.Event:
+    """Set the event to end it. No failure does, and a run of failures is logged once."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        was_failing = False
+        while not ended.wait(interval_s):
+            try:
+                step()
+                was_failing = False
+            except Exception as error:
+                if not was_failing:
+                    detail = {"error": str(error)} if isinstance(error, RemoryError) else {"exc_info": True}
+                    log.warning("chore_failed", chore=name, **detail)
+                was_failing = True
+
+    threading.Thread(target=copy_context().run, args=[repeat], name=name, daemon=True).start()
+    return ended
+
+
+@contextmanager
+def repeating(name: str, interval_s: float, step: Callable[[], object]) -> Iterator[None]:
+    ended = start_repeating(name, interval_s, step)
+    try:
+        yield
+    finally:
+        ended.set()
