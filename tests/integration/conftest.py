@@ -4,6 +4,7 @@ from remory.engine.client import TritonClient
 from remory.engine.loading import load_encoder
 from remory.settings import ModelSettings
 from remory.store.bucket import Bucket
+from tests.support.idle import IdleService
 from tests.support.models import write_actor, write_checkpoint
 from tests.support.stack import Stack
 
@@ -52,3 +53,8 @@ def engine(stack):
 @pytest.fixture
 def session(request):
     return request.node.name
+
+
+@pytest.fixture
+def idle(stack, engine):
+    return IdleService(stack, engine)

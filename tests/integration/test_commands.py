@@ -3,7 +3,9 @@ import json
 import pytest
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
+from typer.testing import CliRunner
 
+from remory.cli.main import app
 from remory.hashing import hash_file
 from remory.model.arrays import to_tensor
 from tests.support.histories import history, user
@@ -74,6 +76,37 @@ def test_sessions_lists_one_tenants_sessions(stack):
 
     assert [(row["session"], row["version"]) for row in rows] == [("a", None), ("b/1", 1)]
     assert "no memory yet" in as_tenant.run("sessions").stdout
+
+
+def test_jobs_are_listed_shown_cancelled_and_retried_and_a_session_is_deleted(idle, monkeypatch):
+    for name, value in idle.connection.items():
+        monkeypatch.setenv(f"REMORY_{name.upper()}", value)
+
+    def run(*words, code=0):
+        done = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return json.loads(done.stdout) if "--json" in words else done.stdout
+
+    failed = idle.client().compact("a/b", history(20), budget=10)
+    idle.work()
+    queued = idle.client().compact("c", history(20), budget=900)
+
+    rows = run("jobs", "--json")["jobs"]
+    assert [(row["job"], row["session"], row["status"]) for row in rows] == [
+        (queued.id, "c", "queued"),
+        (failed.id, "a/b", "failed"),
+    ]
+    assert run("jobs", "list", "--status", "queued", "--json")["jobs"] == rows[:1]
+    assert run("jobs", "--session", "a/b", "--json")["jobs"] == rows[1:]
+    assert "never cut" in run("jobs", "show", failed.id)
+    assert "it is failed" in run("jobs", "cancel", failed.id, "--json", code=1)["error"]
+    assert "no job" in run("jobs", "show", "0" * 32, "--json", code=2)["error"]
+    assert run("jobs", "cancel", queued.id, "--json")["status"] == "cancelled"
+    assert run("jobs", "retry", queued.id, "--json")["status"] == "queued"
+    idle.work()
+    assert queued.result(timeout=0).version == 1
+    assert [run("delete", "c", "--json")["deleted"] for _ in range(2)] == [True, False]
+    assert queued.id not in run("jobs")
 
 
 def test_a_session_without_memory_says_so(stack):
