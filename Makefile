@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+SEED ?= 1
+SWEEPER ?= on
 
-.PHONY: install demo test lint format constraints
+.PHONY: install demo test chaos lint format constraints
 
 install: $(INSTALLED)
 
@@ -17,6 +19,10 @@ demo: install
 
 test: lint
 	$(BIN)/pytest
+
+# OPTIONS takes what `python -m tests.chaos --help` lists, such as OPTIONS='--jobs 100 --sessions 20'.
+chaos: install
+	$(BIN)/python -m tests.chaos --seed $(SEED) --sweeper $(SWEEPER) $(OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .
