@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
     Field,
@@ -80,8 +80,19 @@ class ServiceSettings(_Settings):
     @field_validator("redis_url")
     @classmethod
     def _is_redis(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not _is_redis_url(url.get_secret_value()):
-            raise ValueError("must look like redis://[:password@]host[:port][/number], or the same with rediss://")
+        if not url:
+            return url
+        if not _is_redis_url(url.get_secret_value()):
+            raise ValueError(
+                "must look like redis://[:password@]host[:port][/number], or the same with rediss://, "
+                "and the password must be percent-encoded"
+            )
+        parts = urlsplit(url.get_secret_value())
+        tls = {name: value for name, value in parse_qsl(parts.query) if name.startswith("ssl_")}
+        if tls and parts.scheme != "rediss":
+            raise ValueError("ssl_ options need rediss://")
+        if tls.get("ssl_cert_reqs", "none").removeprefix("CERT_").lower() not in ("required", "optional", "none"):
+            raise ValueError("ssl_cert_reqs must be required, optional or none")
         return url
 
     @model_validator(mode="after")

@@ -2,13 +2,10 @@
 
 import base64
 import tempfile
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import tritonclient.grpc as triton
@@ -16,17 +13,18 @@ from pydantic import BaseModel
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from remory.engine import protocol
-from remory.errors import InvalidInputError, RemoryError, UnavailableError
+from remory.errors import ConfigError, InvalidInputError, RemoryError, UnavailableError
 from remory.history.render import Renderer
 from remory.settings import ServiceSettings
+from remory.stopping import await_answer
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
 
 R = TypeVar("R", bound=BaseModel)
 
 # NOT_FOUND is what a Triton that is starting or draining answers.
 _PASSING_CODES = ("UNAVAILABLE", "NOT_FOUND", "CANCELLED")
-_STOP_CHECK_S = 0.25
-_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+# gRPC reports a certificate that it refuses as UNAVAILABLE. The words for a wrong name vary with its release.
+_UNTRUSTED = ("CERTIFICATE_VERIFY_FAILED", "Hostname Verification Check failed", "is not in peer certificate")
 _CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
     ("grpc.max_receive_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
@@ -43,20 +41,6 @@ class EngineError(RemoryError):
 
 class EngineBusyError(UnavailableError):
     """A call ran past its deadline."""
-
-
-class CallStoppedError(RemoryError):
-    """The caller no longer wants the answer."""
-
-
-@contextmanager
-def stopped_by(event: threading.Event) -> Iterator[None]:
-    """Setting the event cancels the calls made within this block."""
-    token = _stop.set(event)
-    try:
-        yield
-    finally:
-        _stop.reset(token)
 
 
 @dataclass(frozen=True)
@@ -118,13 +102,9 @@ class TritonClient:
         call = self._client.async_infer(
             protocol.MODEL_NAME, inputs, lambda result, error: answers.put(error or result), client_timeout=timeout_s
         )
-        while not ((stop := _stop.get()) and stop.is_set()):
-            with suppress(Empty):
-                if isinstance(answer := answers.get(timeout=_STOP_CHECK_S), InferenceServerException):
-                    raise self._translate(answer) from answer
-                return answer
-        call.cancel()
-        raise CallStoppedError("the call to Triton was cancelled")
+        if isinstance(answer := await_answer(answers, call.cancel), InferenceServerException):
+            raise self._translate(answer) from answer
+        return answer
 
     def _translate(self, error: InferenceServerException) -> RemoryError:
         code, message = str(error.status()).removeprefix("StatusCode."), error.message()
@@ -132,6 +112,8 @@ class TritonClient:
             return InvalidInputError(message)
         if code == "DEADLINE_EXCEEDED":
             return EngineBusyError(f"Triton at {self._url} did not answer in time")
+        if code == "UNAVAILABLE" and any(words in message for words in _UNTRUSTED):
+            return ConfigError(f"the certificate of Triton at {self._url} is not trusted: {message}")
         if code in _PASSING_CODES or "not healthy" in message or "shared memory pool" in message:
             return UnavailableError(f"Triton at {self._url} is unavailable: {message}")
         return EngineError(f"Triton at {self._url} failed: {message}")

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from redis import AuthenticationError, Redis, RedisError, Sentinel
+from redis import AuthenticationError, Redis, RedisError, Sentinel, UsernamePasswordCredentialProvider
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
 
 from remory.errors import ConfigError, UnavailableError
 from remory.settings import ServiceSettings
@@ -21,14 +23,26 @@ COMPACT_TASK = "remory.compact"
 _CONNECT_TIMEOUT_S = 5
 
 
+class _OneSentinel(Redis):
+    def __repr__(self) -> str:
+        """Quoted when no master is found. Redis's own lists every option of the connection."""
+        return "sentinel {host}:{port}".format_map(self.get_connection_kwargs())
+
+
 def open_redis(settings: ServiceSettings) -> Redis:
     """Connects on first use. A connection that the server has dropped is replaced once."""
-    url = _verifying(settings.require("redis_url"))
+    url = _url(settings)
+    for name, path in _tls_options(url).items():
+        if name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") and not Path(path).is_file():
+            raise ConfigError(f"{name} in REMORY_REDIS_URL is not a file: {path}")
     options = {**_deadlines(settings), "decode_responses": True, "retry": Retry(NoBackoff(), 1)}
     if not settings.redis_sentinels:
         return Redis.from_url(url, **options)
     account = {key: value for key, value in parse_url(url).items() if key in ("username", "password", "db")}
-    sentinel = Sentinel(settings.sentinel_addresses, sentinel_kwargs=_sentinel_options(settings, url))
+    sentinel = Sentinel([])
+    sentinel.sentinels = [
+        _OneSentinel(host, port, **_sentinel_options(settings, url)) for host, port in settings.sentinel_addresses
+    ]
     master: Redis = sentinel.master_for(_master_name(url), **account, **_tls_options(url), **options)
     return master
 
@@ -36,9 +50,10 @@ def open_redis(settings: ServiceSettings) -> Redis:
 def make_app(settings: ServiceSettings) -> "Celery":
     from celery import Celery  # Slow to import, and a client that only fetches has no use for it.
 
-    url = _verifying(settings.require("redis_url"))
-    # A message only wakes a worker, so one that is lost or delivered twice does no harm.
-    transport = {**_deadlines(settings), "visibility_timeout": 60}
+    url = _url(settings)
+    # A message only wakes a worker, so one that is lost or delivered twice does no harm. Acknowledgements
+    # therefore stay out of Redis, where one that timed out would cost the worker a slot for good.
+    transport = {**_deadlines(settings), "ack_emulation": False}
     # The agent may have a Celery app of its own, which must stay the current one.
     app = Celery("remory", set_as_current=False)
     if settings.redis_sentinels:
@@ -73,6 +88,11 @@ def translated_errors() -> Iterator[None]:
     except AuthenticationError as error:
         raise ConfigError(f"Redis refused the password in REMORY_REDIS_URL: {error}") from None
     except RedisError as error:
+        # Of the sentinels' errors, only the text is kept.
+        if isinstance(error, MasterNotFoundError) and AuthenticationError.__name__ in str(error):
+            raise ConfigError(f"a sentinel refused REMORY_REDIS_SENTINEL_PASSWORD: {error}") from None
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise ConfigError(f"Redis's certificate is not trusted: {error}") from None
         raise UnavailableError(f"Redis did not answer: {error}") from None
 
 
@@ -93,8 +113,17 @@ def _tls_options(url: str) -> dict[str, Any]:
 
 def _sentinel_options(settings: ServiceSettings, url: str) -> dict[str, Any]:
     secret = settings.redis_sentinel_password
-    password = secret.get_secret_value() if secret else None
-    return {"password": password, "retry": Retry(NoBackoff(), 0), **_deadlines(settings), **_tls_options(url)}
+    # Not `password`: Celery logs these options while no master is found, and redis-py need not mask them.
+    account = UsernamePasswordCredentialProvider(password=secret.get_secret_value()) if secret else None
+    return {"credential_provider": account, "retry": Retry(NoBackoff(), 0), **_deadlines(settings), **_tls_options(url)}
+
+
+def _url(settings: ServiceSettings) -> str:
+    """With the account escaped, since Celery splits a URL at each `;` and then quotes the pieces in its errors."""
+    parts = urlsplit(settings.require("redis_url"))
+    account, at, address = parts.netloc.rpartition("@")
+    account = ":".join(quote(unquote(each), safe="") for each in account.split(":", 1))
+    return _verifying(parts._replace(netloc=f"{account}{at}{address}").geturl())
 
 
 def _verifying(redis_url: str) -> str:

@@ -127,6 +127,8 @@ class Bucket:
             passing = _status(error) >= 500 or _status(error) in (408, 429) or _code(error) == "RequestTimeout"
             raise (UnavailableError if passing else ConfigError)(f"S3 bucket {self.name!r}: {error}") from error
         except (ConnectionError, HTTPClientError, IncompleteReadError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise ConfigError(f"S3's certificate is not trusted: {error}") from error
             raise UnavailableError(f"S3 did not answer: {error}") from error
         except FlexibleChecksumError as error:
             raise CorruptDataError(f"an object in the S3 bucket {self.name!r} is damaged: {error}") from error

@@ -2,8 +2,9 @@ import ssl
 
 import pytest
 
+from remory.errors import ConfigError
 from remory.jobs import connection
-from remory.settings import ServiceSettings
+from remory.settings import ServiceSettings, load
 
 VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 
@@ -35,6 +36,32 @@ def test_tls_is_verified_unless_the_url_says_outright_not_to(query, expected):
 def test_a_scheme_in_capitals_is_verified_too():
     with make_app("REDISS://127.0.0.1:1") as app:
         assert app.connection_for_write().ssl == VERIFIED
+
+
+@pytest.mark.parametrize("sentinels", [None, "127.0.0.1:1, 127.0.0.1:2"])
+@pytest.mark.parametrize("written", ["a;b@c:d+e", "a%3Bb%40c%3Ad%2Be"])
+def test_celery_and_the_queue_read_the_same_account(written, sentinels):
+    settings = ServiceSettings(redis_url=f"redis://agent:{written}@127.0.0.1/3", redis_sentinels=sentinels)
+    options = connection.open_redis(settings).get_connection_kwargs()
+
+    with connection.make_app(settings) as app:
+        broker = app.connection_for_write()
+        assert (broker.userid, broker.password) == (options["username"], options["password"]) == ("agent", "a;b@c:d+e")
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("redis://:hunter2/x@127.0.0.1:1", "percent-encoded"),
+        ("redis://:hunter2@127.0.0.1:1?ssl_ca_certs=/ca.pem", "need rediss://"),
+        ("rediss://:hunter2@127.0.0.1:1?ssl_cert_reqs=true", "required, optional or none"),
+    ],
+)
+def test_a_url_that_would_be_misread_is_refused_without_quoting_it(url, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        load(ServiceSettings, redis_url=url)
+
+    assert "hunter2" not in str(caught.value)
 
 
 def test_a_plain_address_gets_no_tls():
