@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import structlog
 
-from remory.engine.client import CallStoppedError, TritonClient
+from remory.engine.client import TritonClient
 from remory.errors import (
     BudgetError,
     ConfigError,
@@ -18,6 +18,7 @@ from remory.errors import (
 from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, JobState
 from remory.settings import WorkerSettings
+from remory.stopping import CallStoppedError
 from remory.store.records import Manifest, now
 from worker import metrics
 from worker.pipeline import Compaction
@@ -103,8 +104,9 @@ def _may_commit(job: JobLog, submission: int) -> bool:
 def _after_error(state: JobState, error: Exception, settings: WorkerSettings) -> JobState:
     if isinstance(error, CallStoppedError):
         return state.then("queued", attempt=state.attempt - 1)
-    # A commit whose answer was lost may have happened, which one more attempt finds out.
-    retry = isinstance(error, UnavailableError) and state.attempt < settings.max_attempts + state.is_committing
+    retry = isinstance(error, UnavailableError) and state.attempt < settings.max_attempts
+    # Whatever went wrong, the commit may have happened, which one more attempt finds out.
+    retry |= state.is_committing and state.attempt <= settings.max_attempts
     reason = str(error) if isinstance(error, RemoryError) else "the worker crashed; its log has the traceback"
     return state.then("queued" if retry else "failed", error_type=type(error).__name__, error=reason)
 
@@ -121,7 +123,7 @@ def _report_version(manifest: Manifest, queue: Queue | None) -> None:
     counts = {f"{kind}_tokens": count for kind, count in tokens.items()}
     log.info("version_committed", version=manifest.version, parent=manifest.parent, notes=[*manifest.notes], **counts)
     if queue:
-        with suppress(UnavailableError):
+        with suppress(RemoryError):
             queue.announce(model=manifest.model.fingerprint)
 
 

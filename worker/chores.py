@@ -1,20 +1,20 @@
 """What keeps the queue moving. Every worker offers to do each chore, and Redis gives the turn to one."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 
-from remory.errors import UnavailableError
+from remory.errors import RemoryError, UnavailableError
 from remory.jobs.sweeper import sweep
 from remory.jobs.tidy import tidy
 from remory.settings import ServiceSettings, WorkerSettings
 from worker import metrics
 from worker.connections import connections
-from worker.repeating import start_repeating
+from worker.repeating import repeating, start_repeating
 
 _TICK_S = 1
+_LONGEST_TURN_S = 60
 _DESCRIBE_EVERY_S = 5
 
 log = structlog.get_logger()
@@ -34,22 +34,30 @@ def start_chores(services: ServiceSettings, settings: WorkerSettings) -> None:
             queue.announce(model=engine.describe(_DESCRIBE_EVERY_S).model.fingerprint)
 
     def sweep_once() -> None:
-        counts = sweep(bucket, queue)
+        if count := sweep(bucket, queue, _log_skipped):
+            log.info("swept", republished=count)
         metrics.SWEEPS.inc()
-        metrics.REPUBLISHED.inc(counts["republished"])
-        _log_counts("swept", counts)
+        metrics.REPUBLISHED.inc(count)
 
     def tidy_once() -> None:
-        counts = tidy(bucket, queue, settings)
+        if counts := tidy(bucket, queue, settings, _log_skipped):
+            log.info("tidied", **counts)
         for kind, count in counts.items():
             metrics.TIDIED.labels(kind).inc(count)
-        _log_counts("tidied", counts)
 
     def in_turns(name: str, interval_s: float, chore: Callable[[], None]) -> None:
+        # The full interval begins only on success, so a pass that fails or is killed is soon made again.
+        turn_s = min(interval_s, _LONGEST_TURN_S)
+
+        def offer() -> None:
+            if queue.take_turn(name, turn_s):
+                with repeating(name, _LONGEST_TURN_S / 3, lambda: queue.take_turn(name, turn_s, is_ours=True)):
+                    chore()
+                if interval_s > turn_s:
+                    queue.take_turn(name, interval_s, is_ours=True)
+
         if interval_s:
-            start_repeating(
-                name, min(_TICK_S, interval_s), lambda: chore() if queue.take_turn(name, interval_s) else None
-            )
+            start_repeating(name, min(_TICK_S, interval_s), offer)
 
     in_turns("wake", _TICK_S / 2, wake)
     in_turns("describe", _DESCRIBE_EVERY_S, describe)
@@ -57,6 +65,5 @@ def start_chores(services: ServiceSettings, settings: WorkerSettings) -> None:
     in_turns("tidy", settings.tidy_interval_s, tidy_once)
 
 
-def _log_counts(event: str, counts: Counter[str]) -> None:
-    if counts:
-        (log.warning if counts["unreadable"] else log.info)(event, **counts)
+def _log_skipped(error: RemoryError) -> None:
+    log.warning("object_skipped", error=str(error))

@@ -3,15 +3,17 @@
 import random
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 import structlog
 
-from remory.engine.client import stopped_by
-from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, UnavailableError
+from remory.errors import ConfigError, CorruptDataError, NewerFormatError, SessionDeletedError, UnavailableError
 from remory.jobs.control import finish
+from remory.jobs.pending import Pending
 from remory.jobs.queue import Lease, Queue
 from remory.jobs.records import JobLog
 from remory.settings import WorkerSettings
+from remory.stopping import stopped_by
 from remory.store.removal import purge_ended_generations
 from worker.attempts import attempt
 from worker.connections import Connections
@@ -23,27 +25,26 @@ _WATCH_EVERY_S = 2
 log = structlog.get_logger()
 
 
+class _Turn(NamedTuple):
+    has_ended: bool
+    has_memory: bool = False
+    delay_s: float = 0
+    """Before the session's next turn."""
+
+
 def work_once(connections: Connections, settings: WorkerSettings, must_hand_back: Callable[[], bool]) -> None:
     queue = connections.queue
     if must_hand_back() or not (claimed := queue.claim(settings.lease_s)):
         return
     pending, lease = claimed
-    job, stop, renewal = pending.log(connections.bucket), threading.Event(), _Renewal(queue, lease)
-
-    def watch() -> None:
-        if must_hand_back() or not _is_wanted(job):
-            stop.set()
-
-    with (
-        structlog.contextvars.bound_contextvars(tenant=pending.tenant, session=pending.session, job=pending.job),
-        repeating("lease", settings.lease_s / 3, renewal.renew),
-        repeating("watch", _WATCH_EVERY_S, watch),
-        stopped_by(stop),
-    ):
-        delay_s = _run(job, connections, settings)
-        if delay_s is None:
-            finish(queue, connections.bucket, pending)
-    renewal.release(0 if stop.is_set() else delay_s or 0)
+    renewal = _Renewal(queue, lease)
+    with repeating("lease", settings.lease_s / 3, renewal.renew):
+        turn = _work_on(pending, connections, settings, must_hand_back)
+        # They are superseded, and would otherwise wait for as long as newer jobs keep coming.
+        for older in queue.older_than(pending) if turn.has_memory else ():
+            if not (turn := _work_on(older, connections, settings, must_hand_back)).has_ended:
+                break
+    renewal.release(turn.delay_s)
     queue.wake()
 
 
@@ -64,24 +65,32 @@ class _Renewal:
             self._queue.release(self._lease, delay_s)
 
 
-def _run(job: JobLog, connections: Connections, settings: WorkerSettings) -> float | None:
-    """None if the job has ended, or else the seconds to wait before coming back to it."""
-    try:
-        failures = _attempt_unless_deleted(job, connections, settings)
-    except (UnavailableError, ConfigError) as error:
-        # S3 cannot be written, so the job cannot even fail. It waits for the outage or the credentials to be fixed.
-        log.warning("job_postponed", error=str(error))
-        failures = 2
-    except CorruptDataError as error:
-        log.error("job_unreadable", error=str(error))
-        return None
-    if failures is None:
-        return None
-    return min(settings.retry_backoff_s * 2.0 ** min(failures - 1, 20), _LONGEST_BACKOFF_S) * random.uniform(0.75, 1)
+def _work_on(
+    pending: Pending, connections: Connections, settings: WorkerSettings, must_hand_back: Callable[[], bool]
+) -> _Turn:
+    job, stop = pending.log(connections.bucket), threading.Event()
+
+    def watch() -> None:
+        if must_hand_back() or not _is_wanted(job):
+            stop.set()
+
+    with (
+        structlog.contextvars.bound_contextvars(tenant=pending.tenant, session=pending.session, job=pending.job),
+        repeating("watch", _WATCH_EVERY_S, watch),
+        stopped_by(stop),
+    ):
+        try:
+            turn = _attempt(job, pending.submission, connections, settings)
+        except (UnavailableError, ConfigError, CorruptDataError) as error:
+            # The job cannot even be failed. It waits for S3, its credentials, or a worker of a later release.
+            log.warning("job_postponed", error=str(error))
+            return _Turn(has_ended=False, delay_s=_backoff_s(2, settings))
+    if turn.has_ended:
+        finish(connections.queue, connections.bucket, pending)
+    return turn._replace(delay_s=0) if stop.is_set() else turn
 
 
-def _attempt_unless_deleted(job: JobLog, connections: Connections, settings: WorkerSettings) -> int | None:
-    """The attempts that the job has spent, or None if it has ended."""
+def _attempt(job: JobLog, submission: int, connections: Connections, settings: WorkerSettings) -> _Turn:
     session = job.session
     try:
         state = attempt(job, connections.engine, settings, connections.queue)
@@ -89,8 +98,20 @@ def _attempt_unless_deleted(job: JobLog, connections: Connections, settings: Wor
     except SessionDeletedError:
         purge_ended_generations(session.bucket, session.tenant, session.id)
         log.info("job_deleted")
-        return None
-    return None if state.has_ended else state.attempt
+        return _Turn(has_ended=True)
+    except NewerFormatError:
+        raise
+    except CorruptDataError as error:
+        log.error("job_unreadable", error=str(error))
+        job.fail_unreadable(submission, error)
+        return _Turn(has_ended=True)
+    if state.has_ended:
+        return _Turn(has_ended=True, has_memory=state.version is not None)
+    return _Turn(has_ended=False, delay_s=_backoff_s(state.attempt, settings))
+
+
+def _backoff_s(failures: int, settings: WorkerSettings) -> float:
+    return min(settings.retry_backoff_s * 2.0 ** min(failures - 1, 20), _LONGEST_BACKOFF_S) * random.uniform(0.75, 1)
 
 
 def _is_wanted(job: JobLog) -> bool:

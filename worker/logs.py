@@ -27,7 +27,8 @@ def configure_logging(level: int | str = logging.INFO) -> None:
     logging.basicConfig(handlers=[handler], level=level, force=True)
     logging.captureWarnings(True)
     # Their routine lines repeat ours, without the tenant, session and job.
-    for name in ("celery.app.trace", "celery.worker.strategy", "httpx"):
+    # botocore's debug lines hold session tokens.
+    for name in ("celery.app.trace", "celery.worker.strategy", "httpx", "botocore"):
         logging.getLogger(name).setLevel(logging.WARNING)
 
 

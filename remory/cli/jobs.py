@@ -14,6 +14,7 @@ from remory.errors import CorruptDataError, InvalidInputError, RemoryError, Sess
 from remory.jobs import control
 from remory.jobs.pending import pending_ids, read_pending
 from remory.jobs.records import JobLog, Status
+from remory.jobs.sweeper import reporting
 from remory.store.keys import tenant_prefix
 from remory.store.session import Session
 
@@ -110,8 +111,12 @@ def _sessions(client: Client, session: str | None) -> Iterator[Session]:
 
 def _unfinished(client: Client, job: str = "") -> list[JobLog]:
     bucket, folder = client._bucket, tenant_prefix(client._settings.tenant)
-    records = (read_pending(bucket, folder, each) for each in pending_ids(bucket, folder) if job in each)
-    return list({record.job: record.log(bucket) for record in records if record}.values())
+    jobs = {}
+    for pending_id in (each for each in pending_ids(bucket, folder) if job in each):
+        with reporting(lambda error: report(f"Note: {error}")):
+            if record := read_pending(bucket, folder, pending_id):
+                jobs[record.job] = record.log(bucket)
+    return list(jobs.values())
 
 
 def _find(client: Client, job: str, session: str | None) -> JobLog:

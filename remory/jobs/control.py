@@ -94,4 +94,4 @@ def _place_in(queue: Queue, tenant: str, session: str) -> Iterator[Place]:
         yield place
     finally:
         with suppress(UnavailableError):
-            queue.give_up(tenant, place)
+            queue.give_up(tenant, session, place)

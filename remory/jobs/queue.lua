@@ -5,7 +5,7 @@
 --   remory:sessions:<tenant>   sessions with work, by when each may next be served
 --   remory:jobs:<session>      its jobs, by submission
 --   remory:waiting:<tenant>    all its jobs that have not ended, by arrival
---   remory:reserved:<tenant>   places held for submissions under way, by expiry
+--   remory:reserved:<either>   places held for submissions under way, by expiry
 --   remory:records             each job's pending record
 --   remory:lease:<session>     the token of the worker that has the session
 --   remory:service             what workers tell clients: the queue limit and the model
@@ -34,28 +34,38 @@ local function drop_if_empty(tenant, session)
   end
 end
 
+local function reservations(name)
+  redis.call('ZREMRANGEBYSCORE', key('reserved', name), '-inf', now)
+  return redis.call('ZCARD', key('reserved', name))
+end
+
+function operations.give_up(tenant, session, token)
+  redis.call('ZREM', key('reserved', tenant), token)
+  redis.call('ZREM', key('reserved', session), token)
+end
+
 function operations.reserve(tenant, session, token, own_limit, default_limit)
   local service = redis.call('HMGET', SERVICE, 'queue_limit', 'model')
   local theirs, ours = tonumber(service[1] or ''), tonumber(own_limit)
   local limit = math.min(theirs or ours or tonumber(default_limit), ours or math.huge)
   local session_limit = math.max(math.floor(limit / 2), math.min(limit, SMALL_LIMIT))
-  redis.call('ZREMRANGEBYSCORE', key('reserved', tenant), '-inf', now)
-  local depth = redis.call('ZCARD', key('waiting', tenant)) + redis.call('ZCARD', key('reserved', tenant))
   local full = ''
-  if depth >= limit then
+  if redis.call('ZCARD', key('waiting', tenant)) + reservations(tenant) >= limit then
     full = 'tenant'
-  elseif redis.call('ZCARD', key('jobs', session)) >= session_limit then
+  elseif redis.call('ZCARD', key('jobs', session)) + reservations(session) >= session_limit then
     full, limit = 'session', session_limit
   else
-    redis.call('ZADD', key('reserved', tenant), now + RESERVATION_S, token)
-    redis.call('EXPIRE', key('reserved', tenant), RESERVATION_S)
+    for _, name in ipairs({tenant, session}) do
+      redis.call('ZADD', key('reserved', name), now + RESERVATION_S, token)
+      redis.call('EXPIRE', key('reserved', name), RESERVATION_S)
+    end
   end
   return {full, limit, tostring(oldest_age(tenant)), service[2] or ''}
 end
 
 function operations.enqueue(tenant, session, id, submission, record, reservation)
   local leased_s = math.max(0, redis.call('PTTL', key('lease', session))) / 1000
-  redis.call('ZREM', key('reserved', tenant), reservation)
+  operations.give_up(tenant, session, reservation)
   redis.call('HSET', RECORDS, id, record)
   redis.call('ZADD', key('jobs', session), submission, id)
   redis.call('ZADD', key('sessions', tenant), 'NX', now + leased_s, session)
@@ -85,6 +95,14 @@ function operations.claim(token, lease_s)
       drop_if_empty(tenant, session)
     end
   end
+end
+
+function operations.older_than(session, submission)
+  local records = {}
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', key('jobs', session), '-inf', '(' .. submission)) do
+    table.insert(records, redis.call('HGET', RECORDS, id))
+  end
+  return records
 end
 
 function operations.release(tenant, session, token, delay_s)

@@ -75,9 +75,8 @@ class Queue:
         message = f"{whose} has reached its limit of {limit} unfinished jobs; try again in {wait_s:.0f} s"
         return Place(token, QueueFullError(message, wait_s), model or None)
 
-    def give_up(self, tenant: str, place: Place) -> None:
-        with translated_errors():
-            self.redis.zrem(f"remory:reserved:{tenant_prefix(tenant)}", place.token)
+    def give_up(self, tenant: str, session: str, place: Place) -> None:
+        self._run("give_up", tenant_prefix(tenant), session_prefix(tenant, session), place.token)
 
     def enqueue(self, job: Pending, place: Place | None = None) -> bool:
         """Whether the job was not there yet."""
@@ -89,8 +88,12 @@ class Queue:
         token = secrets.token_hex(8)
         if not (record := self._run("claim", token, lease_s)):
             return None
-        job = Pending.from_bytes(record.encode(), "a job in Redis")
+        job = _parse(record)
         return job, Lease(job.tenant_prefix, job.session_prefix, token, lease_s)
+
+    def older_than(self, job: Pending) -> list[Pending]:
+        """The session's jobs that were submitted before it."""
+        return [_parse(record) for record in self._run("older_than", job.session_prefix, job.submission) if record]
 
     def hold(self, lease: Lease) -> bool:
         """Take or renew the lease. False if another worker has it."""
@@ -120,10 +123,10 @@ class Queue:
             for _ in range(self._run("shortfall", CELERY_QUEUE) if count is None else count):
                 self._app.send_task(COMPACT_TASK, ignore_result=True)
 
-    def take_turn(self, chore: str, interval_s: float) -> bool:
-        """True for one caller in each interval, and at once after Redis was emptied."""
+    def take_turn(self, chore: str, duration_s: float, *, is_ours: bool = False) -> bool:
+        """True for one caller in each period, and at once after Redis was emptied. `is_ours` prolongs a turn."""
         with translated_errors():
-            return bool(self.redis.set(f"remory:turn:{chore}", "", nx=True, px=max(1, round(interval_s * 1000))))
+            return bool(self.redis.set(f"remory:turn:{chore}", "", nx=not is_ours, px=max(1, round(duration_s * 1000))))
 
     def announce(self, **facts: str) -> None:
         with translated_errors():
@@ -139,3 +142,7 @@ class Queue:
     def _run(self, operation: str, *arguments: str | bytes | float) -> Any:
         with translated_errors():
             return self._script(args=[operation, *arguments])
+
+
+def _parse(record: str) -> Pending:
+    return Pending.from_bytes(record.encode(), "a job in Redis")

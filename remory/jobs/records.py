@@ -79,15 +79,22 @@ class JobLog:
         job = cls.of(session, request)
         session.bucket.create(job._request_key, request.to_bytes())
         state = job._append(lambda state: job.queued_anew() if job.needs_queueing(state, model) else None)
-        # Only a queued state can have taken a number just now, and so be the latest already.
-        if state.status != "queued":
-            job._step_past_failure()
+        if state.has_ended and job._later_job():
+            # That one made no version, but the archive follows the last submission.
+            job._take_submission_number()
         return job, state
 
     def needs_queueing(self, state: JobState | None, model: str | None) -> bool:
-        """Not if it is under way, or its memory is the newest and of the served `model`, where that is known."""
-        if state is None or state.status != "done":
-            return state is None or state.has_ended
+        """The last submission wins. So it is a mere repeat only if no other job has come, or may come, after it.
+
+        `model` is the served model's fingerprint, where that is known. Another model's memory is made again.
+        """
+        if state is None or (state.has_ended and state.status != "done"):
+            return True
+        if (later := self._later_job()) and not (state.has_ended and later._has_ended()):
+            return True
+        if not state.has_ended:
+            return False
         with suppress(CorruptDataError):
             newest = self.session.versions.last()
             return not (newest and newest.job == self.id and model in (None, newest.model.fingerprint))
@@ -122,6 +129,14 @@ class JobLog:
         """Append `change(state)` unless it is None. A lost race calls it again, on the newer state."""
         return self._append(lambda state: change(self._known(state)))
 
+    def fail_unreadable(self, submission: int, error: CorruptDataError) -> None:
+        """End a job whose own records are damaged, so that its waiters learn of it and it can be submitted again."""
+        with suppress(CorruptDataError):
+            if (state := self.find_state()) and state.has_ended:
+                return
+        failed = JobState(status="failed", submission=submission, error_type=type(error).__name__, error=str(error))
+        self._states.create(self._states.last_number() + 1, failed)
+
     def _append(self, change: Callable[[JobState | None], JobState | None]) -> JobState:
         while True:
             number = self._states.last_number()
@@ -131,12 +146,15 @@ class JobLog:
             if self._states.create(number + 1, changed):
                 return changed
 
-    def _step_past_failure(self) -> None:
-        """An agent that goes back to this job after another one failed must find this history in the archive."""
+    def _later_job(self) -> Self | None:
         latest = self.latest(self.session)
-        state = latest._states.last() if latest and latest.id != self.id else None
-        if state and state.status in ("failed", "cancelled"):
-            self._take_submission_number()
+        return latest if latest and latest.id != self.id else None
+
+    def _has_ended(self) -> bool:
+        with suppress(CorruptDataError):
+            state = self.find_state()
+            return state is not None and state.has_ended
+        return True
 
     def _take_submission_number(self) -> int:
         submissions = _submissions(self.session)

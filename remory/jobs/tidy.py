@@ -2,14 +2,15 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
-from remory.errors import CorruptDataError
+from remory.errors import RemoryError
 from remory.jobs import control
 from remory.jobs.pending import pending_ids
 from remory.jobs.queue import Lease, Queue
 from remory.jobs.records import JobLog
+from remory.jobs.sweeper import reporting
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.keys import ROOT_PREFIX, pending_prefix, tenant_prefix
@@ -18,17 +19,21 @@ from remory.store.removal import purge_folder, retire_versions, unneeded_tensors
 from remory.store.session import Session
 
 
-def tidy(bucket: Bucket, queue: Queue, settings: WorkerSettings, at: datetime | None = None) -> Counter[str]:
+def tidy(
+    bucket: Bucket,
+    queue: Queue,
+    settings: WorkerSettings,
+    on_error: Callable[[RemoryError], object],
+    at: datetime | None = None,
+) -> Counter[str]:
     """Visits every session of every tenant, and counts what it removed. Any number of copies may run at once."""
     counts: Counter[str] = Counter()
     for folder in _session_folders(bucket):
-        try:
+        with reporting(on_error):
             if settings.collect_orphans:
                 counts["generations"] += len(purge_folder(bucket, folder))
             if session := Session.at(bucket, None, folder):
                 counts += _tidy_session(session, queue, settings, at or now())
-        except CorruptDataError:
-            counts["unreadable"] += 1
     return +counts
 
 

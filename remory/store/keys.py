@@ -6,7 +6,7 @@ from remory.hashing import hash_json
 
 FORMAT_VERSION = 1
 LAST_NUMBER = 9_999_999_999
-ROOT_PREFIX = f"v{FORMAT_VERSION}/"
+ROOT_PREFIX = "v1/"
 
 # Lower case only, because S3 servers that keep objects as files may fold case.
 _ORDINARY = re.compile(r"[a-z0-9][a-z0-9_.@=-]{0,99}")

@@ -34,6 +34,9 @@ def purge_folder(bucket: Bucket, folder: str) -> list[str]:
 def retire_versions(session: Session, keep: int) -> int:
     """A retired manifest is set aside and not deleted, since an agent's context may still lead back through it."""
     numbers = list(session.versions.numbers())[keep:]
+    if numbers and (newest := session.versions.last()):
+        # Raises if it is damaged, and the earlier ones are then all that opens.
+        session.read_tensor(newest.soft_tokens.sha256)
     for number in reversed(numbers):
         if (data := session.bucket.get(session.versions.key(number))) is not None:
             session.bucket.create(session.retired.key(number), data)

@@ -134,10 +134,9 @@ class Session:
             return False
         # A worker that stood still for long may find its number free again, because that version was retired.
         retired = self.retired.get(manifest.version)
-        if retired and retired.job != manifest.job:
+        if retired:
             self.bucket.delete(self.versions.key(manifest.version))
-            return False
-        return True
+        return retired is None or (retired.job, retired.submission) == (manifest.job, manifest.submission)
 
     def write_tensor(self, data: bytes) -> str:
         digest = hash_bytes(data)

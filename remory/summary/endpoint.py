@@ -10,6 +10,7 @@ from remory.errors import ConfigError, UnavailableError
 from remory.history.messages import Message, calls_of, text_of
 from remory.layout import SUMMARY_HEADING
 from remory.settings import WorkerSettings
+from remory.stopping import stoppable
 from remory.summary.checks import UnusableSummaryError, check_written_summary
 from remory.summary.task import SummaryTask
 from remory.summary.windows import summarise_in_windows
@@ -67,13 +68,11 @@ class EndpointSummariser:
 
     def _post(self, body: dict[str, Any]) -> httpx.Response:
         key = self.settings.summary_api_key
+        url = f"{str(self.settings.summary_url).rstrip('/')}/chat/completions"
+        headers = {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
         try:
-            response = httpx.post(
-                f"{str(self.settings.summary_url).rstrip('/')}/chat/completions",
-                json=body,
-                headers={"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {},
-                timeout=httpx.Timeout(self.settings.summary_timeout_s, connect=10),
-            )
+            with httpx.Client(timeout=httpx.Timeout(self.settings.summary_timeout_s, connect=10)) as http:
+                response = stoppable(lambda: http.post(url, json=body, headers=headers), http.close)
         except httpx.RequestError as error:
             # Here and below, no detail from the request or the reply: it may quote the key or the history.
             raise UnavailableError(f"the summary endpoint did not answer ({type(error).__name__})") from None

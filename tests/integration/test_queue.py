@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import subprocess
 import sys
 import urllib.request
@@ -12,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import remory
 from remory.jobs.sweeper import sweep
+from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.histories import history
 from tests.support.idle import frozen_engine
@@ -44,12 +46,63 @@ def test_a_flood_from_one_tenant_or_session_does_not_hold_up_the_others(idle):
 def test_of_a_sessions_backlog_only_the_newest_is_computed(idle):
     jobs = [submit(idle.client(), "s", steps) for steps in (12, 13, 14)]
 
-    for _ in jobs:
-        idle.work()
+    idle.work()
 
     assert [job.status() for job in jobs] == ["superseded", "superseded", "done"]
     assert {job.result().version for job in jobs} == {1}
     assert (idle.depth(), [key for key in idle.objects() if "_pending" in key]) == (0, [])
+
+
+@pytest.mark.parametrize("first_has_ended", [False, True])
+def test_going_back_to_an_earlier_request_overtakes_one_in_flight(idle, first_has_ended):
+    client = idle.client()
+    first = submit(client, "s", 12)
+    if first_has_ended:
+        idle.work()
+    abandoned = client.compact("s", history(12, task="Another way."), budget=600)
+
+    submit(client, "s", 12)
+    idle.work()
+
+    assert (first.status(), abandoned.status(), idle.depth()) == ("done", "superseded", 0)
+    assert client.fetch("s").apply(history(12)).messages[1] == client.read("s", 1) == history(12)[1]
+
+
+def test_a_job_whose_state_is_damaged_ends_and_can_be_submitted_again(idle):
+    job = submit(idle.client(), "s")
+    idle.bucket.mend(job._log._states.key(1), b"{")
+
+    idle.work()
+
+    with pytest.raises(remory.JobFailedError, match="is damaged"):
+        job.result(timeout=0)
+    submit(idle.client(), "s")
+    idle.work()
+    assert job.status() == "done"
+
+
+def test_a_fault_just_after_the_commit_does_not_fail_the_job(idle, monkeypatch):
+    job, commit = submit(idle.client(), "s"), Session.commit
+
+    def commit_then_fail(*given):
+        commit(*given)
+        raise remory.ConfigError("ExpiredToken")
+
+    monkeypatch.setattr(Session, "commit", commit_then_fail)
+    wait_until(lambda: idle.work(max_attempts=1, retry_backoff_s=0.001) or job._log.state().has_ended)
+
+    assert (job.result().version, idle.client().fetch("s").version) == (1, 1)
+
+
+def test_a_cancellation_does_not_wait_for_the_summary_endpoint(idle):
+    job = submit(idle.client(), "s")
+
+    with ThreadPoolExecutor() as pool, socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        working = pool.submit(idle.work, summary_source="endpoint", summary_url=url)
+        with silent.accept()[0]:
+            assert job.cancel()
+            working.result(timeout=60)
 
 
 def test_past_the_limit_new_work_is_refused_with_a_hint_and_nothing_is_stored(idle):
@@ -80,8 +133,9 @@ def test_past_the_limit_new_work_is_refused_with_a_hint_and_nothing_is_stored(id
 
 def test_one_session_cannot_use_up_its_tenants_limit(idle):
     client = idle.client(queue_limit=16)
-    for steps in range(8):
+    for steps in range(7):
         submit(client, "flood", steps)
+    idle.queue.reserve("default", "flood")
 
     with pytest.raises(remory.QueueFullError, match="session 'flood' has reached its limit of 8"):
         submit(client, "flood", 9)
@@ -126,15 +180,15 @@ def test_a_passing_fault_waits_out_its_backoff(idle):
 def test_sweepers_bring_back_what_redis_lost_once_and_leave_a_backlog_alone(idle):
     jobs = [submit(idle.client(tenant=tenant), name) for tenant in ("a", "../b") for name in ("x", "_pending")]
     idle.queue.claim(60)
-    assert not sweep(idle.bucket, idle.queue)
+    assert not sweep(idle.bucket, idle.queue, pytest.fail)
 
     idle.queue.redis.flushdb()
     with ThreadPoolExecutor(4) as pool:
-        counts = list(pool.map(lambda _: sweep(idle.bucket, idle.queue), range(4)))
+        counts = list(pool.map(lambda _: sweep(idle.bucket, idle.queue, pytest.fail), range(4)))
     for _ in jobs:
         idle.work()
 
-    assert sum(each["republished"] for each in counts) == 4
+    assert sum(counts) == 4
     assert [job.status() for job in jobs] == ["done"] * 4
 
 

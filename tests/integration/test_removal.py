@@ -22,8 +22,8 @@ def compact(idle, session, messages, **client_settings):
     return job.result(timeout=0)
 
 
-def tidied(idle, days=1, **settings):
-    return tidy(idle.bucket, idle.queue, WorkerSettings(**settings), now() + timedelta(days=days))
+def tidied(idle, days=1, on_error=pytest.fail, **settings):
+    return tidy(idle.bucket, idle.queue, WorkerSettings(**settings), on_error, now() + timedelta(days=days))
 
 
 def test_deleting_removes_one_session_and_no_neighbour(idle):
@@ -141,7 +141,8 @@ def test_an_altered_manifest_is_refused_and_the_session_goes_on_without_it(idle)
 
     with pytest.raises(remory.CorruptDataError, match="fails its SHA-256"):
         idle.client().fetch("s")
-    assert tidied(idle) == {"unreadable": 1}
+    errors = []
+    assert (tidied(idle, keep_versions=1, on_error=errors.append), len(errors)) == ({}, 1)
     again = compact(idle, "s", history(30))
 
     assert (again.version, again._manifest.parent, idle.client().fetch("s", version=1).version) == (3, 1, 1)
