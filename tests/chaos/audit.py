@@ -95,7 +95,10 @@ class Audit:
         ends = {}
         for job_id in {each.job.id for each in life.submissions}:
             ours = [each for each in life.submissions if each.job.id == job_id]
-            states = list({state.submission: state for state in ours[0].job._log.states()}.values())
+            # The last state is enough for a job submitted once: a version of any other submission still shows.
+            log = ours[0].job._log
+            read = log.states() if len(ours) > 1 else [log.state()]
+            states = list({state.submission: state for state in read}.values())
             if len(states) > len(ours):
                 self.duplicated.append(f"{ours[0].job} was queued {len(states)} times, and asked for {len(ours)}")
             for each in ours[len(states) :]:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import threading
 import time
 from contextlib import suppress
@@ -32,7 +33,7 @@ class ClusterClosedError(Exception):
 
 
 class Cluster:
-    """Every process carries this cluster's own label, and no other is ever signalled."""
+    """Only its own children and theirs are ever signalled."""
 
     def __init__(self, folder, settings):
         if reason := programs.why_triton_cannot_run():
@@ -74,20 +75,30 @@ class Cluster:
             command, environment = self._services.launch("worker" if name in WORKERS else name)
         if name in WORKERS:
             command, environment = [*command, f"--hostname={name}"], environment | {"REMORY_METRICS_PORT": ""}
-        self.spawn(name, command, environment)
+        # The agents share one Python process. Were it the slowest part, the queue would be empty when faults strike.
+        self.spawn(name, ["nice", "-n", 3, *command] if name in (*WORKERS, "triton") else command, environment)
 
     def spawn(self, name, command, environment):
         settings = self.settings | self._services.state.connection()
         shared = {f"REMORY_{key.upper()}": str(value) for key, value in settings.items()}
         # A killed worker leaves its temporary files behind.
-        shared |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(self.folder / "tmp")}
+        shared |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(self.folder / "tmp"), processes._LABEL: self._label(name)}
         with self._lock:
             self._refuse_if_closed()
             self._num_starts += 1
             log = self._logs[name] = self.folder / "logs" / f"{self._num_starts:02d}-{name}.log"
-            child = processes.spawn(self._label(name), command, _environment() | shared | environment, log)
-            self._children[name] = child
-        return child
+            with log.open("wb") as output:
+                # A group and not a session of its own, since Linux may ignore `nice` between sessions.
+                self._children[name] = subprocess.Popen(
+                    [str(word) for word in command],
+                    env=_environment() | shared | environment,
+                    cwd=log.parent,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    process_group=0,
+                )
+            return self._children[name]
 
     def wait_until_ready(self, *names):
         deadline = time.monotonic() + _START_TIMEOUT_S

@@ -16,7 +16,7 @@ from tests.chaos.cluster import WORKERS, ClusterClosedError
 from tests.chaos.histories import BUDGET, first_request, grown
 from tests.chaos.workload import TENANTS, AbandonedError
 
-# Each kind's target, and its weight once every kind has been drawn. Triton is slow to start, so it is not drawn again.
+# Each kind's target, and its weight once every kind has been drawn. Triton is slow to start again.
 KINDS = {
     "worker_killed": ("worker", 2),
     "pool_child_killed": ("worker", 4),
@@ -24,8 +24,8 @@ KINDS = {
     "frozen_then_resumed": ("worker", 3),
     "redis_restarted": ("redis", 2),
     "redis_emptied": ("redis", 3),
-    "triton_killed": ("triton", 0),
-    "stub_killed": ("triton", 0),
+    "triton_killed": ("triton", 0.2),
+    "stub_killed": ("triton", 0.2),
     "s3_stopped": ("s3", 2),
     "client_died": ("client", 2),
     "session_deleted": ("session", 4),

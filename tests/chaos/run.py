@@ -10,7 +10,7 @@ from tests.chaos.cluster import NO_SWEEPER, SHORT_SETTINGS, Cluster
 from tests.chaos.faults import KINDS, Injector, plan
 from tests.chaos.reference import Reference
 from tests.chaos.workload import Workload
-from tests.support.models import write_actor, write_checkpoint
+from tests.support.models import raw_config, write_actor, write_checkpoint
 
 _FINDINGS_SHOWN = 10
 
@@ -109,7 +109,7 @@ def prepared(folder, options):
     print(" ".join(f"REMORY_{name.upper()}={value}" for name, value in settings.items()), flush=True)
     model = {
         "actor": str(write_actor(folder / "actor")),
-        "checkpoint": str(write_checkpoint(folder / "checkpoint")),
+        "checkpoint": str(write_checkpoint(folder / "checkpoint", raw_config(num_hidden_layers=1))),
         "dtype": "float32",
         "device": "cpu",
     }

@@ -166,7 +166,7 @@ class Agent:
             self._lock.release()
 
     def _live(self, life):
-        moves = {self._grow: 8, self._burst: 4, self._change: 4, self._repeat: 2, self._go_back: 1, self._cancel: 1}
+        moves = {self._grow: 8, self._burst: 5, self._change: 4, self._repeat: 2, self._go_back: 1, self._cancel: 1}
         self._request, self._memory = first_request(self._rng), None
         while self._workload.wants_more:
             self._rng.choices(list(moves), list(moves.values()))[0](life)
@@ -175,7 +175,7 @@ class Agent:
         self._await(life, self._submit_more(life))
 
     def _burst(self, life):
-        self._await(life, *[self._submit_more(life) for _ in range(self._rng.randint(2, 4))])
+        self._await(life, *[self._submit_more(life) for _ in range(self._rng.randint(2, 5))])
 
     def _change(self, life):
         change = self._rng.choice([rewound, edited, retooled])
