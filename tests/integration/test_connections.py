@@ -312,4 +312,4 @@ def test_the_workers_log_holds_no_secret_and_no_history(servers):
     assert log.count("version_committed") == 2
     assert "Connection to broker lost" in log
     assert not secrets_in(log)
-    assert [words for words in ("Zanzibar", "invoice", "cat part", "PRIVATE KEY") if words in log] == []
+    assert [words for words in ("Zanzibar", "invoice", "cat part", "PRIVATE KEY", "Credential=") if words in log] == []
