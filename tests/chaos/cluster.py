@@ -20,6 +20,7 @@ from remory.settings import LocalSettings
 from remory.store.bucket import Bucket
 
 WORKERS = ("worker-1", "worker-2", "worker-3")
+POOL_SIZE = 2
 SERVERS = ("triton", "redis", "s3")
 SHORT_SETTINGS = {"lease_s": 4, "sweep_interval_s": 2, "retry_backoff_s": 1, "max_attempts": 20}
 NO_SWEEPER = {"sweep_interval_s": 0, "tidy_interval_s": 0}
@@ -74,7 +75,8 @@ class Cluster:
             self._refuse_if_closed()
             command, environment = self._services.launch("worker" if name in WORKERS else name)
         if name in WORKERS:
-            command, environment = [*command, f"--hostname={name}"], environment | {"REMORY_METRICS_PORT": ""}
+            command += [f"--hostname={name}", f"--concurrency={POOL_SIZE}"]
+            environment["REMORY_METRICS_PORT"] = ""
         # The agents share one Python process. Were it the slowest part, the queue would be empty when faults strike.
         self.spawn(name, ["nice", "-n", 3, *command] if name in (*WORKERS, "triton") else command, environment)
 
@@ -86,8 +88,9 @@ class Cluster:
         with self._lock:
             self._refuse_if_closed()
             self._num_starts += 1
-            log = self._logs[name] = self.folder / "logs" / f"{self._num_starts:02d}-{name}.log"
+            log = self.folder / "logs" / f"{self._num_starts:02d}-{name}.log"
             with log.open("wb") as output:
+                self._logs[name] = log
                 # A group and not a session of its own, since Linux may ignore `nice` between sessions.
                 self._children[name] = subprocess.Popen(
                     [str(word) for word in command],

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 import remory
 from remory.jobs.pending import Pending
 from tests.chaos import dying_client
-from tests.chaos.cluster import WORKERS, ClusterClosedError
+from tests.chaos.cluster import POOL_SIZE, WORKERS, ClusterClosedError
 from tests.chaos.histories import BUDGET, first_request, grown
 from tests.chaos.workload import TENANTS, AbandonedError
 
@@ -90,11 +90,14 @@ class Injector:
         self._replace_worker(fault)
 
     def pool_child_killed(self, fault):
-        while not (children := self._cluster.processes(fault.target)[1:]):
+        while len(children := self._cluster.processes(fault.target)[1:]) < POOL_SIZE:
             self._workload.pause(0.1)
         self._wait_for_job(fault.target)
         self._strike(fault)
         fault.rng.choice(children).kill()
+        # So that the next fault finds the replacement, and not this child half dead.
+        fault.ended_at = time.time()
+        self._workload.pause(1)
 
     def frozen_then_killed(self, fault):
         self._freeze(fault)
