@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -60,6 +60,8 @@ class JobState(Record, frozen=True):
 class JobLog:
     session: Session
     id: str
+    _seen: list[tuple[int, JobState]] = field(default_factory=list, compare=False, repr=False)
+    """The states that `update` left the job in, with their numbers."""
 
     @staticmethod
     def is_id(text: str) -> bool:
@@ -78,7 +80,7 @@ class JobLog:
         """Record a request. The same request is the same job."""
         job = cls.of(session, request)
         session.bucket.create(job._request_key, request.to_bytes())
-        state = job._append(lambda state: job.queued_anew() if job.needs_queueing(state, model) else None)
+        _, state = job._append(lambda state: job.queued_anew() if job.needs_queueing(state, model) else None)
         if state.has_ended and job._later_job():
             # That one made no version, but the archive follows the last submission.
             job._take_submission_number()
@@ -127,7 +129,13 @@ class JobLog:
 
     def update(self, change: Callable[[JobState], JobState | None]) -> JobState:
         """Append `change(state)` unless it is None. A lost race calls it again, on the newer state."""
-        return self._append(lambda state: change(self._known(state)))
+        # Usually nobody else has written since we did, and the conditional write itself shows whether that is so.
+        for number, state in self._seen[-1:]:
+            if (changed := change(state)) and self._states.create(number + 1, changed):
+                self._seen.append((number + 1, changed))
+                return changed
+        self._seen.append(self._append(lambda state: change(self._known(state))))
+        return self._seen[-1][1]
 
     def fail_unreadable(self, submission: int, error: CorruptDataError) -> None:
         """End a job whose own records are damaged, so that its waiters learn of it and it can be submitted again."""
@@ -137,14 +145,14 @@ class JobLog:
         failed = JobState(status="failed", submission=submission, error_type=type(error).__name__, error=str(error))
         self._states.create(self._states.last_number() + 1, failed)
 
-    def _append(self, change: Callable[[JobState | None], JobState | None]) -> JobState:
+    def _append(self, change: Callable[[JobState | None], JobState | None]) -> tuple[int, JobState]:
         while True:
             number = self._states.last_number()
             state = self._states.get(number)
             if (changed := change(state)) is None:
-                return self._known(state)
+                return number, self._known(state)
             if self._states.create(number + 1, changed):
-                return changed
+                return number + 1, changed
 
     def _later_job(self) -> Self | None:
         latest = self.latest(self.session)
