@@ -77,13 +77,14 @@ def test_damage_is_reported_and_the_earlier_version_still_opens(client, bucket, 
     assert client.fetch(session, version=1).version == 1
 
 
-def test_a_session_stored_in_format_1_opens_whole(stack, bucket):
-    """Never regenerate this folder: it stands for what users have stored."""
-    folder = DATA / "session-v1"
+@pytest.mark.parametrize(("name", "tenant"), [("session-v1", "fixture"), ("session-v1-ledger", "ledger")])
+def test_a_session_stored_in_format_1_opens_whole(idle, name, tenant):
+    """Never regenerate these folders: they stand for what users have stored."""
+    folder, bucket = DATA / name, idle.bucket
     expected = json.loads((folder / "expected.json").read_text())
     for path in (folder / "v1").rglob("*.*"):
         bucket.create(path.relative_to(folder).as_posix(), path.read_bytes())
-    client = stack.client(tenant="fixture")
+    client = idle.client(tenant=tenant)
 
     for version, each in enumerate(expected["versions"], 1):
         memory = client.fetch("Fixture/1", version=version)
