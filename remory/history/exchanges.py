@@ -10,6 +10,8 @@ from remory.history.messages import RESULT_ROLES, Call, Message, calls_of, text_
 from remory.history.text_calls import calls_in_text
 from remory.history.turns import origin_of
 
+_MOST_WAITED = 8
+"""Messages after which an unanswered call no longer holds the tail for its result."""
 _RESPONSE = re.compile(r"<tool_response>(.*?)(?:</tool_response>|\Z)", re.DOTALL)
 
 
@@ -67,7 +69,8 @@ def uncuttable_positions(history: Sequence[Message]) -> set[int]:
     done = 0
     for exchange in native_exchanges(history):
         stop = len(history) if exchange.result_at is None else exchange.result_at
-        if stop <= turn_ends[exchange.call_at]:
+        is_given_up = exchange.result is None and not exchange.is_running and stop - exchange.call_at > _MOST_WAITED
+        if stop <= turn_ends[exchange.call_at] and not is_given_up:
             positions.update(range(max(done, exchange.call_at + 1), stop))
             done = max(done, stop)
     return positions

@@ -285,6 +285,12 @@ def test_an_opening_summary_by_the_assistant_is_kept_too():
     assert plan(messages, 1500, summary=None)[1].summary.count("ZED") == 1
 
 
+def test_a_long_run_of_unanswered_calls_is_folded():
+    messages = [*history(0), *(calls(call(f"c{number}", "make")) for number in range(300))]
+
+    check_context(messages, *plan(messages, 1200))
+
+
 def test_running_calls_may_take_most_of_the_budget():
     messages = [*history(30), calls(*(call(f"r{number}", f"cat part{number}.py") for number in range(40)))]
 
