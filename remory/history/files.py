@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from remory.errors import InvalidInputError
 from remory.history.checks import check_messages, check_tools
@@ -20,7 +20,7 @@ from remory.history.formats.json_text import Parsed, parse_values
 from remory.history.formats.openai import with_tool_calls
 from remory.history.formats.reading import Reading
 from remory.history.formats.tools import wrapped
-from remory.history.limits import MAX_BYTES, check_bytes, check_depth, too_deep
+from remory.history.limits import check_bytes, check_depth, too_deep
 from remory.history.messages import Message, Tool
 
 _CHUNK_BYTES = 1 << 20
@@ -134,16 +134,25 @@ def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
     return parsed, notes
 
 
+def _read_stream(stream: BinaryIO, is_limited: bool) -> bytes:
+    """In pieces, since one read of the limit's size would allocate all of it."""
+    pieces, size = [], 0
+    while piece := stream.read(_CHUNK_BYTES):
+        pieces.append(piece)
+        size += len(piece)
+        if is_limited:
+            check_bytes(size, "it")
+    return b"".join(pieces)
+
+
 def _chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
     if str(path) == "-":
-        data = sys.stdin.buffer.read(MAX_BYTES + 1 if is_limited else -1)
+        data = _read_stream(sys.stdin.buffer, is_limited)
     else:
         with path.open("rb") as file:
             if is_limited:
                 check_bytes(path.stat().st_size, "it")
-            data = file.read(MAX_BYTES + 1 if is_limited else -1)
-    if is_limited:
-        check_bytes(len(data), "it")
+            data = _read_stream(file, is_limited)
     if not data.startswith(b"\x1f\x8b"):
         yield data
         return
