@@ -95,9 +95,7 @@ def open_memory(session: Session, manifest: Manifest | None) -> Memory | None:
     try:
         return Memory(session, manifest)
     except CorruptDataError:
-        if Session.find(session.bucket, session.tenant, session.id) == session and session.versions.get(
-            manifest.version
-        ):
+        if session.is_live() and session.versions.get(manifest.version):
             raise
         return None
 

@@ -96,7 +96,7 @@ def _attempt(job: JobLog, submission: int, connections: Connections, settings: W
         state = attempt(job, connections.engine, settings, connections.queue)
         session.check_live()
     except SessionDeletedError:
-        purge_ended_generations(session.bucket, session.tenant, session.id)
+        purge_ended_generations(session.bucket, session.folder)
         log.info("job_deleted")
         return _Turn(has_ended=True)
     except NewerFormatError:

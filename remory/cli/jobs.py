@@ -10,7 +10,7 @@ import typer
 from remory.cli.memories import SessionArgument
 from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
 from remory.client import Client, check_session
-from remory.errors import CorruptDataError, InvalidInputError, RemoryError, SessionDeletedError
+from remory.errors import CorruptDataError, InvalidInputError, RemoryError
 from remory.jobs import control
 from remory.jobs.pending import pending_ids, read_pending
 from remory.jobs.records import JobLog, Status
@@ -20,6 +20,9 @@ from remory.store.session import Session
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 SessionOption = Annotated[str | None, typer.Option(help="Look in this session alone, which is quicker.")]
+StatusOption = Annotated[Status | None, typer.Option(help="Only jobs with this status.")]
+LimitOption = Annotated[int, typer.Option(min=1, help="Most jobs.")]
+_DEFAULT_LIMIT = 50
 
 app = typer.Typer(help="List, show, retry and cancel jobs.")
 
@@ -28,8 +31,8 @@ app = typer.Typer(help="List, show, retry and cancel jobs.")
 def _list_by_default(
     context: typer.Context,
     session: SessionOption = None,
-    status: Annotated[Status | None, typer.Option(help="Only jobs with this status.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="Most jobs.")] = 50,
+    status: StatusOption = None,
+    limit: LimitOption = _DEFAULT_LIMIT,
     as_json: JsonFlag = False,
 ) -> None:
     if context.invoked_subcommand is None:
@@ -41,8 +44,8 @@ def _list_by_default(
 @app.command("list")
 def list_jobs(
     session: SessionOption = None,
-    status: Annotated[Status | None, typer.Option(help="Only jobs with this status.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="Most jobs.")] = 50,
+    status: StatusOption = None,
+    limit: LimitOption = _DEFAULT_LIMIT,
     as_json: JsonFlag = False,
 ) -> None:
     """List the tenant's jobs, latest change first."""
@@ -133,7 +136,7 @@ def _find(client: Client, job: str, session: str | None) -> JobLog:
 def _listed(job: JobLog) -> dict[str, Any] | None:
     try:
         state = job.find_state()
-    except (CorruptDataError, SessionDeletedError) as error:
+    except CorruptDataError as error:
         report(f"Note: {error}")
         return None
     return {"job": job.id, "session": job.session.id, **state.as_dict()} if state else None

@@ -8,7 +8,7 @@ from remory.jobs.pending import Pending, clear_pending, pending_ids, read_pendin
 from remory.jobs.queue import Place, Queue
 from remory.jobs.records import JobLog, JobState, Request
 from remory.store.bucket import Bucket
-from remory.store.keys import tenant_prefix
+from remory.store.keys import session_prefix, tenant_prefix
 from remory.store.removal import end_generation, purge_ended_generations
 from remory.store.session import Session
 
@@ -77,7 +77,7 @@ def finish(queue: Queue | None, bucket: Bucket, pending: Pending) -> None:
 def delete(bucket: Bucket, queue: Queue | None, tenant: str, session: str) -> bool:
     """Whether there was anything to delete. Safe to repeat, which finishes a deletion that was cut short."""
     had_head = end_generation(bucket, tenant, session)
-    generations, folder = purge_ended_generations(bucket, tenant, session), tenant_prefix(tenant)
+    generations, folder = purge_ended_generations(bucket, session_prefix(tenant, session)), tenant_prefix(tenant)
     for pending_id in (each for generation in generations for each in pending_ids(bucket, folder, generation)):
         with suppress(CorruptDataError, UnavailableError, ConfigError):
             # The job stays in Redis, so that a worker purges again after whoever is writing for it now.

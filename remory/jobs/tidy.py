@@ -15,7 +15,7 @@ from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.keys import ROOT_PREFIX, pending_prefix, tenant_prefix
 from remory.store.records import now
-from remory.store.removal import purge_folder, retire_versions, unneeded_tensors
+from remory.store.removal import purge_ended_generations, retire_versions, unneeded_tensors
 from remory.store.session import Session
 
 
@@ -31,7 +31,7 @@ def tidy(
     for folder in _session_folders(bucket):
         with reporting(on_error):
             if settings.collect_orphans:
-                counts["generations"] += len(purge_folder(bucket, folder))
+                counts["generations"] += len(purge_ended_generations(bucket, folder))
             if session := Session.at(bucket, None, folder):
                 counts += _tidy_session(session, queue, settings, at or now())
     return +counts

@@ -16,11 +16,7 @@ def end_generation(bucket: Bucket, tenant: str, session: str) -> bool:
     return existed
 
 
-def purge_ended_generations(bucket: Bucket, tenant: str, session: str) -> list[str]:
-    return purge_folder(bucket, session_prefix(tenant, session))
-
-
-def purge_folder(bucket: Bucket, folder: str) -> list[str]:
+def purge_ended_generations(bucket: Bucket, folder: str) -> list[str]:
     """Remove every generation in a session's folder but the live one, and name them."""
     # Listed before the head is read, so that a generation begun meanwhile is not among them.
     generations = [each.removeprefix(folder).rstrip("/") for each in bucket.folders(folder)]

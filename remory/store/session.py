@@ -112,8 +112,11 @@ class Session:
         """Versions that retention no longer keeps. Their tensors are gone."""
         return Series(self.bucket, f"{self.prefix}retired/", Manifest)
 
+    def is_live(self) -> bool:
+        return self.find(self.bucket, self.tenant, self.id) == self
+
     def check_live(self) -> None:
-        if self.find(self.bucket, self.tenant, self.id) != self:
+        if not self.is_live():
             raise SessionDeletedError(f"session {self.id!r} was deleted")
 
     def intact_versions(self, newest: int) -> Iterator[Manifest]:
