@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 SEED ?= 1
 SWEEPER ?= on
 
-.PHONY: install demo test chaos lint format constraints
+.PHONY: install demo test test-helm test-vllm bench chaos lint format constraints
 
 install: $(INSTALLED)
 
@@ -19,6 +19,16 @@ demo: install
 
 test: lint
 	$(BIN)/pytest
+
+test-helm: install
+	$(BIN)/pytest tests/helm
+
+test-vllm: install
+	$(BIN)/pytest -m vllm tests/vllm
+
+# OPTIONS takes the names of the parts to run, such as OPTIONS='fetch service'.
+bench: install
+	$(BIN)/python -m benchmarks $(OPTIONS)
 
 # OPTIONS takes what `python -m tests.chaos --help` lists, such as OPTIONS='--jobs 100 --sessions 20'.
 chaos: install

@@ -34,11 +34,11 @@ def _is_redis_url(url: str) -> bool:
     return parts.scheme in ("redis", "rediss") and has_address and bool(re.fullmatch(r"/?[0-9]*", parts.path))
 
 
-class _Settings(BaseSettings):
+class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="REMORY_", env_ignore_empty=True, frozen=True)
 
 
-class LocalSettings(_Settings):
+class LocalSettings(Settings):
     home: Path = Field(default_factory=lambda: Path.home() / ".remory")
     cache: Path = Field(default_factory=lambda: Path.home() / ".cache" / "remory")
     local_engine: Literal["auto", "triton", "plain"] = "auto"
@@ -55,7 +55,7 @@ class LocalSettings(_Settings):
         return self.home / "connection.json"
 
 
-class ServiceSettings(_Settings):
+class ServiceSettings(Settings):
     tenant: str = Field(default="default", min_length=1)
     queue_limit: PositiveInt | None = None
     redis_url: SecretStr | None = None
@@ -124,7 +124,7 @@ class ServiceSettings(_Settings):
         return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
 
 
-class ModelSettings(_Settings):
+class ModelSettings(Settings):
     actor: str | None = None
     actor_revision: str | None = None
     checkpoint: str | None = None
@@ -139,7 +139,7 @@ class ModelSettings(_Settings):
     blocks_per_batch: PositiveInt = 8
 
 
-class WorkerSettings(_Settings):
+class WorkerSettings(Settings):
     max_attempts: PositiveInt = 8
     retry_backoff_s: PositiveFloat = 2
     lease_s: float = Field(default=30, ge=1)
@@ -171,7 +171,7 @@ class WorkerSettings(_Settings):
         return self
 
 
-S = TypeVar("S", bound=_Settings)
+S = TypeVar("S", bound=Settings)
 
 
 def load(kind: type[S], **overrides: Any) -> S:

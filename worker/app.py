@@ -28,6 +28,7 @@ for required in ("s3_bucket", "triton_url"):
 app = make_app(services)
 # A child opens its connections before it reports for work, which can outlast the default on a busy machine.
 app.conf.worker_proc_alive_timeout = 60
+app.conf.include = ["worker.recall"]
 
 # Shared with the pool's children, which do not get the signal themselves.
 _hand_back_at = multiprocessing.RawValue("d", float("inf"))

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from remory.cli import archive, ask, evaluate, inspect, jobs, memories, stack, train
+from remory.cli import archive, ask, evaluate, inspect, jobs, memories, serve, stack, train
 from remory.cli.output import print_json
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(archive.search)
 app.command()(archive.read)
 app.add_typer(jobs.app, name="jobs")
 app.command()(jobs.delete)
+app.command()(serve.serve)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 

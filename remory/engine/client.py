@@ -89,22 +89,25 @@ class TritonClient:
     def call(
         self, request: protocol.EngineRequest, result_type: type[R], timeout_s: float | None = None
     ) -> tuple[R, dict[str, Array]]:
+        outputs = self.infer(protocol.MODEL_NAME, request.to_inputs(), timeout_s)
+        result = result_type.model_validate_json(outputs["RESULT"].item())
+        return result, load_tensors(outputs["RESULT_TENSORS"].tobytes())
+
+    def infer(self, model: str, arrays: Mapping[str, Array], timeout_s: float | None = None) -> dict[str, Array]:
         inputs = [
             triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
-            for name, array in request.to_inputs().items()
+            for name, array in arrays.items()
         ]
-        response = self._infer(inputs, timeout_s or self._timeout_s)
-        result = result_type.model_validate_json(response.as_numpy("RESULT").item())
-        return result, load_tensors(response.as_numpy("RESULT_TENSORS").tobytes())
-
-    def _infer(self, inputs: list[Any], timeout_s: float) -> Any:
         answers: SimpleQueue[Any] = SimpleQueue()
         call = self._client.async_infer(
-            protocol.MODEL_NAME, inputs, lambda result, error: answers.put(error or result), client_timeout=timeout_s
+            model,
+            inputs,
+            lambda result, error: answers.put(error or result),
+            client_timeout=timeout_s or self._timeout_s,
         )
         if isinstance(answer := await_answer(answers, call.cancel), InferenceServerException):
             raise self._translate(answer) from answer
-        return answer
+        return {output.name: answer.as_numpy(output.name) for output in answer.get_response().outputs}
 
     def _translate(self, error: InferenceServerException) -> RemoryError:
         code, message = str(error.status()).removeprefix("StatusCode."), error.message()

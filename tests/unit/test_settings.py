@@ -1,4 +1,5 @@
 import re
+from importlib import import_module
 
 import pytest
 
@@ -6,13 +7,14 @@ import remory
 from remory import settings
 from tests.support.paths import ROOT
 
-KINDS = (settings.LocalSettings, settings.ServiceSettings, settings.ModelSettings, settings.WorkerSettings)
-
 
 def test_the_manual_lists_exactly_the_settings_that_exist():
-    documented = re.findall(r"^\| `REMORY_(\w+)`", (ROOT / "docs" / "configuration.md").read_text(), re.MULTILINE)
+    for module in (*ROOT.glob("remory/*/settings.py"), *ROOT.glob("worker/settings.py")):
+        import_module(".".join(module.relative_to(ROOT).with_suffix("").parts))
+    manual = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    existing = {name.upper() for kind in settings.Settings.__subclasses__() for name in kind.model_fields}
 
-    assert sorted(documented) == sorted(name.upper() for kind in KINDS for name in kind.model_fields)
+    assert sorted(re.findall(r"^\| `REMORY_(\w+)`", manual, re.MULTILINE)) == sorted(existing)
 
 
 def test_with_nothing_configured_the_client_says_what_to_do():

@@ -1,0 +1,6 @@
+"""`remory serve`."""
+
+
+def serve() -> None:
+    """Serve the HTTP API and the proxy."""
+    raise NotImplementedError
