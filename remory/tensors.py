@@ -1,11 +1,11 @@
 """Safetensors without torch. bfloat16 stays bfloat16, bit for bit."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
@@ -14,6 +14,7 @@ from remory.errors import InvalidInputError
 Array = NDArray[Any]
 
 SOFT_TOKENS = "soft_tokens"
+_LENGTH_BYTES = 8
 _DTYPES: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 
 
@@ -21,14 +22,21 @@ def save_tensors(arrays: Mapping[str, Array]) -> bytes:
     return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
 
-def load_tensors(data: bytes) -> dict[str, Array]:
+def load_tensors(data: bytes | memoryview) -> dict[str, Array]:
+    """Views of `data`. The library's own reader would copy each tensor, which takes as long as downloading it."""
     try:
-        return {
-            name: np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
-            for name, tensor in safetensors.deserialize(data)
-        }
-    except (safetensors.SafetensorError, KeyError) as error:
+        body = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+        header = json.loads(bytes(data[_LENGTH_BYTES:body]))
+        return {name: _view(memoryview(data)[body:], **each) for name, each in header.items() if name != "__metadata__"}
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InvalidInputError(f"not a safetensors file of float tensors: {error}") from error
+
+
+def _view(body: memoryview, dtype: str, shape: list[int], data_offsets: list[int]) -> Array:
+    start, stop = data_offsets
+    if not 0 <= start <= stop <= len(body) or min(shape, default=0) < 0:
+        raise ValueError("a tensor lies outside the file")
+    return np.frombuffer(body[start:stop], _DTYPES[dtype]).reshape(shape)
 
 
 def no_rows(width: int, dtype: str) -> Array:

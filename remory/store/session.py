@@ -148,12 +148,12 @@ class Session:
             self.bucket.mend(key, data)
         return digest
 
-    def read_tensor(self, digest: str) -> bytes:
+    def read_tensor(self, digest: str) -> memoryview:
         key = self.tensor_key(digest)
-        data = self.bucket.get(key)
-        if data is None or hash_bytes(data) != digest:
-            raise CorruptDataError(f"{key} is {'missing' if data is None else 'damaged: it fails its SHA-256'}")
-        return data
+        found = self.bucket.get_hashed(key)
+        if found is None or found[1] != digest:
+            raise CorruptDataError(f"{key} is {'missing' if found is None else 'damaged: it fails its SHA-256'}")
+        return found[0]
 
     def write_history(self, messages: Sequence[Message]) -> Span:
         """Upload the segments that are not stored yet, oldest first, so that a stored one implies all before it."""
