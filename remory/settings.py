@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
+    ByteSize,
     Field,
     FilePath,
     NonNegativeFloat,
@@ -137,6 +138,8 @@ class ModelSettings(Settings):
     context_limit: int | None = Field(default=None, ge=64)
     chunk_tokens: PositiveInt = 1024
     blocks_per_batch: PositiveInt = 8
+    engine_cache_bytes: ByteSize = ByteSize(2**31)
+    stall_timeout_s: PositiveFloat = 600
 
 
 class WorkerSettings(Settings):

@@ -82,7 +82,8 @@ def _settle(
             return state.then("superseded", version=recent[0].version)
         if state.attempt > settings.max_attempts:
             raise UnavailableError(f"its worker died or ran out of time in each of {settings.max_attempts} attempts")
-        manifest = Compaction(job, engine, settings, last + 1).build(state.submission)
+        with engine.one_replica() as replica:
+            manifest = Compaction(job, replica, settings, last + 1).build(state.submission)
         with metrics.STAGE_SECONDS.labels("commit").time():
             if not _may_commit(job, state.submission):
                 return None

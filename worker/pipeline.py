@@ -2,6 +2,7 @@
 
 from remory.engine import protocol
 from remory.engine.client import TritonClient
+from remory.engine.sharing import shared_length
 from remory.errors import CorruptDataError
 from remory.hashing import hash_json
 from remory.history.budget import Budget, Draft
@@ -16,6 +17,7 @@ from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.summary.task import SummaryTask
 from remory.tensors import SOFT_TOKENS, load_tensors, no_rows, save_tensors
+from worker.encoding import EncoderInput
 from worker.metrics import STAGE_SECONDS
 from worker.summaries import Summary, write_summary
 
@@ -56,10 +58,11 @@ class Compaction:
             )
             covered = draft.fold.end
             marker = Marker.of(self._session.tenant, self._session.id, version, self._chain[covered])
+            source = self._encoder_input(draft.fold)
             with STAGE_SECONDS.labels("summary").time():
-                fold, summary_source = self._summarise(draft, marker)
+                fold, summary_source = self._summarise(draft, marker, source)
             with STAGE_SECONDS.labels("encode").time():
-                soft_tokens = self._soft_tokens(fold, budget.soft_token_room(fold, marker))
+                soft_tokens = self._soft_tokens(fold, budget.soft_token_room(fold, marker), source)
             context_tokens = budget.context_tokens(fold, marker, soft_tokens.count)
         if soft_tokens.count and not self._served.model.trained:
             self._notes["untrained"] = "The memory network is untrained, so these soft tokens are noise."
@@ -95,8 +98,31 @@ class Compaction:
             and self._budget.can_cut_at(count)
         )
 
-    def _summarise(self, draft: Draft, marker: Marker) -> tuple[Fold, str | None]:
-        summary = self._find_summary(draft)
+    def _encoder_input(self, fold: Fold) -> EncoderInput:
+        parent, start, earlier = self._parent, fold.start, None
+        if self._has_network and parent and parent.fold and parent.soft_tokens.count:
+            try:
+                rows = load_tensors(self._session.read_tensor(parent.soft_tokens.sha256))[SOFT_TOKENS]
+            except CorruptDataError:
+                self._notes["parent_damaged"] = (
+                    f"The soft tokens of version {parent.version} are damaged, and were not used."
+                )
+            else:
+                summary_ids, depths = self._renderer.encode(parent.fold.summary), parent.soft_tokens.node_depths
+                memory = protocol.EarlierMemory(tensor=SOFT_TOKENS, summary_ids=summary_ids, node_depths=depths)
+                start, earlier = parent.fold.end, (memory, rows)
+        return EncoderInput(
+            engine=self._engine,
+            served=self._served,
+            tenant=self._session.tenant,
+            prefix=self._budget.prefix,
+            shared_length=shared_length(self._budget.prefix, self._history[: fold.start], self._request.tools),
+            messages=self._budget.readable[start : fold.end],
+            earlier=earlier,
+        )
+
+    def _summarise(self, draft: Draft, marker: Marker, source: EncoderInput) -> tuple[Fold, str | None]:
+        summary = self._find_summary(draft, source)
         if summary.fallback_reason:
             self._notes["summary_fallback"] = f"The summary is extractive, because {summary.fallback_reason}."
         fold = self._budget.finish(draft, summary.text, marker)
@@ -107,7 +133,7 @@ class Compaction:
             self._notes["instructions_shortened"] = f"{cut} of {len(said)} folded user turns were cut or left out."
         return fold, summary.source
 
-    def _find_summary(self, draft: Draft) -> Summary:
+    def _find_summary(self, draft: Draft, source: EncoderInput) -> Summary:
         if self._request.summary:
             return Summary(self._request.summary, "caller")
         parent, start, previous = self._parent, draft.fold.start, Summary(_NOTHING_FOLDED, None)
@@ -124,9 +150,15 @@ class Compaction:
             target_tokens=min(draft.summary_target, self._settings.summary_max_tokens, self._served.context_limit // 4),
             checkpoint_prompt=self._served.summary_prompt,
         )
-        return write_summary(task, self._settings, self._engine, self._served)
+        return write_summary(task, self._settings, self._engine, self._served, self._if_same(source, task))
 
-    def _soft_tokens(self, fold: Fold, room: int) -> SoftTokensInfo:
+    def _if_same(self, source: EncoderInput, task: SummaryTask) -> EncoderInput | None:
+        """`source`, if reading it tells the actor all that the task does, and no noise."""
+        if source.earlier:
+            return source if self._served.model.trained and not self._served.keeps_frontier else None
+        return source if self._has_network and task.previous is None else None
+
+    def _soft_tokens(self, fold: Fold, room: int, source: EncoderInput) -> SoftTokensInfo:
         if fold.start == fold.end:
             return self._store_no_rows()
         if not self._has_network:
@@ -136,50 +168,18 @@ class Compaction:
             self._notes["text_only"] = f"The budget leaves no room for {self._served.node_rows} soft tokens."
             return self._store_no_rows()
         parent = self._parent
-        if not (parent and parent.fold and parent.soft_tokens.count):
-            return self._encode(fold, room, fold.start)
-        try:
-            stored = self._session.read_tensor(parent.soft_tokens.sha256)
-        except CorruptDataError:
-            self._notes["parent_damaged"] = (
-                f"The soft tokens of version {parent.version} are damaged, and were not used."
-            )
-            return self._encode(fold, room, fold.start)
-        if (parent.fold.end, parent.fold.summary) == (fold.end, fold.summary) and parent.soft_tokens.count <= room:
+        is_unchanged = parent and parent.fold and (parent.fold.end, parent.fold.summary) == (fold.end, fold.summary)
+        if parent and source.earlier and is_unchanged and parent.soft_tokens.count <= room:
             # Nothing new was folded, and compressing the old rows again would only lose detail.
             return parent.soft_tokens.model_copy(update={"built_from": "parent"})
-        previous = protocol.EarlierMemory(
-            tensor=SOFT_TOKENS,
-            summary_ids=self._renderer.encode(parent.fold.summary),
-            node_depths=parent.soft_tokens.node_depths,
-        )
-        return self._encode(fold, room, parent.fold.end, (previous, stored))
-
-    def _encode(
-        self, fold: Fold, room: int, start: int, earlier: tuple[protocol.EarlierMemory, bytes] | None = None
-    ) -> SoftTokensInfo:
-        prefix = self._budget.prefix
-        request = protocol.EngineRequest(
-            protocol.Encode(
-                fingerprint=self._served.model.fingerprint,
-                max_soft_tokens=room,
-                previous=earlier[0] if earlier else None,
-            ),
-            ids={
-                "PREFIX_IDS": prefix.ids,
-                "HISTORY_IDS": prefix.ids_after(self._budget.readable[start : fold.end]),
-                "SUMMARY_IDS": self._renderer.encode(fold.summary),
-            },
-            tensors=load_tensors(earlier[1]) if earlier else {},
-        )
-        encoded, tensors = self._engine.call(request, protocol.Encoded)
+        encoded, tensors = source.encode(self._renderer.encode(fold.summary), room)
         self._notes |= _departures(encoded)
         return SoftTokensInfo(
             sha256=self._session.write_tensor(save_tensors(tensors)),
             count=len(tensors[SOFT_TOKENS]),
             node_depths=encoded.node_depths,
             source_tokens=encoded.source_tokens,
-            built_from="parent" if earlier else "history",
+            built_from="parent" if source.earlier else "history",
         )
 
     def _store_no_rows(self) -> SoftTokensInfo:

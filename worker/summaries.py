@@ -12,6 +12,7 @@ from remory.summary.checks import UnusableSummaryError
 from remory.summary.endpoint import EndpointSummariser
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
+from worker.encoding import EncoderInput
 
 
 class Summary(NamedTuple):
@@ -20,12 +21,19 @@ class Summary(NamedTuple):
     fallback_reason: str | None = None
 
 
-def write_summary(task: SummaryTask, settings: WorkerSettings, engine: TritonClient, served: Description) -> Summary:
+def write_summary(
+    task: SummaryTask,
+    settings: WorkerSettings,
+    engine: TritonClient,
+    served: Description,
+    same_input: EncoderInput | None = None,
+) -> Summary:
+    """`same_input` is what the encoder will read, if that is also what the task asks to summarise."""
     source = settings.summary_source
     if source == "auto":
         source = "endpoint" if settings.summary_url else "actor" if served.actor_summarises else "extractive"
     try:
-        return Summary(_summariser(source, settings, engine, served)(task), source)
+        return Summary(_summariser(source, settings, engine, served, same_input)(task), source)
     except UnusableSummaryError as error:
         if not settings.summary_fallback:
             raise
@@ -34,7 +42,7 @@ def write_summary(task: SummaryTask, settings: WorkerSettings, engine: TritonCli
 
 
 def _summariser(
-    source: str, settings: WorkerSettings, engine: TritonClient, served: Description
+    source: str, settings: WorkerSettings, engine: TritonClient, served: Description, same_input: EncoderInput | None
 ) -> Callable[[SummaryTask], str]:
     if source == "endpoint":
         return EndpointSummariser(
@@ -50,5 +58,6 @@ def _summariser(
             context_tokens=served.context_limit,
             max_tokens=settings.summary_max_tokens,
             suffix_ids=served.summary_suffix_ids,
+            in_one_pass=same_input.summarise if same_input else None,
         )
     return summarise_extractively

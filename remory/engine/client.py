@@ -2,7 +2,8 @@
 
 import base64
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
@@ -30,6 +31,9 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
     ("grpc.max_reconnect_backoff_ms", 2000),
     ("grpc.enable_http_proxy", 0),
+    # Each client has a connection of its own, to any one of the addresses behind the name.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.service_config", '{"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]}'),
     # Finds a server that has vanished in the middle of a long call. gRPC servers refuse more frequent pings.
     ("grpc.keepalive_time_ms", 330_000),
 ]
@@ -51,6 +55,7 @@ class ServedModel:
 
 class TritonClient:
     def __init__(self, settings: ServiceSettings) -> None:
+        self._settings = settings
         self._url = settings.require("triton_url")
         self._timeout_s = settings.triton_timeout_s
         self._client = triton.InferenceServerClient(
@@ -61,7 +66,16 @@ class TritonClient:
             private_key=settings.triton_key_file,
             channel_args=_CHANNEL_OPTIONS,
         )
-        self._served: ServedModel | None = None
+        self._renderers: dict[str, Renderer] = {}
+        """The last one loaded, by its model's fingerprint."""
+
+    @contextmanager
+    def one_replica(self) -> Iterator["TritonClient"]:
+        """A new connection. That spreads jobs over replicas, and keeps a job's calls where its work is cached."""
+        client = TritonClient(self._settings)
+        client._renderers = self._renderers
+        with closing(client._client):
+            yield client
 
     def describe(self, timeout_s: float | None = None) -> protocol.Description:
         """A real inference: Triton's own health checks pass even when its Python stub is dead."""
@@ -70,13 +84,12 @@ class TritonClient:
     def served_model(self) -> ServedModel:
         """Asks each time, because a job that makes no other call would never notice an upgrade."""
         description = self.describe()
-        if self._served and self._served.description.model.fingerprint == description.model.fingerprint:
-            self._served = ServedModel(description, self._served.renderer)
-        else:
+        if not (renderer := self._renderers.get(description.model.fingerprint)):
             request = protocol.EngineRequest(protocol.Describe(with_tokenizer=True))
             description, _ = self.call(request, protocol.Description)
-            self._served = ServedModel(description, _load_renderer(description.tokenizer_files))
-        return self._served
+            self._renderers.clear()
+            renderer = self._renderers[description.model.fingerprint] = _load_renderer(description.tokenizer_files)
+        return ServedModel(description, renderer)
 
     def generate(
         self, fingerprint: str, prompt_ids: list[int], max_new_tokens: int, soft: tuple[int, Array] | None = None
@@ -91,7 +104,7 @@ class TritonClient:
     ) -> tuple[R, dict[str, Array]]:
         outputs = self.infer(protocol.MODEL_NAME, request.to_inputs(), timeout_s)
         result = result_type.model_validate_json(outputs["RESULT"].item())
-        return result, load_tensors(outputs["RESULT_TENSORS"].tobytes())
+        return result, load_tensors(outputs["RESULT_TENSORS"].data)
 
     def infer(self, model: str, arrays: Mapping[str, Array], timeout_s: float | None = None) -> dict[str, Array]:
         inputs = [

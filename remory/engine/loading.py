@@ -55,6 +55,7 @@ def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Rendere
         device=str(device),
         context_limit=actor.context_limit,
         node_rows=config.node_rows,
+        keeps_frontier=config.keeps_frontier,
         actor_summarises=checkpoint.trained and not config.summary.extractive,
         summary_prompt=config.summary.prompt,
         summary_schema=config.summary.output_schema,

@@ -39,14 +39,30 @@ class EarlierMemory(BaseModel, frozen=True):
     node_depths: list[int]
 
 
-class Encode(BaseModel, frozen=True):
-    """Takes PREFIX_IDS, HISTORY_IDS and SUMMARY_IDS."""
+class ReadsSource(BaseModel, frozen=True):
+    """Takes PREFIX_IDS and HISTORY_IDS."""
+
+    fingerprint: str
+    tenant: str = ""
+    """Only calls that name the same one share cached work."""
+    shared_length: NonNegativeInt = 0
+    """How much of the prefix the tenant's other sessions may begin with too."""
+    previous: EarlierMemory | None = None
+
+
+class Encode(ReadsSource, frozen=True):
+    """Also takes SUMMARY_IDS."""
 
     operation: Literal["encode"] = "encode"
-    fingerprint: str
     max_soft_tokens: PositiveInt | None = None
-    previous: EarlierMemory | None = None
     branches: list[EarlierMemory] = Field(default_factory=list)
+
+
+class Summarise(ReadsSource, frozen=True):
+    """Answers PROMPT_IDS after the source, and keeps the source's features for the `Encode` that follows."""
+
+    operation: Literal["summarise"] = "summarise"
+    max_new_tokens: PositiveInt
 
 
 class Generate(BaseModel, frozen=True):
@@ -58,7 +74,7 @@ class Generate(BaseModel, frozen=True):
     soft_start: NonNegativeInt = 0
 
 
-Call = Describe | Encode | Generate
+Call = Describe | Encode | Summarise | Generate
 _CALL: TypeAdapter[Call] = TypeAdapter(Annotated[Call, Field(discriminator="operation")])
 
 
@@ -67,6 +83,8 @@ class Description(BaseModel, frozen=True):
     device: str
     context_limit: int
     node_rows: int
+    keeps_frontier: bool = False
+    """Whether a later compaction reads the earlier soft tokens without their summary."""
     actor_summarises: bool
     """Whether the network was trained on summaries that a model wrote."""
     summary_prompt: str | None
@@ -107,7 +125,7 @@ class EngineRequest:
             problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
             raise InvalidInputError(f"CALL is invalid: {'; '.join(problems)}") from None
         ids: dict[str, list[int]] = {name: inputs[name].tolist() if name in inputs else [] for name in ID_INPUTS}
-        return cls(call, ids, load_tensors(inputs["TENSORS"].tobytes()) if "TENSORS" in inputs else {})
+        return cls(call, ids, load_tensors(inputs["TENSORS"].data) if "TENSORS" in inputs else {})
 
 
 def pack(json_name: str, message: BaseModel, tensors_name: str, tensors: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,23 +1,24 @@
 """Answers the protocol's calls. Triton's model.py and the plain local server are both thin shells over it."""
 
+import gc
 import logging
 from collections.abc import Callable, Mapping
 
 import torch
-from pydantic import BaseModel
 
-from remory.engine import protocol
+from remory.engine import metrics, protocol
 from remory.engine.loading import load_encoder
+from remory.engine.operations import Answer, Operation, OverflowedError, estimate_work
+from remory.engine.scheduler import CallCancelledError, Scheduler
 from remory.errors import InvalidInputError
-from remory.model.arrays import to_array, to_tensor
-from remory.model.source import SoftMemory, check_ids, check_rows
-from remory.model.tokens import Tokens
+from remory.model.cache import DeviceCache
 from remory.settings import ModelSettings
-from remory.tensors import SOFT_TOKENS, Array
+from remory.tensors import Array
 
 _log = logging.getLogger(__name__)
 
-_Answer = tuple[BaseModel, dict[str, Array]]
+# Chunks and batches are divided by each of these in turn, until a call fits the device.
+_SHRINKAGES = (1, 8)
 
 
 class CallFailedError(Exception):
@@ -28,79 +29,89 @@ class CallFailedError(Exception):
 
 
 class Engine:
-    """Serves one call at a time."""
+    """Call `serve` from any number of threads. They take turns at the device, and `describe` waits for none."""
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, count: metrics.Count = metrics.count_nothing) -> None:
         self.encoder, self.description, _ = load_encoder(settings)
+        self.cache = DeviceCache(settings.engine_cache_bytes)
+        self._scheduler = Scheduler(settings.chunk_tokens, count)
+        self._count, self._stall_timeout_s = count, settings.stall_timeout_s
+        self._device_fault: str | None = None
         stops = self.encoder.actor.model.generation_config.eos_token_id
         self._stop_ids = {*self.encoder.config.stop_ids, *(stops if isinstance(stops, list) else [stops])}
 
     def serve(self, inputs: Mapping[str, Array], is_cancelled: Callable[[], bool]) -> dict[str, Array]:
-        """Any failure is a `CallFailedError`, and leaves the engine as it was."""
-
-        def stop_if_cancelled() -> None:
-            if is_cancelled():
-                raise CallFailedError("CANCELLED", "the caller cancelled the call")
-
-        self.encoder.actor.between_chunks = stop_if_cancelled
+        """Any failure is a `CallFailedError`, and spares the other calls."""
         try:
-            result, tensors = self._answer(protocol.EngineRequest.from_inputs(inputs))
+            result, tensors = self._answer(protocol.EngineRequest.from_inputs(inputs), is_cancelled)
             return protocol.pack("RESULT", result, "RESULT_TENSORS", tensors)
         except CallFailedError:
             raise
+        except CallCancelledError:
+            raise CallFailedError("CANCELLED", "the caller cancelled the call") from None
         except InvalidInputError as error:
             raise CallFailedError("INVALID_ARG", str(error)) from error
-        except torch.OutOfMemoryError as error:
-            advice = "lower REMORY_CHUNK_TOKENS, REMORY_BLOCKS_PER_BATCH or REMORY_CONTEXT_LIMIT"
-            raise CallFailedError("INTERNAL", f"the device ran out of memory; {advice}") from error
+        except OverflowedError as error:
+            raise CallFailedError("INTERNAL", str(error)) from error
+        except torch.AcceleratorError as error:
+            # CUDA repeats such an error on every later call, so only a restart helps.
+            _log.exception("the device failed")
+            self._device_fault = f"the device failed, and the server must be restarted: {error}"
+            raise CallFailedError("UNAVAILABLE", self._device_fault) from error
         except Exception as error:
             _log.exception("a call failed")
             raise CallFailedError("INTERNAL", f"{type(error).__name__}: {error}") from error
 
-    def _answer(self, request: protocol.EngineRequest) -> _Answer:
+    def _answer(self, request: protocol.EngineRequest, is_cancelled: Callable[[], bool]) -> Answer:
         call = request.call
+        self._check_device()
         if isinstance(call, protocol.Describe):
             return self.description.model_copy(update={} if call.with_tokenizer else {"tokenizer_files": {}}), {}
         if call.fingerprint != self.description.model.fingerprint:
             # A passing fault: during an upgrade the caller asks again what is served, and starts over.
             raise CallFailedError("UNAVAILABLE", "the call names the fingerprint of another model")
-        if isinstance(call, protocol.Encode):
-            return self._encode(call, request)
-        return self._generate(call, request)
+        self._count(metrics.CALLS, 1, operation=call.operation)
+        with self._scheduler.device(estimate_work(request, self.cache), is_cancelled) as before_step:
+            for shrinkage in _SHRINKAGES:
+                if answer := self._run_unless_too_large(request, before_step, shrinkage):
+                    return answer
+                self._free_memory()
+            if self._scheduler.num_begun > 1:
+                raise CallFailedError("UNAVAILABLE", "the device ran out of memory beside other calls")
+        advice = "lower REMORY_CONTEXT_LIMIT, REMORY_CHUNK_TOKENS or REMORY_BLOCKS_PER_BATCH"
+        raise CallFailedError("INTERNAL", f"the device ran out of memory; {advice}")
 
-    def _encode(self, call: protocol.Encode, request: protocol.EngineRequest) -> _Answer:
-        def memory(earlier: protocol.EarlierMemory) -> SoftMemory:
-            if earlier.tensor not in request.tensors:
-                raise InvalidInputError(f"TENSORS lacks {earlier.tensor!r}")
-            return SoftMemory(earlier.summary_ids, to_tensor(request.tensors[earlier.tensor]), earlier.node_depths)
+    def _check_device(self) -> None:
+        if self._device_fault:
+            raise CallFailedError("UNAVAILABLE", self._device_fault)
+        if self._scheduler.turn_s > self._stall_timeout_s:
+            raise CallFailedError("UNAVAILABLE", "the device has been at one chunk for over REMORY_STALL_TIMEOUT_S")
 
-        encoding = self.encoder.encode(
-            request.ids["PREFIX_IDS"],
-            request.ids["HISTORY_IDS"],
-            request.ids["SUMMARY_IDS"],
-            previous=memory(call.previous) if call.previous else None,
-            branches=[memory(branch) for branch in call.branches],
-            max_soft_tokens=call.max_soft_tokens,
+    def _run_unless_too_large(
+        self, request: protocol.EngineRequest, before_step: Callable[[int], None], shrinkage: int
+    ) -> Answer | None:
+        def paced(work: int, tokens: int) -> None:
+            before_step(work)
+            self._count(metrics.TOKENS, tokens, kind="read")
+
+        operation = Operation(
+            request=request,
+            encoder=self.encoder.paced(paced, shrinkage),
+            cache=self.cache,
+            stop_ids=self._stop_ids,
+            on_cached=lambda tokens: self._count(metrics.TOKENS, tokens, kind="cached"),
         )
-        if not encoding.memory.rows.isfinite().all():
-            raise CallFailedError("INTERNAL", "the soft tokens overflowed; set REMORY_DTYPE to bfloat16 or float32")
-        result = protocol.Encoded(
-            node_depths=list(encoding.memory.node_depths),
-            source_tokens=encoding.source_tokens,
-            num_windows=encoding.num_windows,
-            merged_short_runs=encoding.merged_short_runs,
-            prefix_tokens_skipped=encoding.prefix_tokens_skipped,
-        )
-        return result, {SOFT_TOKENS: to_array(encoding.memory.rows)}
+        try:
+            return operation.run()
+        except (MemoryError, RuntimeError) as error:
+            # On a CPU, and inside cuBLAS, it is a plain RuntimeError.
+            is_memory = any(words in str(error) for words in ("can't allocate memory", "ALLOC_FAILED"))
+            if is_memory or isinstance(error, MemoryError | torch.OutOfMemoryError):
+                return None
+            raise
 
-    def _generate(self, call: protocol.Generate, request: protocol.EngineRequest) -> _Answer:
-        actor, prompt = self.encoder.actor, Tokens(request.ids["PROMPT_IDS"])
-        check_ids("the prompt", prompt.ids, actor)
-        if SOFT_TOKENS in request.tensors:
-            rows = to_tensor(request.tensors[SOFT_TOKENS])
-            check_rows(rows, actor)
-            if call.soft_start + len(rows) > len(prompt):
-                raise InvalidInputError("the soft tokens run past the end of the prompt")
-            prompt = Tokens(prompt.ids, ((call.soft_start, rows),))
-        token_ids, finished = actor.generate(prompt, call.max_new_tokens, self._stop_ids)
-        return protocol.Generated(token_ids=token_ids, finished=finished), {}
+    def _free_memory(self) -> None:
+        self._count(metrics.OUT_OF_MEMORY, 1)
+        self.cache.clear()
+        gc.collect()
+        torch.cuda.empty_cache()

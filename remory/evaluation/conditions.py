@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -59,7 +60,7 @@ def compact_in_turn(encoder: Encoder, prefixes: PrefixCache, examples: Sequence[
             example.summary_ids,
             previous=previous,
             max_soft_tokens=example.max_soft_tokens,
-            prefix_state=prefixes.state_of(example),
+            read_prefix=partial(prefixes.state_of, example),
         ).memory
         cases.append(Case(example=example, rows=previous.rows.cpu(), is_later=bool(cases)))
     return cases

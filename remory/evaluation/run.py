@@ -9,13 +9,14 @@ import torch
 from accelerate.utils import gather_object
 
 from remory.engine.loading import load_encoder
+from remory.engine.sharing import common_length
 from remory.errors import InvalidInputError
 from remory.evaluation import summhay
 from remory.evaluation.conditions import Case, Reading, compact_in_turn, read_conditions, score, wrong_rows
 from remory.evaluation.statistics import summarise_marks, with_breakdowns
 from remory.settings import ModelSettings
 from remory.training.conversations import Conversation
-from remory.training.examples import Example, ExampleBuilder, common_length, take
+from remory.training.examples import Example, ExampleBuilder, take
 from remory.training.loss import log_probabilities
 from remory.training.options import Lengths, SummarySource
 from remory.training.prefixes import PrefixCache

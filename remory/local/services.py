@@ -14,10 +14,9 @@ from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from remory.engine.client import EngineBusyError, TritonClient
-from remory.errors import RemoryError, UnavailableError
+from remory.engine.client import TritonClient
+from remory.errors import UnavailableError
 from remory.jobs.connection import make_app
-from remory.jobs.queue import Queue
 from remory.local import programs
 from remory.local.state import HOST, StackState, write_private
 from remory.settings import LocalSettings, ServiceSettings, load
@@ -27,6 +26,7 @@ NAMES = ("redis", "s3", "triton", "worker")
 _CHECK_TIMEOUT_S = 3
 _WORKER_NODE = "remory@local"
 _SHARED_MEMORY = Path("/dev/shm")
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
 
 Launch = tuple[list[object], dict[str, str]]
 """A command, and what it adds to the environment."""
@@ -101,7 +101,7 @@ class Services:
             f"--grpc-port={ports['triton']}",
             f"--http-port={ports['triton_http']}",
             f"--metrics-port={ports['triton_metrics']}",
-            "--allow-gpu-metrics=false",
+            f"--allow-gpu-metrics={str(_NVIDIA_DEVICE.exists()).lower()}",
             "--disable-auto-complete-config",
             "--exit-timeout-secs=5",
         ]
@@ -128,7 +128,7 @@ class Services:
             Bucket(self.connection).create_if_missing()
             return "MinIO"
         if name == "triton":
-            return self._check_engine(starting)
+            return self._check_engine()
         url = self.connection.require("redis_url")
         try:
             if name == "redis":
@@ -142,20 +142,9 @@ class Services:
         except (RedisError, OperationalError) as error:
             raise UnavailableError(str(error)) from error
 
-    def _has_running_job(self) -> bool:
-        try:
-            return bool(Queue(self.connection).depths())
-        except RemoryError:
-            return False
-
-    def _check_engine(self, starting: bool) -> str:
+    def _check_engine(self) -> str:
         reason = self.state.without_triton
         server = f"The engine runs without Triton ({reason})" if reason else "Triton"
-        try:
-            served = TritonClient(self.connection).describe(_CHECK_TIMEOUT_S)
-        except EngineBusyError:
-            if starting or not self._has_running_job():
-                raise
-            return f"{server}: busy with a job"
+        served = TritonClient(self.connection).describe(_CHECK_TIMEOUT_S)
         network = served.model.checkpoint or "no checkpoint"
         return f"{server}: {served.model.actor} with {network}, {served.model.dtype} on {served.device}"

@@ -4,7 +4,6 @@ import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -14,8 +13,15 @@ from torch.utils.hooks import RemovableHandle
 from transformers import DynamicCache, PreTrainedModel
 
 from remory.errors import ConfigError, InvalidInputError
+from remory.model.attention import fuse_attention
 from remory.model.config import TapKind
+from remory.model.state import ActorState
 from remory.model.tokens import Tokens
+
+WORK_PER_WRITTEN_TOKEN = 32
+"""Writing a token takes about as long as reading this many."""
+BeforeStep = Callable[[int, int], None]
+"""Told a step's work, in tokens read, and how many positions the actor reads in it."""
 
 # For recurrent models, whose configs state no limit.
 _NO_LIMIT = 2**30
@@ -26,35 +32,17 @@ _CANNOT_CHUNK = frozenset(
 )
 
 
-@dataclass
-class ActorState:
-    """What the actor has read so far. Reading advances it; `fork` keeps a copy to go on from."""
-
-    cache: DynamicCache | None
-    length: int = 0
-    to_reread: Tokens | None = None
-    """Stands in for the cache of an actor that cannot go on from one."""
-
-    def fork(self) -> "ActorState":
-        return copy.deepcopy(self)
-
-    def tensors(self) -> list[Tensor]:
-        layers = () if self.cache is None else self.cache.layers
-        values = (value for layer in layers for value in vars(layer).values())
-        parts = (part for value in values for part in (value.values() if isinstance(value, dict) else [value]))
-        return [part for part in parts if isinstance(part, Tensor)]
-
-
 class _DeepestTapReached(Exception):
     """Leaves the actor's forward pass early, whatever its architecture."""
 
 
 class Actor:
-    """Works through hooks on the model, so it serves one caller at a time."""
+    """Works through hooks on the model, so callers may take turns only at `before_step`."""
 
     def __init__(self, model: PreTrainedModel, *, chunk_tokens: int = 1024, context_limit: int | None = None) -> None:
         config = model.config.get_text_config(decoder=True)
         self.model = model.eval().requires_grad_(False)
+        fuse_attention(model)
         self._decoder, self.layers = _find_decoder(model, config.num_hidden_layers)
         self._embedding = cast(nn.Embedding, model.get_input_embeddings())
         self._takes_positions = "position_ids" in inspect.signature(self._decoder.forward).parameters
@@ -64,8 +52,15 @@ class Actor:
         self.width: int = self._embedding.weight.size(1)
         self.dtype: torch.dtype = model.dtype
         self.context_limit: int = context_limit or getattr(config, "max_position_embeddings", None) or _NO_LIMIT
-        self.between_chunks: Callable[[], None] = lambda: None
-        """Called before each forward pass. It may raise, to abandon the work."""
+        self.before_step: BeforeStep = lambda _work, _tokens: None
+        """Called before each forward pass. It may wait, or raise to abandon the work."""
+
+    def paced(self, before_step: BeforeStep, shrinkage: int = 1) -> "Actor":
+        """The same model for one caller, with chunks that many times smaller."""
+        actor = copy.copy(self)
+        actor.before_step = before_step
+        actor.chunk_tokens = self.chunk_tokens if self._rereads else max(1, self.chunk_tokens // shrinkage)
+        return actor
 
     @property
     def num_layers(self) -> int:
@@ -81,23 +76,27 @@ class Actor:
             return ActorState(cache=None, to_reread=Tokens([]))
         return ActorState(DynamicCache(config=self.model.config))
 
+    def read(self, tokens: Tokens, state: ActorState) -> None:
+        for chunk in self._chunks(tokens):
+            self._forward(self._decoder, chunk, state)
+
     def read_final(self, tokens: Tokens, state: ActorState) -> Iterator[Tensor]:
         """Each chunk's last-layer states after the final norm. No logits are computed."""
-        for chunk in tokens.split(self.chunk_tokens):
+        for chunk in self._chunks(tokens):
             yield self._forward(self._decoder, chunk, state).last_hidden_state[0, -len(chunk) :]
 
     def read_taps(self, tokens: Tokens, state: ActorState, taps: Sequence[int], kind: TapKind) -> Iterator[Tensor]:
         """Each chunk's taps, side by side. Deeper layers do not run, so `state` is good only for these taps."""
-        for chunk in tokens.split(self.chunk_tokens):
+        for chunk in self._chunks(tokens):
             yield self._tap_chunk(chunk, state, taps, kind)
 
     def read_taps_and_final(
-        self, tokens: Tokens, state: ActorState, taps: Sequence[int]
+        self, tokens: Tokens, state: ActorState, taps: Sequence[int], kind: TapKind = "layer_output"
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Layer outputs as `read_taps` gives them, and `read_final`'s states, from one pass."""
-        for chunk in tokens.split(self.chunk_tokens):
+        """What `read_taps` and `read_final` give, from one pass."""
+        for chunk in self._chunks(tokens):
             found: dict[int, Tensor] = {}
-            with self._watching(taps, "layer_output", len(chunk), found.__setitem__):
+            with self._watching(taps, kind, len(chunk), found.__setitem__):
                 final = self._forward(self._decoder, chunk, state).last_hidden_state[0, -len(chunk) :]
             yield _side_by_side(found, taps), final
 
@@ -129,27 +128,36 @@ class Actor:
         return logits
 
     def next_logits(self, tokens: Tokens, state: ActorState) -> Tensor:
-        *earlier, last = tokens.split(self.chunk_tokens)
-        for chunk in earlier:
-            self._forward(self._decoder, chunk, state)
+        last = tokens.split(self.chunk_tokens)[-1]
+        self.read(tokens.before(len(tokens) - len(last)), state)
+        self.before_step(max(len(last), WORK_PER_WRITTEN_TOKEN), len(last))
         logits: Tensor = self._forward(self.model, last, state, logits_to_keep=1).logits[0, -1]
         return logits
 
     @torch.inference_mode()
-    def generate(self, prompt: Tokens, max_new_tokens: int, stop_ids: Collection[int]) -> tuple[list[int], bool]:
-        """Greedy text without its stop token, and whether the actor ended it itself."""
-        if not 0 < len(prompt) < self.context_limit:
+    def generate(
+        self, prompt: Tokens, max_new_tokens: int, stop_ids: Collection[int], state: ActorState | None = None
+    ) -> tuple[list[int], bool]:
+        """Greedy text without its stop token, and whether the actor ended it itself. `prompt` follows `state`."""
+        state = state or self.start()
+        length = state.length + len(prompt)
+        if not prompt or length >= self.context_limit:
             raise InvalidInputError(
-                f"a prompt must have 1 to {self.context_limit - 1} tokens for this actor, got {len(prompt)}"
+                f"a prompt must have 1 to {self.context_limit - 1} tokens for this actor, got {length}"
             )
-        state = self.start()
         written: list[int] = []
-        for _ in range(min(max_new_tokens, self.context_limit - len(prompt))):
+        for _ in range(min(max_new_tokens, self.context_limit - length)):
             token = int(self.next_logits(Tokens(written[-1:]) if written else prompt, state).argmax())
             if token in stop_ids:
                 return written, True
+            state.prepare_to_write()
             written.append(token)
         return written, False
+
+    def _chunks(self, tokens: Tokens) -> Iterator[Tokens]:
+        for chunk in tokens.split(self.chunk_tokens):
+            self.before_step(len(chunk), len(chunk))
+            yield chunk
 
     @property
     def _input_device(self) -> torch.device:
@@ -182,7 +190,6 @@ class Actor:
         return hooks
 
     def _forward(self, module: nn.Module, chunk: Tokens, state: ActorState, **options: Any) -> Any:
-        self.between_chunks()
         device = self._input_device
         state.length += len(chunk)
         if state.to_reread is None:

@@ -1,6 +1,7 @@
 """One compaction: token ids and earlier memories in, soft tokens out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,13 +9,17 @@ import torch
 from torch import Tensor
 
 from remory.errors import InvalidInputError
-from remory.model.actor import Actor, ActorState
+from remory.model.actor import Actor, BeforeStep
 from remory.model.checkpoint import Checkpoint
 from remory.model.hierarchy import Hierarchy, plan_hierarchy
 from remory.model.layers import KeysValues
 from remory.model.loading import check_fit
 from remory.model.source import SoftMemory, Source, build_source, check_ids
+from remory.model.state import ActorState
 from remory.model.tokens import Tokens
+
+ReadPrefix = Callable[[Sequence[int]], ActorState]
+"""Gives the actor after a prefix, perhaps from a cache. That state is left as it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,14 @@ class Encoding:
     prefix_tokens_skipped: int
 
 
+@dataclass(frozen=True)
+class WrittenSummary:
+    ids: list[int]
+    finished: bool
+    blocks: list[Tensor]
+    """The source as `encode` takes it, so that the actor need not read it again."""
+
+
 class Encoder:
     def __init__(self, actor: Actor, checkpoint: Checkpoint, *, blocks_per_batch: int = 8) -> None:
         check_fit(checkpoint.config, actor)
@@ -35,6 +48,38 @@ class Encoder:
         self.config = checkpoint.config
         self.network = checkpoint.network
         self.blocks_per_batch = blocks_per_batch
+
+    def paced(self, before_step: BeforeStep, shrinkage: int = 1) -> "Encoder":
+        """The same models for one caller, with chunks and batches that many times smaller."""
+        encoder = copy.copy(self)
+        encoder.actor = self.actor.paced(before_step, shrinkage)
+        encoder.blocks_per_batch = max(1, self.blocks_per_batch // shrinkage)
+        return encoder
+
+    @torch.inference_mode()
+    def summarise(
+        self,
+        prefix_ids: Sequence[int],
+        history_ids: Sequence[int],
+        request_ids: Sequence[int],
+        *,
+        max_new_tokens: int,
+        stop_ids: Collection[int],
+        previous: SoftMemory | None = None,
+        read_prefix: ReadPrefix | None = None,
+    ) -> WrittenSummary:
+        """The actor's reply to a request that follows the source of a compaction. All must fit its context."""
+        check_ids("the prefix", prefix_ids, self.actor)
+        check_ids("the request for a summary", request_ids, self.actor)
+        source = build_source(self.config, self.actor, history_ids, previous, ())
+        length = len(prefix_ids) + len(source.lead) + len(source.tokens) + len(request_ids)
+        if length >= self.actor.context_limit:
+            raise InvalidInputError(f"{length} tokens leave no room in the actor's {self.actor.context_limit}")
+        state = (read_prefix or self._read_prefix)(prefix_ids).fork()
+        self.actor.read(source.lead, state)
+        chunks = self.actor.read_taps_and_final(source.tokens, state, self.config.network.taps, self.config.tap_kind)
+        blocks = list(self._cut_into_blocks(source.tokens, (taps for taps, _ in chunks)))
+        return WrittenSummary(*self.actor.generate(Tokens(request_ids), max_new_tokens, stop_ids, state), blocks)
 
     @torch.inference_mode()
     def encode(
@@ -46,11 +91,12 @@ class Encoder:
         previous: SoftMemory | None = None,
         branches: Sequence[SoftMemory] = (),
         max_soft_tokens: int | None = None,
-        prefix_state: ActorState | None = None,
+        read_prefix: ReadPrefix | None = None,
+        blocks: Iterable[Tensor] | None = None,
     ) -> Encoding:
         """Fold `history_ids`, the session's `previous` memory and finished sub-agents' `branches`.
 
-        `prefix_state` saves reading the prefix, for a caller that has. It is left as it is.
+        `blocks` are what `summarise` made of the same prefix and source.
         """
         check_ids("the prefix", prefix_ids, self.actor)
         check_ids("the summary", summary_ids, self.actor)
@@ -59,14 +105,14 @@ class Encoder:
         hierarchy = self._plan(leaf_depths, max_soft_tokens)
 
         fitted_prefix = self._fit_prefix(prefix_ids, summary_ids, source, hierarchy)
-        is_read = prefix_state is not None and prefix_state.length == len(fitted_prefix)
-        prefix = prefix_state if prefix_state and is_read else self._read_prefix(fitted_prefix)
+        prefix = (read_prefix or self._read_prefix)(fitted_prefix)
         summary = []
         if self.config.network.reads_summary:
             summary = self.network.read_summary(self.summary_states(prefix.fork(), summary_ids))
         windows = self._windows(source, len(fitted_prefix))
-        blocks = (block for window in windows for block in self._blocks(prefix, source.lead, window))
-        leaves = [*source.kept_nodes, *self._compress(blocks, source.block_input_depths, summary)]
+        if blocks is None or len(fitted_prefix) < len(prefix_ids):
+            blocks = (block for window in windows for block in self._blocks(prefix, source.lead, window))
+        leaves = [*source.kept_nodes, *self._compress(iter(blocks), source.block_input_depths, summary)]
         rows = self._merge(leaves, hierarchy, prefix, summary)
         return Encoding(
             memory=SoftMemory(summary_ids, rows, hierarchy.frontier_depths),
@@ -123,11 +169,10 @@ class Encoder:
             return list(prefix_ids)
         return [*prefix_ids[: room // 2], *prefix_ids[room // 2 - room :]]
 
-    def _read_prefix(self, prefix_ids: list[int]) -> ActorState:
+    def _read_prefix(self, prefix_ids: Sequence[int]) -> ActorState:
         """Read once, then forked for the summary, each window and each parent."""
         state = self.actor.start()
-        read = self.actor.read_final if self.config.network.reads_summary else self._read_taps
-        _exhaust(read(Tokens(prefix_ids), state))
+        self.actor.read(Tokens(prefix_ids), state)
         return state
 
     def _windows(self, source: Source, prefix_length: int) -> list[Tokens]:
@@ -140,12 +185,17 @@ class Encoder:
         return self.actor.read_taps(tokens, state, self.config.network.taps, self.config.tap_kind)
 
     def _blocks(self, prefix: ActorState, lead: Tokens, tokens: Tokens) -> Iterator[Tensor]:
-        """Projected blocks of `tokens`, read after the prefix and `lead`. Raw taps live for one chunk."""
+        """Projected blocks of `tokens`, read after the prefix and `lead`."""
         state = prefix.fork()
-        _exhaust(self._read_taps(lead, state))
+        for _ in self._read_taps(lead, state):
+            pass
+        return self._cut_into_blocks(tokens, self._read_taps(tokens, state))
+
+    def _cut_into_blocks(self, tokens: Tokens, chunk_taps: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Raw taps live for one chunk."""
         size = self.config.block_tokens
         pending = self.network.mask_embedding.new_empty(0)
-        for chunk, taps in zip(tokens.split(self.actor.chunk_tokens), self._read_taps(tokens, state), strict=True):
+        for chunk, taps in zip(tokens.split(self.actor.chunk_tokens), chunk_taps, strict=True):
             pending = torch.cat([pending, self.network.project(self.features_of(chunk, taps))])
             while len(pending) >= size:
                 yield pending[:size]
@@ -160,6 +210,7 @@ class Encoder:
         if self.network.picker:
             blocks = _topped_up(blocks, self.config.node_rows)
         while batch := list(islice(blocks, self.blocks_per_batch)):
+            self.actor.before_step(len(batch) * self.config.node_rows, 0)
             depths = input_depths[len(nodes) : len(nodes) + len(batch)]
             nodes.extend(self.network(batch, self.config.block_tokens, summary, depths))
         return nodes
@@ -191,8 +242,3 @@ def _topped_up(blocks: Iterable[Tensor], num_rows: int) -> Iterator[Tensor]:
         missing = num_rows - len(block)
         yield torch.cat([previous[-missing:], block]) if previous is not None and missing > 0 else block
         previous = block
-
-
-def _exhaust(chunks: Iterable[Tensor]) -> None:
-    for _ in chunks:
-        pass

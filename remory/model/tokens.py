@@ -22,6 +22,9 @@ class Tokens:
     def split(self, size: int) -> list["Tokens"]:
         return [self._span(start, start + size) for start in range(0, len(self), size)]
 
+    def before(self, count: int) -> "Tokens":
+        return self._span(0, count)
+
     def after(self, count: int) -> "Tokens":
         return self._span(count, len(self))
 

@@ -18,6 +18,8 @@ class ActorSummariser:
     max_tokens: int
     suffix_ids: Sequence[int] | None = None
     """The checkpoint's own request for a summary."""
+    in_one_pass: Callable[[list[int], int], tuple[list[int], bool] | None] | None = None
+    """Like `generate`, from the request alone, for a caller that has the rest. None if that is too long."""
 
     def __call__(self, task: SummaryTask) -> str:
         prefix, renderer = task.prefix, task.prefix.renderer
@@ -31,10 +33,14 @@ class ActorSummariser:
         def room(previous: str | None) -> int:
             return self.context_tokens - len(opening(previous)) - len(suffix) - max_tokens
 
-        def summarise(previous: str | None, window: Sequence[int]) -> str:
-            written, finished = self.generate([*opening(previous), *window, *suffix], max_tokens)
+        def text_of(written: list[int], finished: bool) -> str:
             # Where the prompt opens a thought, a reply that never closes it has only been thinking.
             opened = "<think>" if renderer.decode(suffix).rstrip().endswith("<think>") else ""
             return check_written_summary(opened + renderer.decode(written), finished=finished)
 
+        def summarise(previous: str | None, window: Sequence[int]) -> str:
+            return text_of(*self.generate([*opening(previous), *window, *suffix], max_tokens))
+
+        if self.in_one_pass and (reply := self.in_one_pass(suffix, max_tokens)):
+            return text_of(*reply)
         return summarise_in_windows(prefix.ids_after(task.messages), task.previous, room, summarise)

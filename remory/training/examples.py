@@ -1,10 +1,11 @@
 """Examples, cut from conversations by the code that plans the service's own contexts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 
+from remory.engine.sharing import common_length, shared_length
 from remory.errors import BudgetError, InvalidInputError
 from remory.history.budget import Budget
 from remory.history.fold import Fold, Marker
@@ -47,10 +48,6 @@ class Example:
     target_ids: list[int]
     later_turns: list[list[int]] = field(default_factory=list)
     """What the assistant writes from here on, which teaches a picker what to keep."""
-
-
-def common_length(one: Sequence[int], other: Sequence[int]) -> int:
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
 def take(groups: Iterable[list[Example]], limit: int | None) -> list[list[Example]]:
@@ -114,7 +111,7 @@ class ExampleBuilder:
         start = prefix_length(messages)
         opening_turns = repair_prefix(messages[:start], alternates=self.renderer.alternates)
         prefix = self.renderer.prefix([each.message for each in opening_turns], tools)
-        shared = self.renderer.prefix([m for m in messages[:start] if m["role"] in SYSTEM_ROLES], tools)
+        shared = shared_length(prefix, messages[:start], tools)
         turns = {
             at: self.renderer.encode(_plain_text(message))
             for at, message in enumerate(messages)
@@ -142,7 +139,7 @@ class ExampleBuilder:
             yield Example(
                 conversation=conversation,
                 prefix_ids=prefix.ids,
-                shared_length=common_length(prefix.ids, shared.ids),
+                shared_length=shared,
                 history_ids=prefix.ids_after(messages[start : fold.end]),
                 new_ids=prefix.ids_after(messages[previous.end if previous else start : fold.end]),
                 summary_ids=self.renderer.encode(fold.summary),

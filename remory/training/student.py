@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from remory.model.actor import Actor, ActorState
+from remory.model.actor import Actor
 from remory.model.encoder import Encoder
+from remory.model.state import ActorState
 from remory.model.tokens import Tokens
 from remory.training.examples import Example
 

@@ -10,10 +10,12 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from remory.engine.sharing import common_length
 from remory.hashing import hash_json
-from remory.model.actor import Actor, ActorState
+from remory.model.actor import Actor
+from remory.model.state import ActorState
 from remory.model.tokens import Tokens
-from remory.training.examples import Example, common_length
+from remory.training.examples import Example
 
 _Ids = tuple[int, ...]
 _Chunk = tuple[Tensor, Tensor]

@@ -1,23 +1,31 @@
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import ml_dtypes
 import numpy as np
+import psutil
 import pytest
 import torch
 import tritonclient.grpc as triton
+from tritonclient.grpc import service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
-from remory.engine import protocol
-from remory.engine.client import EngineBusyError
-from remory.engine.service import CallFailedError, Engine
+from remory.engine import metrics, protocol
+from remory.engine.client import EngineBusyError, EngineError, TritonClient
 from remory.errors import InvalidInputError, UnavailableError
 from remory.local.programs import why_triton_cannot_run
 from remory.model.arrays import to_array, to_tensor
 from remory.model.source import SoftMemory
-from remory.settings import ModelSettings
+from remory.settings import ServiceSettings
+from remory.stopping import CallStoppedError, stopped_by
 from remory.tensors import load_tensors, save_tensors
+from tests.support.metrics import engine_metrics
+from tests.support.stack import Stack, wait_until
 
 IDS = {"PREFIX_IDS": [5, 6, 7], "HISTORY_IDS": list(range(10, 400)), "SUMMARY_IDS": [8, 9]}
+needs_triton = pytest.mark.skipif(bool(why_triton_cannot_run()), reason=str(why_triton_cannot_run()))
 
 
 def encode(engine, ids=IDS, tensors=None, timeout_s=None, **call):
@@ -26,7 +34,7 @@ def encode(engine, ids=IDS, tensors=None, timeout_s=None, **call):
     return result["soft_tokens"]
 
 
-@pytest.mark.skipif(bool(why_triton_cannot_run()), reason=str(why_triton_cannot_run()))
+@needs_triton
 def test_the_real_triton_serves_and_counts_the_calls(stack, engine):
     server = triton.InferenceServerClient(stack.connection["triton_url"])
 
@@ -97,14 +105,75 @@ def test_a_call_past_its_deadline_is_a_passing_fault_and_the_server_goes_on(engi
     assert len(encode(engine)) == 64
 
 
-def test_a_cancelled_call_stops_at_the_next_chunk_and_leaves_no_trace(tiny):
-    engine = Engine(ModelSettings(**tiny, chunk_tokens=50))
-    inputs = protocol.EngineRequest(protocol.Encode(fingerprint=engine.description.model.fingerprint), IDS).to_inputs()
-    expected = engine.serve(inputs, lambda: False)["RESULT_TENSORS"]
-    answers = iter([False, False, False, True])
+def test_a_long_call_holds_up_neither_a_short_one_nor_the_probe(engine):
+    stop = threading.Event()
 
-    with pytest.raises(CallFailedError) as caught:
-        engine.serve(inputs, lambda: next(answers))
+    def long_call():
+        with stopped_by(stop):
+            encode(engine, IDS | {"HISTORY_IDS": [10] * 3_000_000})
 
-    assert caught.value.code == "CANCELLED"
-    assert np.array_equal(engine.serve(inputs, lambda: False)["RESULT_TENSORS"], expected)
+    with ThreadPoolExecutor(1) as pool:
+        long = pool.submit(long_call)
+        time.sleep(1)
+        try:
+            assert len(encode(engine)) == 64
+            assert engine.describe().model.width == 32
+            assert not long.done()
+        finally:
+            stop.set()
+        with pytest.raises(CallStoppedError):
+            long.result()
+
+
+@needs_triton
+def test_triton_exports_the_engines_metrics_and_a_given_up_call_leaves_the_device(stack, engine):
+    before = engine_metrics(stack)
+
+    with pytest.raises(EngineBusyError):
+        encode(engine, IDS | {"HISTORY_IDS": [10] * 3_000_000}, timeout_s=1)
+
+    wait_until(lambda: engine_metrics(stack)[metrics.IN_FLIGHT] == 0)
+    after = engine_metrics(stack)
+    assert after.keys() == metrics.SERIES.keys()
+    assert after[metrics.CALLS] == before[metrics.CALLS] + 1
+    assert after[metrics.BUSY_SECONDS] > before[metrics.BUSY_SECONDS]
+    assert before[metrics.TOKENS] < after[metrics.TOKENS] < before[metrics.TOKENS] + 3_000_000
+
+
+@needs_triton
+def test_triton_finishes_its_calls_when_it_is_told_to_stop(tmp_path, tiny):
+    stack = Stack(tmp_path / "home", **tiny)
+    with stack.stopped_afterwards(), ThreadPoolExecutor(1) as pool:
+        server = psutil.Process(stack.json("up")["services"]["triton"]["pid"])
+        call = pool.submit(encode, TritonClient(stack.services), IDS | {"HISTORY_IDS": [10] * 6000})
+        wait_until(lambda: engine_metrics(stack)[metrics.CALLS])
+
+        server.terminate()
+
+        assert len(call.result()) == 192
+
+
+def test_jobs_spread_over_the_replicas_behind_one_name_and_each_stays_on_its_own():
+    class Replica(service_pb2_grpc.GRPCInferenceServiceServicer):
+        def ModelInfer(self, request, context):
+            context.abort(grpc.StatusCode.INTERNAL, f"replica {id(self)}")
+
+    def answered_by(client):
+        with pytest.raises(EngineError) as caught:
+            client.describe()
+        return str(caught.value)
+
+    servers = [grpc.server(ThreadPoolExecutor(1)) for _ in range(2)]
+    addresses = ",".join(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}" for server in servers)
+    for server in servers:
+        service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(Replica(), server)
+        server.start()
+    engine, jobs = TritonClient(ServiceSettings(triton_url=f"ipv4:{addresses}")), []
+    for _ in range(40):
+        with engine.one_replica() as replica:
+            jobs.append({answered_by(replica) for _ in range(3)})
+    for server in servers:
+        server.stop(0)
+
+    assert {len(each) for each in jobs} == {1}
+    assert len(set().union(*jobs)) == 2

@@ -7,12 +7,15 @@ from threading import Barrier
 import pytest
 
 import remory
+from remory.engine import protocol
 from remory.engine.client import TritonClient
+from remory.engine.metrics import TOKENS
 from remory.jobs.records import JobLog, Request
 from remory.settings import WorkerSettings
 from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.histories import history, steps, user
+from tests.support.metrics import engine_metrics
 from worker import attempts
 from worker.attempts import attempt
 
@@ -110,26 +113,55 @@ def test_an_unusable_summary_is_never_stored(stored, engine, reply):
     assert "Half a sen" not in manifest.fold.summary
 
 
-def test_with_a_checkpoint_the_actor_in_triton_writes_the_summary(stored, engine, monkeypatch):
-    generate, written = engine.generate, []
+@pytest.mark.parametrize(("steps_taken", "operation"), [(20, "summarise"), (150, "generate")])
+def test_with_a_checkpoint_the_actor_in_triton_writes_the_summary(stored, engine, monkeypatch, steps_taken, operation):
+    call, written = TritonClient.call, []
     settings = WorkerSettings(summary_max_tokens=12)
-    attempt(submit(stored, history(20)), engine, settings)
+    attempt(submit(stored, history(10)), engine, settings)
     assert "cut off" in stored.versions.last().notes["summary_fallback"]
 
-    # A random actor never stops by itself, so its real tokens are passed on as finished.
-    monkeypatch.setattr(engine, "generate", lambda *call: written.append(generate(*call)[0]) or (written[-1], True))
-    attempt(submit(stored, history(30)), engine, settings)
+    def as_finished(client, request, *rest):
+        """A random actor never stops by itself, so its real tokens are passed on as finished."""
+        result, tensors = call(client, request, *rest)
+        if isinstance(result, protocol.Generated):
+            written.append((request.call.operation, result.token_ids))
+            return result.model_copy(update={"finished": True}), tensors
+        return result, tensors
+
+    monkeypatch.setattr(TritonClient, "call", as_finished)
+    attempt(submit(stored, history(steps_taken)), engine, settings)
 
     manifest = stored.versions.last()
-    assert manifest.summary_source == "actor"
-    assert manifest.fold.summary == engine.served_model().renderer.decode(written[-1]).strip()
+    assert (manifest.summary_source, manifest.soft_tokens.built_from) == ("actor", "parent")
+    assert written[-1][0] == operation
+    assert manifest.fold.summary == engine.served_model().renderer.decode(written[-1][1]).strip()
+
+
+def test_a_job_whose_summary_the_actor_writes_has_its_history_read_once(stack, stored, engine):
+    for count in (20, 40):
+        before = engine_metrics(stack, kind="read")[TOKENS]
+        attempt(submit(stored, history(count)), engine, WorkerSettings(summary_max_tokens=12))
+
+        source_tokens = stored.versions.last().soft_tokens.source_tokens
+        assert source_tokens < engine_metrics(stack, kind="read")[TOKENS] - before < 1.5 * source_tokens
+
+
+def test_sessions_with_one_system_prompt_share_its_reading_within_a_tenant_alone(stack):
+    def cached_by(tenant, task):
+        system = {"role": "system", "content": "Check each invoice twice. " * 40}
+        before = engine_metrics(stack, kind="cached")[TOKENS]
+        stack.client(tenant=tenant).compact(task, [system, user(task), *steps(0, 30)], budget=1500).result(120)
+        return engine_metrics(stack, kind="cached")[TOKENS] - before
+
+    assert (cached_by("one", "Pay it."), cached_by("other", "Pay it.")) == (0, 0)
+    assert cached_by("one", "Refuse it.") > 128
 
 
 def test_below_one_node_the_memory_is_text_only_and_later_room_rebuilds_it(stored, engine, monkeypatch):
-    describe = engine.describe
+    describe = TritonClient.describe
     engine.served_model()
     with monkeypatch.context() as patch:
-        patch.setattr(engine, "describe", lambda: describe().model_copy(update={"node_rows": 800}))
+        patch.setattr(TritonClient, "describe", lambda client: describe(client).model_copy(update={"node_rows": 800}))
         attempt(submit(stored, history(20)), engine, EXTRACTIVE)
     attempt(submit(stored, history(30)), engine, EXTRACTIVE)
 
@@ -160,7 +192,7 @@ def test_instructions_that_do_not_fit_are_noted(stored, engine):
 def test_untrained_rows_are_attached_only_when_asked_for(stored, engine, monkeypatch, allowed, note):
     served = engine.served_model().description
     untrained = served.model_copy(update={"model": served.model.model_copy(update={"trained": False})})
-    monkeypatch.setattr(engine, "describe", lambda: untrained)
+    monkeypatch.setattr(TritonClient, "describe", lambda _: untrained)
 
     attempt(submit(stored, history(20)), engine, WorkerSettings(summary_source="extractive", allow_untrained=allowed))
 

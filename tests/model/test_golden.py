@@ -1,4 +1,4 @@
-"""Agreement with the authors' reference outputs. Every shape and case comes from the files."""
+"""Agreement with the authors' reference outputs. Every shape and case comes from the files. Uses a GPU if any."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from remory.model.actor import Actor, watch_tap
 from remory.model.checkpoint import load_checkpoint
 from remory.model.encoder import Encoder
 from remory.model.hierarchy import plan_hierarchy
-from remory.model.loading import load_model
+from remory.model.loading import choose_device, load_model
 from remory.model.tokens import Tokens
 
 # Read while tests are collected, so a missing folder is an error and never a skip.
@@ -29,16 +29,17 @@ NETWORK = load_file(GOLDEN / "network.safetensors")
 COMPACTION = load_file(GOLDEN / "compaction.safetensors")
 assert CASES and STEPS and PLANS, f"{GOLDEN} lacks cases"  # noqa: PT018
 
+DEVICE = choose_device("auto")
 # Chunk and batch sizes: one pass, and sizes that divide nothing.
 SCHEDULES = [(4096, 8), (37, 3)]
 
 
 def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
 
 
 def checkpoint_for(case, **network_changes):
-    checkpoint = load_checkpoint(str(GOLDEN / case["checkpoint"]))
+    checkpoint = load_checkpoint(str(GOLDEN / case["checkpoint"]), device=DEVICE)
     rounded = {"float32": False, "bfloat16": True}[case["rope_frequencies"]]
     checkpoint.network.config = replace(checkpoint.config.network, rounded_rope=rounded, **network_changes)
     return checkpoint
@@ -57,8 +58,10 @@ def encoder_for(name, schedule):
         tap_kind="layer_output",
         layout=replace(checkpoint.config.layout, placeholder=0),
     )
-    actor = Actor(load_model(GOLDEN / "actor", dtype=torch.float32, device_map="cpu"), chunk_tokens=schedule[0])
-    return Encoder(actor, replace(checkpoint, config=config), blocks_per_batch=schedule[1])
+    model = load_model(GOLDEN / "actor", dtype=torch.float32, device_map=str(DEVICE))
+    return Encoder(
+        Actor(model, chunk_tokens=schedule[0]), replace(checkpoint, config=config), blocks_per_batch=schedule[1]
+    )
 
 
 def encode(name, schedule):

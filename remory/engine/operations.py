@@ -1,0 +1,123 @@
+"""The calls that use the device."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from remory.engine import protocol
+from remory.errors import InvalidInputError
+from remory.hashing import hash_bytes, hash_json
+from remory.model.actor import WORK_PER_WRITTEN_TOKEN
+from remory.model.arrays import to_array, to_tensor
+from remory.model.cache import DeviceCache, read_prefix
+from remory.model.encoder import Encoder
+from remory.model.source import SoftMemory, check_ids, check_rows
+from remory.model.state import ActorState
+from remory.model.tokens import Tokens
+from remory.tensors import SOFT_TOKENS, Array
+
+Answer = tuple[BaseModel, dict[str, Array]]
+
+
+class OverflowedError(Exception):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    request: protocol.EngineRequest
+    encoder: Encoder
+    cache: DeviceCache
+    stop_ids: Collection[int]
+    on_cached: Callable[[int], None]
+    """Told of positions that the actor need not read."""
+
+    def run(self) -> Answer:
+        call = self.request.call
+        if isinstance(call, protocol.Encode):
+            return self._encode(call)
+        if isinstance(call, protocol.Summarise):
+            return self._summarise(call)
+        assert isinstance(call, protocol.Generate), "`describe` needs no device"
+        return self._generate(call)
+
+    def _encode(self, call: protocol.Encode) -> Answer:
+        ids = self.request.ids
+        blocks = None if call.branches else self.cache.pop(call.tenant, _source_key(call, self.request))
+        self.on_cached(sum(map(len, blocks or ())))
+        encoding = self.encoder.encode(
+            ids["PREFIX_IDS"],
+            ids["HISTORY_IDS"],
+            ids["SUMMARY_IDS"],
+            previous=self._memory(call.previous) if call.previous else None,
+            branches=[self._memory(branch) for branch in call.branches],
+            max_soft_tokens=call.max_soft_tokens,
+            read_prefix=lambda ids: self._read_prefix(call, ids),
+            blocks=blocks,
+        )
+        if not encoding.memory.rows.isfinite().all():
+            raise OverflowedError("the soft tokens overflowed; set REMORY_DTYPE to bfloat16 or float32")
+        result = protocol.Encoded(
+            node_depths=list(encoding.memory.node_depths),
+            source_tokens=encoding.source_tokens,
+            num_windows=encoding.num_windows,
+            merged_short_runs=encoding.merged_short_runs,
+            prefix_tokens_skipped=encoding.prefix_tokens_skipped,
+        )
+        return result, {SOFT_TOKENS: to_array(encoding.memory.rows)}
+
+    def _summarise(self, call: protocol.Summarise) -> Answer:
+        ids = self.request.ids
+        summary = self.encoder.summarise(
+            ids["PREFIX_IDS"],
+            ids["HISTORY_IDS"],
+            ids["PROMPT_IDS"],
+            max_new_tokens=call.max_new_tokens,
+            stop_ids=self.stop_ids,
+            previous=self._memory(call.previous) if call.previous else None,
+            read_prefix=lambda ids: self._read_prefix(call, ids),
+        )
+        self.cache.put(call.tenant, _source_key(call, self.request), summary.blocks, summary.blocks)
+        return protocol.Generated(token_ids=summary.ids, finished=summary.finished), {}
+
+    def _generate(self, call: protocol.Generate) -> Answer:
+        actor, prompt = self.encoder.actor, Tokens(self.request.ids["PROMPT_IDS"])
+        check_ids("the prompt", prompt.ids, actor)
+        if SOFT_TOKENS in self.request.tensors:
+            rows = to_tensor(self.request.tensors[SOFT_TOKENS])
+            check_rows(rows, actor)
+            if call.soft_start + len(rows) > len(prompt):
+                raise InvalidInputError("the soft tokens run past the end of the prompt")
+            prompt = Tokens(prompt.ids, ((call.soft_start, rows),))
+        token_ids, finished = actor.generate(prompt, call.max_new_tokens, self.stop_ids)
+        return protocol.Generated(token_ids=token_ids, finished=finished), {}
+
+    def _read_prefix(self, call: protocol.ReadsSource, ids: Sequence[int]) -> ActorState:
+        actor, shared = self.encoder.actor, call.shared_length
+        return read_prefix(actor, self.cache, ids, tenant=call.tenant, shared_length=shared, on_hit=self.on_cached)
+
+    def _memory(self, earlier: protocol.EarlierMemory) -> SoftMemory:
+        rows = _rows_of(earlier, self.request)
+        return SoftMemory(earlier.summary_ids, to_tensor(rows), earlier.node_depths)
+
+
+def estimate_work(request: protocol.EngineRequest, cache: DeviceCache) -> int:
+    """In tokens read. A reply is taken to be as long as it may be."""
+    call = request.call
+    if isinstance(call, protocol.Encode) and (call.tenant, _source_key(call, request)) in cache:
+        return len(request.ids["SUMMARY_IDS"])
+    written = call.max_new_tokens if isinstance(call, protocol.Generate | protocol.Summarise) else 0
+    rows = sum(len(each) for each in request.tensors.values() if each.ndim)
+    return sum(map(len, request.ids.values())) + rows + WORK_PER_WRITTEN_TOKEN * written
+
+
+def _source_key(call: protocol.ReadsSource, request: protocol.EngineRequest) -> str:
+    earlier = call.previous and [call.previous.summary_ids, hash_bytes(_rows_of(call.previous, request).tobytes())]
+    return hash_json([request.ids["PREFIX_IDS"], request.ids["HISTORY_IDS"], earlier])
+
+
+def _rows_of(earlier: protocol.EarlierMemory, request: protocol.EngineRequest) -> Array:
+    if earlier.tensor not in request.tensors:
+        raise InvalidInputError(f"TENSORS lacks {earlier.tensor!r}")
+    return request.tensors[earlier.tensor]
