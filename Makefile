@@ -26,7 +26,7 @@ test-helm: install
 test-vllm: install
 	$(BIN)/pytest -m vllm tests/vllm
 
-# OPTIONS takes the names of the parts to run, such as OPTIONS='fetch service'.
+# OPTIONS takes the names of the parts to run, such as OPTIONS='service --rounds 1'.
 bench: install
 	$(BIN)/python -m benchmarks $(OPTIONS)
 

@@ -1,0 +1,143 @@
+"""The encoder on one device, with random weights: `python -m benchmarks.device --geometry released`.
+
+It needs only torch and Transformers, and downloads nothing.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from remory.layout import PromptLayout
+from remory.model.actor import Actor
+from remory.model.checkpoint import Checkpoint
+from remory.model.config import parse_config
+from remory.model.encoder import Encoder
+from remory.model.loading import choose_device, choose_dtype
+from remory.model.network import MemoryNetwork
+from remory.model.untrained import Shape, sized_config
+
+PREFIX_TOKENS, SUMMARY_TOKENS = 256, 256
+_LAYOUT = PromptLayout(summary_before=(1,), summary_after=(2,), memory_before=(1,), memory_after=(2,), placeholder=2)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    model_type: str
+    width: int
+    mlp_width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary: int
+    network: dict[str, Any]
+    """Changes to the network that `remory train` would size for it."""
+
+
+GEOMETRIES = {
+    "tiny": Geometry("llama", 64, 128, 6, 4, 2, 16, 1024, {}),
+    "135m": Geometry("llama", 576, 1536, 30, 9, 3, 64, 49152, {}),
+    "8b": Geometry("qwen3", 4096, 12288, 36, 32, 8, 128, 151936, {}),
+    # The network, width and depth are the release's. The actor's other sizes are assumed to be Qwen3.5-27B's.
+    "released": Geometry(
+        *("qwen3_5_text", 5120, 17408, 64, 24, 4, 256, 248320),
+        network={
+            "intermediate_size": 17408,
+            "num_hidden_layers": 5,
+            "layer_types": ["sliding_attention"] * 4 + ["full_attention"],
+            "num_attention_heads": 32,
+            "num_key_value_heads": 8,
+            "head_dim": 128,
+            "target_layer_ids": [5, 19, 33, 47, 61],
+        },
+    ),
+}
+
+
+def build_encoder(geometry: Geometry, device: torch.device, dtype: torch.dtype, chunk_tokens: int) -> Encoder:
+    config = AutoConfig.for_model(
+        geometry.model_type,
+        hidden_size=geometry.width,
+        intermediate_size=geometry.mlp_width,
+        num_hidden_layers=geometry.layers,
+        num_attention_heads=geometry.heads,
+        num_key_value_heads=geometry.kv_heads,
+        head_dim=geometry.head_size,
+        vocab_size=geometry.vocabulary,
+        max_position_embeddings=262_144,
+        **({"linear_num_value_heads": 48} if geometry.model_type == "qwen3_5_text" else {}),
+    )
+    with device:
+        actor = Actor(AutoModelForCausalLM.from_config(config, dtype=dtype), chunk_tokens=chunk_tokens)
+        raw = sized_config(actor, "random", None, _LAYOUT, Shape(architecture="q2"))
+        raw["compressor"] |= geometry.network
+        network = MemoryNetwork(parse_config(raw).network).to(dtype).eval()
+    return Encoder(actor, Checkpoint(config=parse_config(raw), network=network, digest=""))
+
+
+def count_flops(encoder: Encoder, tokens: int) -> float:
+    """The actor's matrices and full attention over the source, up to the deepest tap. All else counts as overhead."""
+    layers, config = encoder.actor.layers[: max(encoder.config.network.taps) + 1], encoder.actor.model.config
+    weights = sum(each.numel() for each in layers.parameters() if each.ndim == 2)
+    attention_width = config.num_attention_heads * config.head_dim * sum(hasattr(each, "self_attn") for each in layers)
+    return float(tokens * (2 * weights + 4 * attention_width * (PREFIX_TOKENS + tokens / 2)))
+
+
+def median_seconds(work: Callable[[], object], device: torch.device, rounds: int) -> float:
+    """After one round to warm up."""
+    times = []
+    for _ in range(rounds + 1):
+        started = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[1:])
+
+
+def matrix_flops_per_s(device: torch.device, dtype: torch.dtype) -> float:
+    size = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    return 2 * size**3 / median_seconds(lambda: matrix @ matrix, device, rounds=5)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.device", description=__doc__)
+    parser.add_argument("--geometry", choices=GEOMETRIES, default="135m")
+    parser.add_argument("--tokens", type=int, default=8192, help="of history")
+    parser.add_argument("--chunk-tokens", type=int, default=1024)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
+    parser.add_argument("--peak-tflops", type=float, help="the maker's figure; by default a large product is timed")
+    options = parser.parse_args()
+    device, geometry = choose_device(options.device), GEOMETRIES[options.geometry]
+    dtype = choose_dtype(options.dtype, device)
+    peak = options.peak_tflops * 1e12 if options.peak_tflops else matrix_flops_per_s(device, dtype)
+    encoder = build_encoder(geometry, device, dtype, options.chunk_tokens)
+    ids = [torch.randint(geometry.vocabulary, (n,)).tolist() for n in (PREFIX_TOKENS, options.tokens, SUMMARY_TOKENS)]
+    seconds = median_seconds(lambda: encoder.encode(*ids), device, options.rounds)
+    is_gpu, resident_bytes = device.type == "cuda", 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    report = {
+        "device": torch.cuda.get_device_name(device) if is_gpu else str(device),
+        "dtype": str(dtype).removeprefix("torch."),
+        "geometry": options.geometry,
+        "tokens": options.tokens,
+        "tokens_per_s": round(options.tokens / seconds),
+        "peak_tflops": round(peak / 1e12, 3),
+        "share_of_peak": round(count_flops(encoder, options.tokens) / seconds / peak, 3),
+        "peak_memory_gb": round((torch.cuda.max_memory_allocated(device) if is_gpu else resident_bytes) / 1e9, 2),
+    }
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()
