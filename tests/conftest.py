@@ -12,6 +12,8 @@ os.environ |= {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
+    # Indexes appear in their own time, so only the tests of recall have them.
+    "REMORY_EMBEDDER": "off",
 }
 
 settings.register_profile(

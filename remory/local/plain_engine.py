@@ -1,7 +1,6 @@
-"""The engine behind Triton's gRPC inference call, for machines where Triton itself cannot run."""
+"""The engine and the embedder behind Triton's gRPC inference call, for machines where Triton itself cannot run."""
 
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,6 +9,8 @@ import numpy as np
 from tritonclient import utils
 from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, service_pb2, service_pb2_grpc
 
+from remory.embedding import protocol as embedding
+from remory.embedding.service import Embedder, failure_of
 from remory.engine.protocol import GRPC_CODES
 from remory.engine.service import CallFailedError, Engine
 from remory.settings import ModelSettings, load
@@ -18,14 +19,15 @@ from remory.tensors import Array
 
 class _Servicer(service_pb2_grpc.GRPCInferenceServiceServicer):  # type: ignore[misc]
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._one_at_a_time = threading.Lock()
+        self._engine, self._embedder = engine, Embedder()
 
     def ModelInfer(self, request: Any, context: grpc.ServicerContext) -> Any:
         raw_inputs = zip(request.inputs, request.raw_input_contents, strict=True)
         inputs = {tensor.name: _to_array(tensor.datatype, data) for tensor, data in raw_inputs}
         try:
-            with self._one_at_a_time:
+            if request.model_name == embedding.MODEL_NAME:
+                outputs = self._embed(inputs)
+            else:
                 outputs = self._engine.serve(inputs, lambda: not context.is_active())
         except CallFailedError as error:
             context.abort(grpc.StatusCode[GRPC_CODES[error.code]], str(error))
@@ -37,6 +39,12 @@ class _Servicer(service_pb2_grpc.GRPCInferenceServiceServicer):  # type: ignore[
                 utils.serialize_byte_tensor(array).item() if is_text else array.tobytes()
             )
         return response
+
+    def _embed(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        try:
+            return self._embedder.serve(inputs)
+        except Exception as error:
+            raise CallFailedError(*failure_of(error)) from error
 
 
 def _to_array(datatype: str, data: bytes) -> Array:

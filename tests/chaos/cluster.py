@@ -85,6 +85,7 @@ class Cluster:
         shared = {f"REMORY_{key.upper()}": str(value) for key, value in settings.items()}
         # A killed worker leaves its temporary files behind.
         shared |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(self.folder / "tmp"), processes._LABEL: self._label(name)}
+        shared.setdefault("REMORY_EMBEDDER", "off")
         with self._lock:
             self._refuse_if_closed()
             self._num_starts += 1

@@ -1,0 +1,59 @@
+"""Answers the embedder's calls, in Triton and in the plain local server."""
+
+import threading
+import time
+from collections.abc import Mapping
+
+from remory.embedding.protocol import Embed, Purpose, as_strings
+from remory.embedding.settings import EmbedderSettings
+from remory.errors import ConfigError, InvalidInputError
+from remory.settings import load
+from remory.tensors import Array
+
+_LOAD_AGAIN_AFTER_S = 60
+_PURPOSES: dict[bytes, Purpose] = {b"query": "query", b"document": "document"}
+
+
+class Embedder:
+    """Loads torch and the model on the first call, so that neither can slow or stop the server's start."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._model: Embed | None = None
+        self._failure, self._failed_at = "", float("-inf")
+
+    def serve(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        texts = [text.decode(errors="replace") for text in inputs["TEXTS"].tolist()]
+        purpose = _PURPOSES.get(inputs["PURPOSE"].item())
+        if not texts or not purpose:
+            raise InvalidInputError("TEXTS must hold a text, and PURPOSE must be query or document")
+        with self._lock:
+            embeddings = self._loaded()(texts, purpose)
+        return {"VECTORS": embeddings.vectors, "FINGERPRINT": as_strings([embeddings.fingerprint])}
+
+    def _loaded(self) -> Embed:
+        if self._model is None:
+            if time.monotonic() - self._failed_at < _LOAD_AGAIN_AFTER_S:
+                raise ConfigError(self._failure)
+            try:
+                self._model = load_embedder()
+            except ConfigError as error:
+                self._failure, self._failed_at = str(error), time.monotonic()
+                raise
+        return self._model
+
+
+def load_embedder() -> Embed:
+    settings = load(EmbedderSettings)
+    if not settings.is_on:
+        raise ConfigError("REMORY_EMBEDDER is off")
+    from remory.embedding.model import SentenceModel
+
+    return SentenceModel(settings)
+
+
+def failure_of(error: Exception) -> tuple[str, str]:
+    """Triton's name for it, and a message. An unknown error's own words may quote the texts."""
+    if isinstance(error, InvalidInputError):
+        return "INVALID_ARG", str(error)
+    return "INTERNAL", str(error) if isinstance(error, ConfigError) else f"the embedder raised {type(error).__name__}"
