@@ -18,13 +18,16 @@ from remory.errors import (
 )
 
 __all__ = [
+    "Answer",
     "AsyncClient",
     "AsyncJob",
+    "AsyncResearch",
     "BudgetError",
     "Client",
     "ConfigError",
     "Context",
     "CorruptDataError",
+    "Handover",
     "HistoryMismatchError",
     "Hit",
     "InvalidInputError",
@@ -35,20 +38,27 @@ __all__ = [
     "ModelMismatchError",
     "QueueFullError",
     "RemoryError",
+    "Research",
     "UnavailableError",
     "archive_tools",
 ]
 
 if TYPE_CHECKING:
     from remory.client import AsyncClient, Client
-    from remory.job import AsyncJob, Job
+    from remory.job import AsyncJob, AsyncResearch, Job, Research
     from remory.memory import Context, Memory
+    from remory.recall.answers import Answer
+    from remory.recall.handover import Handover
     from remory.recall.hits import Hit
     from remory.recall.tools import archive_tools
 else:
     _MODULES = {
         "AsyncJob": "job",
         "Job": "job",
+        "AsyncResearch": "job",
+        "Research": "job",
+        "Answer": "recall.answers",
+        "Handover": "recall.handover",
         "Context": "memory",
         "Memory": "memory",
         "Hit": "recall.hits",

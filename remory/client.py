@@ -1,30 +1,47 @@
 """What an agent calls: submit a history, fetch its memory by session id, and look things up in what was folded."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
-from remory.errors import CorruptDataError, InvalidInputError
+from remory.errors import ConfigError, CorruptDataError, InvalidInputError, UnavailableError
 from remory.history.chain import hash_chain
 from remory.history.checks import check_messages, check_tools
 from remory.history.messages import Message
-from remory.job import AsyncJob, Job
+from remory.job import AsyncJob, AsyncResearch, Job, Research
 from remory.jobs import control
 from remory.jobs.events import Listener
 from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, Request
+from remory.jobs.research import Question, ResearchLog
+from remory.lookup.handovers import repository_note, session_note
+from remory.lookup.meanings import Meanings
 from remory.memory import Memory, open_memory
-from remory.recall.archive import DEFAULT_BUDGET, Archive
+from remory.recall.archive import DEFAULT_BUDGET, Archive, check_query
 from remory.recall.cache import ArchiveCache
+from remory.recall.estimate import CountTokens, estimate_tokens
+from remory.recall.handover import Handover
 from remory.recall.hits import Hit
+from remory.recall.ranking import DEFAULT_METHOD, NEEDS_MEANING, Method, check_method
 from remory.recall.tools import SMALLEST_BUDGET, run_tool
 from remory.settings import find_services
 from remory.store.bucket import Bucket
 from remory.store.keys import LAST_NUMBER
 from remory.store.records import Span
+from remory.store.removal import purge_ended_generations
+from remory.store.repositories import file_session
 from remory.store.session import Session
 from remory.summary.checks import check_given_summary
+
+_LONGEST_QUESTION = 4000
+_LONGEST_NAME = 1000
+
+
+class _Found(NamedTuple):
+    hits: list[Hit]
+    method: Method
+    fallback_reason: str | None = None
 
 
 class Client:
@@ -38,6 +55,7 @@ class Client:
         self._settings = find_services(**settings)
         self._bucket = Bucket(self._settings)
         self._archives = ArchiveCache()
+        self._meanings = Meanings(self._settings)
 
     def compact(
         self,
@@ -91,17 +109,65 @@ class Client:
         check_session(session)
         return control.delete(self._bucket, self._queue_if_set, self._settings.tenant, session)
 
-    def search(self, session: str, query: str, *, budget: int = DEFAULT_BUDGET) -> list[Hit]:
-        """Passages of the history that was submitted last: exact matches, then the best by BM25. Needs S3 alone.
+    def search(
+        self,
+        session: str,
+        query: str,
+        *,
+        budget: int = DEFAULT_BUDGET,
+        method: Method | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> list[Hit]:
+        """Passages of the history that was submitted last: exact matches, then the best by words and by meaning.
 
-        `query` is text, never a pattern. Together the hits fit `budget`, by a token count that errs on the high side.
+        `query` is text, never a pattern. Together the hits fit `budget`, by `count_tokens` or else by an estimate
+        that errs on the high side. With S3 alone it searches by words. A `method` that is named never falls back.
         """
-        _check_number("budget", budget)
-        return self._archive(session).search(query, budget)
+        return self._search(session, query, budget, method, count_tokens or estimate_tokens).hits
+
+    def research(self, session: str, question: str) -> Research:
+        """Queue a question, which the workers' endpoint answers from the history that was submitted last.
+
+        Each call is a new job, and costs calls to that model. Raises `QueueFullError` as `compact` does.
+        """
+        text = check_query(question, "question")
+        if len(text) > _LONGEST_QUESTION:
+            raise InvalidInputError(f"a question may have {_LONGEST_QUESTION:,} characters, and this has {len(text):,}")
+        latest = self._latest_job(session)
+        asked = Question(question=text, history=latest.request().history)
+        return Research(control.submit_research(self._queue, latest.session, asked), self._queue, self._listener)
+
+    def handover(
+        self,
+        session: str | None = None,
+        *,
+        repository: str | None = None,
+        commit: str | None = None,
+        outcome: str | None = None,
+    ) -> Handover:
+        """A note for the next task, read from the history that was submitted last. Needs S3 alone.
+
+        With `session` alone it is that session's. With `repository` it is merged across that repository's sessions.
+        Giving both first adds the session to the repository, for good, with its `commit` and `outcome` if given.
+        """
+        for name, value in {"repository": repository, "commit": commit, "outcome": outcome}.items():
+            if value is not None and not (isinstance(value, str) and value.strip() and len(value) <= _LONGEST_NAME):
+                raise InvalidInputError(f"{name} must be text of 1 to {_LONGEST_NAME:,} characters, got {value!r:.40}")
+        if (commit or outcome) and None in (session, repository):
+            raise InvalidInputError("a commit or an outcome needs both a session and a repository")
+        if repository is None:
+            if session is None:
+                raise InvalidInputError("name a session, a repository or both")
+            return session_note(self._latest_job(session).session)
+        if session is not None:
+            file_session(stored := self._latest_job(session).session, repository, commit, outcome)
+            if not stored.is_live():
+                purge_ended_generations(self._bucket, stored.folder)
+        return repository_note(self._bucket, self._settings.tenant, repository)
 
     def read(self, session: str, position: int) -> Message:
         """The original of "message `position` of the raw history", images included. Needs S3 alone."""
-        return self._archive(session).read(position)
+        return self._archive_of(self._latest_job(session)).read(position)
 
     def call_tool(self, session: str, call: Any, *, budget: int = DEFAULT_BUDGET) -> str:
         """Run a model's call to one of `archive_tools()`, and return the content for the tool message.
@@ -111,20 +177,58 @@ class Client:
         """
         check_session(session)
         _check_number("budget", budget, least=SMALLEST_BUDGET)
-        return run_tool(call, lambda: self._find_archive(session), budget)
+        # Looked up only for a call that is in order.
+        latest = cache(lambda: self._find_latest_job(session))
 
-    def _archive(self, session: str) -> Archive:
-        check_session(session)
-        archive = self._find_archive(session)
-        if archive is None:
+        def search(archive: Archive, query: object, budget: int) -> list[Hit]:
+            job = latest()
+            return self._search_in(job.session, archive, query, budget).hits if job else []
+
+        return run_tool(call, lambda: self._archive_of(job) if (job := latest()) else None, budget, search)
+
+    def _search(
+        self, session: str, query: str, budget: int, method: Method | None, count: CountTokens = estimate_tokens
+    ) -> _Found:
+        _check_number("budget", budget)
+        check_method(method)
+        job = self._latest_job(session)
+        return self._search_in(job.session, self._archive_of(job), query, budget, method, count)
+
+    def _search_in(
+        self,
+        stored: Session,
+        archive: Archive,
+        query: object,
+        budget: int,
+        method: Method | None = None,
+        count: CountTokens = estimate_tokens,
+    ) -> _Found:
+        text, wanted, meaning = check_query(query), method or DEFAULT_METHOD, None
+        if wanted in NEEDS_MEANING:
+            try:
+                meaning = self._meanings.find(stored, archive, text, insist=method is not None)
+            except (UnavailableError, ConfigError) as error:
+                if method:
+                    raise type(error)(f"the method {method} cannot be used: {error}") from error
+                return _Found(archive.search(text, budget, count=count), "bm25", str(error))
+        return _Found(archive.search(text, budget, wanted, meaning, count), wanted)
+
+    def _find_research(self, session: str, job_id: str) -> Research | None:
+        latest = self._find_latest_job(session)
+        log = ResearchLog(latest.session, job_id) if latest and JobLog.is_id(job_id) else None
+        return Research(log, self._queue, self._listener) if log and log.exists() else None
+
+    def _latest_job(self, session: str) -> JobLog:
+        if (job := self._find_latest_job(session)) is None:
             raise InvalidInputError(f"session {session!r} is unknown: no history has been submitted to it")
-        return archive
+        return job
 
-    def _find_archive(self, session: str) -> Archive | None:
+    def _find_latest_job(self, session: str) -> JobLog | None:
+        check_session(session)
         stored = Session.find(self._bucket, self._settings.tenant, session)
-        job = JobLog.latest(stored) if stored else None
-        if job is None:
-            return None
+        return JobLog.latest(stored) if stored else None
+
+    def _archive_of(self, job: JobLog) -> Archive:
         history = job.request().history
         return self._archives.get(job.session.prefix, history.chain, lambda: job.session.read_history(history))
 
@@ -168,8 +272,31 @@ class AsyncClient:
     async def delete(self, session: str) -> bool:
         return await asyncio.to_thread(self._client.delete, session)
 
-    async def search(self, session: str, query: str, *, budget: int = DEFAULT_BUDGET) -> list[Hit]:
-        return await asyncio.to_thread(self._client.search, session, query, budget=budget)
+    async def search(
+        self,
+        session: str,
+        query: str,
+        *,
+        budget: int = DEFAULT_BUDGET,
+        method: Method | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> list[Hit]:
+        search = self._client.search
+        return await asyncio.to_thread(search, session, query, budget=budget, method=method, count_tokens=count_tokens)
+
+    async def research(self, session: str, question: str) -> AsyncResearch:
+        return AsyncResearch(await asyncio.to_thread(self._client.research, session, question))
+
+    async def handover(
+        self,
+        session: str | None = None,
+        *,
+        repository: str | None = None,
+        commit: str | None = None,
+        outcome: str | None = None,
+    ) -> Handover:
+        handover = self._client.handover
+        return await asyncio.to_thread(handover, session, repository=repository, commit=commit, outcome=outcome)
 
     async def read(self, session: str, position: int) -> Message:
         return await asyncio.to_thread(self._client.read, session, position)

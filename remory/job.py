@@ -3,11 +3,14 @@
 import asyncio
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Generic, TypeVar
 
 from remory.errors import (
     BudgetError,
+    ConfigError,
     CorruptDataError,
     InvalidInputError,
     JobCancelledError,
@@ -19,7 +22,11 @@ from remory.jobs import control
 from remory.jobs.events import Listener
 from remory.jobs.queue import Queue, events_channel
 from remory.jobs.records import JobLog
+from remory.jobs.research import ResearchLog
 from remory.memory import Memory, open_memory
+from remory.recall.answers import Answer
+
+T = TypeVar("T")
 
 # A notification can be lost, so S3 is asked now and then even while Redis is heard.
 _POLL_S = 5
@@ -27,15 +34,43 @@ _POLL_WITHOUT_REDIS_S = 0.5
 _LONGEST_OUTAGE_S = 60
 
 
-class Job:
-    """A compaction that was accepted. Get it from `Client.compact`."""
+class _Handle(ABC, Generic[T]):
+    """Queued work that ends in a `T`."""
 
-    def __init__(self, log: JobLog, queue: Queue | None = None, listener: Listener | None = None) -> None:
-        self._log, self._queue, self._listener = log, queue, listener
+    def __init__(self, job_id: str, channel: str, queue: Queue | None, listener: Listener | None) -> None:
+        self._id, self._channel, self._queue, self._listener = job_id, channel, queue, listener
 
     @property
     def id(self) -> str:
-        return self._log.id
+        return self._id
+
+    @abstractmethod
+    def status(self) -> str: ...
+
+    @abstractmethod
+    def cancel(self) -> bool: ...
+
+    @abstractmethod
+    def _poll(self) -> T | None: ...
+
+    def _wait(self, timeout: float | None) -> T:
+        woken, wait = threading.Event(), _Wait(self, timeout)
+        with self._watching(woken.set):
+            while (result := wait.poll()) is None:
+                woken.wait(wait.pause_s())
+                woken.clear()
+        return result
+
+    def _watching(self, wake: Callable[[], None]) -> AbstractContextManager[None]:
+        return self._listener.watching(self._channel, wake) if self._listener else nullcontext()
+
+
+class Job(_Handle[Memory]):
+    """A compaction that was accepted. Get it from `Client.compact`."""
+
+    def __init__(self, log: JobLog, queue: Queue | None = None, listener: Listener | None = None) -> None:
+        super().__init__(log.id, events_channel(log.session.tenant, log.session.id), queue, listener)
+        self._log = log
 
     def status(self) -> str:
         """`queued` or `running`; then `done`, `failed`, `superseded` or `cancelled`. Later releases may add more."""
@@ -50,12 +85,7 @@ class Job:
         Raises `InvalidInputError` if the request was at fault and `JobFailedError` for any other failure.
         After `timeout` seconds it raises `TimeoutError`, and the job goes on.
         """
-        woken, wait = threading.Event(), _Wait(self, timeout)
-        with self._watching(woken.set):
-            while (memory := wait.poll()) is None:
-                woken.wait(wait.pause_s())
-                woken.clear()
-        return memory
+        return self._wait(timeout)
 
     def cancel(self) -> bool:
         """True if the job will make no version. False if it has ended otherwise, or is committing one."""
@@ -63,10 +93,6 @@ class Job:
 
     def __repr__(self) -> str:
         return f"Job(id={self.id!r}, session={self._log.session.id!r})"
-
-    def _watching(self, wake: Callable[[], None]) -> AbstractContextManager[None]:
-        channel = events_channel(self._log.session.tenant, self._log.session.id)
-        return self._listener.watching(channel, wake) if self._listener else nullcontext()
 
     def _poll(self) -> Memory | None:
         session, state = self._log.session, self._log.state()
@@ -86,10 +112,47 @@ class Job:
         raise CorruptDataError(f"job {self.id} ended with version {state.version}, whose manifest is missing")
 
 
-class AsyncJob:
-    """`Job` for asyncio."""
+class Research(_Handle[Answer]):
+    """A question that was accepted. Get it from `Client.research`."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, log: ResearchLog, queue: Queue | None = None, listener: Listener | None = None) -> None:
+        super().__init__(log.id, events_channel(log.session.tenant, log.session.id, "research"), queue, listener)
+        self._log = log
+
+    def status(self) -> str:
+        """`queued` until its first attempt, then `running`; then `done`, `failed` or `cancelled`."""
+        try:
+            ending = self._log.ending()
+        except SessionDeletedError:
+            return "cancelled"
+        return ending.status if ending else "running" if self._log.num_attempts() else "queued"
+
+    def result(self, timeout: float | None = None) -> Answer:
+        """Wait for the answer.
+
+        Raises `ConfigError` if the workers have no endpoint or it refuses them, and `JobFailedError` for any other
+        failure. After `timeout` seconds it raises `TimeoutError`, and the job goes on.
+        """
+        return self._wait(timeout)
+
+    def cancel(self) -> bool:
+        """True if the job will give no answer. False if it has ended otherwise."""
+        return control.cancel_research(self._queue, self._log)
+
+    def __repr__(self) -> str:
+        return f"Research(id={self.id!r}, session={self._log.session.id!r})"
+
+    def _poll(self) -> Answer | None:
+        if (ending := self._log.ending()) is None or ending.status == "done":
+            return ending.answer if ending else None
+        if ending.status == "cancelled":
+            raise JobCancelledError(f"research {self.id} was cancelled")
+        kind = ConfigError if ending.error_type == ConfigError.__name__ else JobFailedError
+        raise kind(f"research {self.id} failed: {ending.error}")
+
+
+class _AsyncHandle(Generic[T]):
+    def __init__(self, job: _Handle[T]) -> None:
         self._job = job
 
     @property
@@ -99,20 +162,20 @@ class AsyncJob:
     async def status(self) -> str:
         return await asyncio.to_thread(self._job.status)
 
-    async def result(self, timeout: float | None = None) -> Memory:
-        """As `Job.result`. It holds no thread while it waits, and cancelling it leaves the job running."""
+    async def result(self, timeout: float | None = None) -> T:
+        """It holds no thread while it waits, and cancelling it leaves the job running."""
         loop, woken, wait = asyncio.get_running_loop(), asyncio.Event(), _Wait(self._job, timeout)
 
         def wake() -> None:
             loop.call_soon_threadsafe(woken.set)
 
         with self._job._watching(wake):
-            while (memory := await asyncio.to_thread(wait.poll)) is None:
+            while (result := await asyncio.to_thread(wait.poll)) is None:
                 pause_s = wait.pause_s()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(woken.wait(), pause_s)
                 woken.clear()
-        return memory
+        return result
 
     async def cancel(self) -> bool:
         return await asyncio.to_thread(self._job.cancel)
@@ -121,24 +184,36 @@ class AsyncJob:
         return f"Async{self._job!r}"
 
 
-class _Wait:
+class AsyncJob(_AsyncHandle[Memory]):
+    """`Job` for asyncio."""
+
+    _job: Job
+
+
+class AsyncResearch(_AsyncHandle[Answer]):
+    """`Research` for asyncio."""
+
+    _job: Research
+
+
+class _Wait(Generic[T]):
     """One call of `result`. It sits out a short outage of S3, as the job does."""
 
-    def __init__(self, job: Job, timeout: float | None) -> None:
+    def __init__(self, job: _Handle[T], timeout: float | None) -> None:
         self._job, self._timeout = job, timeout
         self._deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         self._failing_since: float | None = None
 
-    def poll(self) -> Memory | None:
+    def poll(self) -> T | None:
         try:
-            memory = self._job._poll()
+            result = self._job._poll()
         except UnavailableError:
             self._failing_since = self._failing_since or time.monotonic()
             if time.monotonic() - self._failing_since > _LONGEST_OUTAGE_S:
                 raise
             return None
         self._failing_since = None
-        return memory
+        return result
 
     def pause_s(self) -> float:
         if (left_s := self._deadline - time.monotonic()) <= 0:

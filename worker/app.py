@@ -19,16 +19,17 @@ from worker.claims import work_once
 from worker.connections import connections
 from worker.logs import configure_logging
 from worker.metrics import serve_metrics
+from worker.recall import Recall
 
 log = structlog.get_logger()
 services = load(ServiceSettings)
 settings = load(WorkerSettings)
 for required in ("s3_bucket", "triton_url"):
     services.require(required)
+recall = Recall(services, settings)
 app = make_app(services)
 # A child opens its connections before it reports for work, which can outlast the default on a busy machine.
 app.conf.worker_proc_alive_timeout = 60
-app.conf.include = ["worker.recall"]
 
 # Shared with the pool's children, which do not get the signal themselves.
 _hand_back_at = multiprocessing.RawValue("d", float("inf"))
@@ -44,12 +45,14 @@ def _set_up_logging(loglevel: int | str | None = None, **_: Any) -> None:
 def _start_chores_in_child(**_: Any) -> None:
     # Not in the main process: it forks, and a lock held by another thread would stay locked in the child.
     start_chores(services, settings)
+    recall.start()
 
 
 @signals.worker_ready.connect
 def _start_serving(sender: Any, **_: Any) -> None:
     if not type(sender.pool).__module__.endswith(("prefork", "solo")):
         start_chores(services, settings)
+        recall.start()
     if settings.metrics_port:
         try:
             serve_metrics(settings.metrics_host, settings.metrics_port, Queue(services))
@@ -67,6 +70,7 @@ def _begin_drain(**_: Any) -> None:
 @app.task(name=COMPACT_TASK, time_limit=settings.job_timeout_s)
 def compact() -> None:
     try:
-        work_once(connections(), settings, lambda: time.monotonic() >= _hand_back_at.value)
+        if ended := work_once(connections(), settings, lambda: time.monotonic() >= _hand_back_at.value):
+            recall.after_compaction(ended)
     except (UnavailableError, ConfigError) as error:
         log.warning("queue_unavailable", error=str(error))

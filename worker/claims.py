@@ -32,23 +32,26 @@ class _Turn(NamedTuple):
     """Before the session's next turn."""
 
 
-def work_once(connections: Connections, settings: WorkerSettings, must_hand_back: Callable[[], bool]) -> None:
+def work_once(connections: Connections, settings: WorkerSettings, must_hand_back: Callable[[], bool]) -> Pending | None:
+    """The job that it ended, if any."""
     queue = connections.queue
     if must_hand_back() or not (claimed := queue.claim(settings.lease_s)):
-        return
+        return None
     pending, lease = claimed
-    renewal = _Renewal(queue, lease)
+    renewal = Renewal(queue, lease)
     with repeating("lease", settings.lease_s / 3, renewal.renew):
         turn = _work_on(pending, connections, settings, must_hand_back)
+        has_ended = turn.has_ended
         # They are superseded, and would otherwise wait for as long as newer jobs keep coming.
         for older in queue.older_than(pending) if turn.has_memory else ():
             if not (turn := _work_on(older, connections, settings, must_hand_back)).has_ended:
                 break
     renewal.release(turn.delay_s)
     queue.wake()
+    return pending if has_ended else None
 
 
-class _Renewal:
+class Renewal:
     """A renewal that was under way must not take the lease again after its release."""
 
     def __init__(self, queue: Queue, lease: Lease) -> None:
@@ -84,7 +87,7 @@ def _work_on(
         except (UnavailableError, ConfigError, CorruptDataError) as error:
             # The job cannot even be failed. It waits for S3, its credentials, or a worker of a later release.
             log.warning("job_postponed", error=str(error))
-            return _Turn(has_ended=False, delay_s=_backoff_s(2, settings))
+            return _Turn(has_ended=False, delay_s=backoff_s(2, settings))
     if turn.has_ended:
         finish(connections.queue, connections.bucket, pending)
     return turn._replace(delay_s=0) if stop.is_set() else turn
@@ -107,10 +110,10 @@ def _attempt(job: JobLog, submission: int, connections: Connections, settings: W
         return _Turn(has_ended=True)
     if state.has_ended:
         return _Turn(has_ended=True, has_memory=state.version is not None)
-    return _Turn(has_ended=False, delay_s=_backoff_s(state.attempt, settings))
+    return _Turn(has_ended=False, delay_s=backoff_s(state.attempt, settings))
 
 
-def _backoff_s(failures: int, settings: WorkerSettings) -> float:
+def backoff_s(failures: int, settings: WorkerSettings) -> float:
     return min(settings.retry_backoff_s * 2.0 ** min(failures - 1, 20), _LONGEST_BACKOFF_S) * random.uniform(0.75, 1)
 
 

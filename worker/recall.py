@@ -1,1 +1,81 @@
-"""The worker's part in recall."""
+"""The worker's part in recall: threads beside the pool that embed queries, index sessions and research."""
+
+import time
+from functools import partial
+
+import structlog
+
+from remory.embedding.protocol import embed_through
+from remory.embedding.settings import EmbedderSettings
+from remory.engine.client import TritonClient
+from remory.errors import RemoryError
+from remory.jobs.control import request_index
+from remory.jobs.pending import Pending
+from remory.jobs.relay import Relay, Reply
+from remory.jobs.sweeper import sweep
+from remory.lookup.indexing import recipe_of
+from remory.recall.settings import RecallSettings
+from remory.settings import ServiceSettings, WorkerSettings, load
+from worker import recall_metrics
+from worker.connections import connections
+from worker.indexing import Indexer
+from worker.lanes import work_through
+from worker.repeating import start_repeating
+from worker.research import ResearchWorker
+
+_POLL_S = 0.5
+_LISTEN_S = 1
+_REST_S = 10
+
+log = structlog.get_logger()
+
+
+class Recall:
+    def __init__(self, services: ServiceSettings, settings: WorkerSettings) -> None:
+        self._services, self._settings = services, settings
+        self._recall, self._has_embedder = load(RecallSettings), load(EmbedderSettings).is_on
+
+    def start(self) -> None:
+        """In a process that will not fork."""
+        queue, settings = connections().queue, self._settings
+        research = ResearchWorker(connections(), settings, self._recall, self._has_embedder)
+        start_repeating(
+            "research", _POLL_S, partial(work_through, queue.in_lane("research"), settings.lease_s, research.work_on)
+        )
+        if settings.sweep_interval_s:
+            start_repeating("sweep_research", min(1, settings.sweep_interval_s), self._sweep)
+        if self._has_embedder:
+            index = Indexer(connections(), self._recall).work_on
+            start_repeating("index", _POLL_S, partial(work_through, queue.in_lane("index"), settings.lease_s, index))
+            start_repeating("queries", _POLL_S, self._serve_queries)
+
+    def after_compaction(self, ended: Pending) -> None:
+        if self._has_embedder:
+            request_index(connections().queue, ended.stored(connections().bucket))
+
+    def _sweep(self) -> None:
+        queue = connections().queue.in_lane("research")
+        if queue.take_turn("sweep", self._settings.sweep_interval_s):
+            sweep(connections().bucket, queue, lambda error: log.warning("object_skipped", error=str(error)))
+
+    def _serve_queries(self) -> None:
+        relay, wait_s = Relay(connections().queue.redis), min(_LISTEN_S, self._services.redis_timeout_s / 2)
+        while answer_query(relay, connections().engine, self._recall.atom_quantile, wait_s):
+            pass
+        # Unoffered for a while, so that searches go to keywords at once and do not each wait for a sick embedder.
+        time.sleep(_REST_S)
+
+
+def answer_query(relay: Relay, engine: TritonClient, quantile: float, wait_s: float) -> bool:
+    """False if one came and the embedder failed."""
+    if (ask := relay.next_ask(wait_s)) is None:
+        return True
+    try:
+        vectors, fingerprint = embed_through(partial(engine.infer, timeout_s=ask.deadline_s))([ask.query], "query")
+        reply = Reply(recipe=recipe_of(fingerprint, quantile), vector=vectors[0].tolist())
+    except RemoryError as error:
+        log.warning("query_not_embedded", error=str(error))
+        reply = Reply(error="the embedder did not answer; the workers' logs say why")
+    relay.answer(ask, reply)
+    recall_metrics.EMBEDDED_QUERIES.labels("failed" if reply.error else "done").inc()
+    return not reply.error

@@ -6,26 +6,30 @@ from typing import Annotated
 import typer
 
 from remory.cli.memories import SessionArgument
-from remory.cli.output import JsonFlag, clear_errors, print_json, say
+from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
 from remory.client import Client
 from remory.recall.archive import DEFAULT_BUDGET
+from remory.recall.packing import render_hits
 from remory.recall.pieces import pieces_of
-from remory.recall.tools import heading_of
+from remory.recall.ranking import Method
 
 
 def search(
     session: SessionArgument,
     query: Annotated[str, typer.Argument(help="Text, not a pattern. Put -- before one that starts with a dash.")],
     budget: Annotated[int, typer.Option(min=1, help="Tokens that the hits may take.")] = DEFAULT_BUDGET,
+    method: Annotated[Method | None, typer.Option(help="Default: fusion, or bm25 if that is all there is.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Search a session's raw history. Exact matches come first."""
     with clear_errors(as_json):
-        hits = Client().search(session, query, budget=budget)
+        found = Client()._search(session, query, budget, method)
+    if found.fallback_reason:
+        report(f"Note: searched by keywords alone, because {found.fallback_reason}.")
     if as_json:
-        print_json({"hits": [asdict(hit) for hit in hits]})
+        print_json({"hits": [asdict(hit) for hit in found.hits], "method": found.method})
     else:
-        say("\n\n".join(f"{heading_of(hit)}\n{hit.text}" for hit in hits) or "No match.")
+        say(render_hits(found.hits) or "No match.")
 
 
 def read(

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from remory.cli import archive, ask, evaluate, inspect, jobs, memories, serve, stack, train
+from remory.cli import archive, ask, evaluate, inspect, jobs, memories, recall, serve, stack, train
 from remory.cli.output import print_json
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ for command in (stack.up, stack.down, stack.status, memories.compact, memories.f
 app.command()(inspect.inspect)
 app.command()(archive.search)
 app.command()(archive.read)
+app.command()(recall.research)
+app.command()(recall.handover)
 app.add_typer(jobs.app, name="jobs")
 app.command()(jobs.delete)
 app.command()(serve.serve)

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 
 from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, UnavailableError
 from remory.jobs.pending import Pending, clear_pending, pending_ids, read_pending
 from remory.jobs.queue import Place, Queue
 from remory.jobs.records import JobLog, JobState, Request
+from remory.jobs.research import Ending, Question, ResearchLog
 from remory.store.bucket import Bucket
-from remory.store.keys import session_prefix, tenant_prefix
+from remory.store.keys import Lane, session_prefix, tenant_prefix
 from remory.store.removal import end_generation, purge_ended_generations
 from remory.store.session import Session
+
+_LANES_IN_S3: tuple[Lane, ...] = ("compaction", "research")
 
 
 def submit(
@@ -30,6 +34,25 @@ def submit(
             job, state = JobLog.submit(stored, prepare(stored, True), place.model)
         publish(queue, job, state, place)
     return job
+
+
+def submit_research(queue: Queue, stored: Session, question: Question) -> ResearchLog:
+    """Once this returns, the job will end."""
+    queue = queue.in_lane("research")
+    with _place_in(queue, stored.tenant, stored.id) as place:
+        if place.refusal:
+            raise place.refusal
+        job = ResearchLog.submit(stored, question)
+        job.pending.write(stored.bucket)
+        # From here on the sweeper would find it.
+        with suppress(UnavailableError):
+            queue.enqueue(job.pending, place)
+    return job
+
+
+def request_index(queue: Queue, stored: Session) -> None:
+    """Redis alone knows of this. If it is lost, the session's next compaction or search asks again."""
+    queue.in_lane("index").enqueue(Pending.in_lane("index", stored, "index"))
 
 
 def retry(queue: Queue, job: JobLog) -> JobState:
@@ -65,25 +88,39 @@ def cancel(queue: Queue | None, job: JobLog) -> bool:
     return state.status == "cancelled"
 
 
+def cancel_research(queue: Queue | None, job: ResearchLog) -> bool:
+    """Whether the job is now cancelled."""
+    try:
+        if job.ending() is None:
+            job.end(Ending(status="cancelled"))
+        ending = job.ending()
+    except SessionDeletedError:
+        purge_ended_generations(job.session.bucket, job.session.folder)
+        return True
+    finish(queue, job.session.bucket, job.pending)
+    return ending is not None and ending.status == "cancelled"
+
+
 def finish(queue: Queue | None, bucket: Bucket, pending: Pending) -> None:
     """Forget a job whose end is recorded. A worker or the sweeper does whatever part of this fails."""
     with suppress(UnavailableError, ConfigError):
         pending.clear(bucket)
     if queue:
         with suppress(UnavailableError, ConfigError):
-            queue.remove(pending)
+            queue.in_lane(pending.lane).remove(pending)
 
 
 def delete(bucket: Bucket, queue: Queue | None, tenant: str, session: str) -> bool:
     """Whether there was anything to delete. Safe to repeat, which finishes a deletion that was cut short."""
     had_head = end_generation(bucket, tenant, session)
     generations, folder = purge_ended_generations(bucket, session_prefix(tenant, session)), tenant_prefix(tenant)
-    for pending_id in (each for generation in generations for each in pending_ids(bucket, folder, generation)):
-        with suppress(CorruptDataError, UnavailableError, ConfigError):
-            # The job stays in Redis, so that a worker purges again after whoever is writing for it now.
-            if queue and (pending := read_pending(bucket, folder, pending_id)):
-                queue.notify(pending)
-        clear_pending(bucket, folder, pending_id)
+    for generation, lane in product(generations, _LANES_IN_S3):
+        for pending_id in pending_ids(bucket, folder, generation, lane):
+            with suppress(CorruptDataError, UnavailableError, ConfigError):
+                # The job stays in Redis, so that a worker purges again after whoever is writing for it now.
+                if queue and (pending := read_pending(bucket, folder, pending_id, lane)):
+                    queue.notify(pending)
+            clear_pending(bucket, folder, pending_id, lane)
     return had_head or bool(generations)
 
 

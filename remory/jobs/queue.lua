@@ -1,4 +1,4 @@
--- The queue's operations, each atomic. ARGV[1] names one, and the rest are its arguments.
+-- The queue's operations, each atomic. ARGV[1] is the lane's namespace, ARGV[2] names one, and the rest are its arguments.
 -- A tenant or a session is named by its prefix in S3, and a job by its pending record's id.
 --
 --   remory:tenants             tenants with work, by when each was last served
@@ -8,16 +8,20 @@
 --   remory:reserved:<either>   places held for submissions under way, by expiry
 --   remory:records             each job's pending record
 --   remory:lease:<session>     the token of the worker that has the session
+--   remory:ended               exists for a moment after a job has ended
 --   remory:service             what workers tell clients: the queue limit and the model
+--
+-- These are the compactions' keys. Another lane has its own, such as remory:research:tenants, but shares the last.
 
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
-local TENANTS, RECORDS, SERVICE = 'remory:tenants', 'remory:records', 'remory:service'
+local LANE = ARGV[1]
+local TENANTS, RECORDS, ENDED, SERVICE = LANE .. 'tenants', LANE .. 'records', LANE .. 'ended', 'remory:service'
 local RESERVATION_S, MOST_WAKE_UPS, SMALL_LIMIT = 120, 64, 8
 local operations = {}
 
 local function key(kind, name)
-  return 'remory:' .. kind .. ':' .. name
+  return LANE .. kind .. ':' .. name
 end
 
 local function oldest_age(tenant)
@@ -117,6 +121,7 @@ function operations.remove(tenant, session, id)
   redis.call('ZREM', key('waiting', tenant), id)
   redis.call('HDEL', RECORDS, id)
   drop_if_empty(tenant, session)
+  redis.call('SET', ENDED, '', 'PX', 1000)
   redis.call('PUBLISH', key('events', session), '')
 end
 
@@ -132,6 +137,11 @@ function operations.shortfall(celery_queue)
   return math.min(ready, MOST_WAKE_UPS) - redis.call('LLEN', celery_queue)
 end
 
+-- The gap between one job and an agent's next does not count as a rest.
+function operations.is_busy()
+  return redis.call('EXISTS', TENANTS, ENDED)
+end
+
 function operations.depths()
   local rows = {}
   for _, tenant in ipairs(redis.call('ZRANGE', TENANTS, 0, -1)) do
@@ -140,4 +150,4 @@ function operations.depths()
   return rows
 end
 
-return operations[ARGV[1]](unpack(ARGV, 2))
+return operations[ARGV[2]](unpack(ARGV, 3))

@@ -3,12 +3,13 @@
 Celery's own queue is first come, first served, so its messages name no job. Each only tells a worker to claim one.
 """
 
+import copy
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kombu.exceptions import OperationalError
 from redis import RedisError
@@ -17,7 +18,7 @@ from remory.errors import QueueFullError
 from remory.jobs.connection import CELERY_QUEUE, COMPACT_TASK, make_app, open_redis, translated_errors
 from remory.jobs.pending import Pending
 from remory.settings import DEFAULT_QUEUE_LIMIT, ServiceSettings
-from remory.store.keys import session_prefix, tenant_prefix
+from remory.store.keys import Lane, session_prefix, tenant_prefix
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -50,9 +51,13 @@ class Depth(NamedTuple):
     oldest_age_s: float
 
 
-def events_channel(tenant: str, session: str) -> str:
+def _namespace(lane: Lane) -> str:
+    return "remory:" if lane == "compaction" else f"remory:{lane}:"
+
+
+def events_channel(tenant: str, session: str, lane: Lane = "compaction") -> str:
     """Gets a message whenever one of the session's jobs ends."""
-    return f"remory:events:{session_prefix(tenant, session)}"
+    return f"{_namespace(lane)}events:{session_prefix(tenant, session)}"
 
 
 class Queue:
@@ -62,6 +67,13 @@ class Queue:
         self._settings = settings
         self.redis = open_redis(settings)
         self._script = self.redis.register_script(_SCRIPT)
+        self.lane: Lane = "compaction"
+
+    def in_lane(self, lane: Lane) -> Self:
+        """A queue of other work, with its own turns, leases and limits, over the same connections."""
+        other = copy.copy(self)
+        other.lane = lane
+        return other
 
     def reserve(self, tenant: str, session: str) -> Place:
         token, limits = secrets.token_hex(8), (self._settings.queue_limit or "", DEFAULT_QUEUE_LIMIT)
@@ -108,12 +120,12 @@ class Queue:
 
     def notify(self, job: Pending) -> None:
         with translated_errors():
-            self.redis.publish(events_channel(job.tenant, job.session), "")
+            self.redis.publish(events_channel(job.tenant, job.session, job.lane), "")
 
     def missing(self, tenant_folder: str, ids: Sequence[str]) -> list[str]:
         """Those of a tenant's jobs that are neither queued nor running."""
         with translated_errors():
-            scores = self.redis.zmscore(f"remory:waiting:{tenant_folder}", list(ids))
+            scores = self.redis.zmscore(f"{_namespace(self.lane)}waiting:{tenant_folder}", list(ids))
         return [each for each, score in zip(ids, scores, strict=True) if score is None]
 
     def wake(self, count: int | None = None) -> None:
@@ -125,12 +137,16 @@ class Queue:
 
     def take_turn(self, chore: str, duration_s: float, *, is_ours: bool = False) -> bool:
         """True for one caller in each period, and at once after Redis was emptied. `is_ours` prolongs a turn."""
+        key = f"{_namespace(self.lane)}turn:{chore}"
         with translated_errors():
-            return bool(self.redis.set(f"remory:turn:{chore}", "", nx=not is_ours, px=max(1, round(duration_s * 1000))))
+            return bool(self.redis.set(key, "", nx=not is_ours, px=max(1, round(duration_s * 1000))))
 
     def announce(self, **facts: str) -> None:
         with translated_errors():
             self.redis.hset("remory:service", items=[word for fact in facts.items() for word in fact])
+
+    def is_busy(self) -> bool:
+        return bool(self._run("is_busy"))
 
     def depths(self) -> list[Depth]:
         return [Depth(tenant, jobs, float(age_s)) for tenant, jobs, age_s in self._run("depths")]
@@ -141,7 +157,7 @@ class Queue:
 
     def _run(self, operation: str, *arguments: str | bytes | float) -> Any:
         with translated_errors():
-            return self._script(args=[operation, *arguments])
+            return self._script(args=[_namespace(self.lane), operation, *arguments])
 
 
 def _parse(record: str) -> Pending:

@@ -23,7 +23,7 @@ def sweep(bucket: Bucket, queue: Queue, on_error: Callable[[RemoryError], object
         with reporting(on_error):
             for pending_id in _missing(bucket, queue, folder):
                 with reporting(on_error):
-                    pending = read_pending(bucket, folder, pending_id)
+                    pending = read_pending(bucket, folder, pending_id, queue.lane)
                     count += bool(pending and queue.enqueue(pending))
     return count
 
@@ -38,6 +38,6 @@ def reporting(on_error: Callable[[RemoryError], object]) -> Iterator[None]:
 
 
 def _missing(bucket: Bucket, queue: Queue, folder: str) -> Iterator[str]:
-    ids = pending_ids(bucket, folder)
+    ids = pending_ids(bucket, folder, lane=queue.lane)
     while batch := list(islice(ids, _IDS_AT_ONCE)):
         yield from queue.missing(folder, batch)

@@ -13,7 +13,7 @@ from remory.jobs.records import JobLog
 from remory.jobs.sweeper import reporting
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
-from remory.store.keys import ROOT_PREFIX, pending_prefix, tenant_prefix
+from remory.store.keys import ROOT_PREFIX, is_session_folder, tenant_prefix
 from remory.store.records import now
 from remory.store.removal import purge_ended_generations, retire_versions, unneeded_tensors
 from remory.store.session import Session
@@ -39,8 +39,7 @@ def tidy(
 
 def _session_folders(bucket: Bucket) -> Iterator[str]:
     for tenant_folder in bucket.folders(ROOT_PREFIX):
-        folders = bucket.folders(tenant_folder)
-        yield from (folder for folder in folders if folder != pending_prefix(tenant_folder))
+        yield from filter(is_session_folder, bucket.folders(tenant_folder))
 
 
 def _tidy_session(session: Session, queue: Queue, settings: WorkerSettings, at: datetime) -> Counter[str]:

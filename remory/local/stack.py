@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import TritonClient
 from remory.errors import ConfigError, RemoryError, UnavailableError
 from remory.hashing import hash_json
@@ -19,6 +20,7 @@ from remory.jobs.queue import Queue
 from remory.local import processes, programs
 from remory.local.services import NAMES, Services
 from remory.local.state import StackState, write_private
+from remory.recall.settings import RecallSettings
 from remory.settings import LocalSettings, ModelSettings, WorkerSettings, load
 
 _GRACE_S = 10
@@ -170,17 +172,18 @@ def _label(state: StackState, name: str) -> str:
 
 def _hashed_settings() -> dict[str, str]:
     """Also checks them, so that a bad value is reported before anything starts."""
-    kinds = (ModelSettings, WorkerSettings)
+    kinds = (ModelSettings, WorkerSettings, EmbedderSettings, RecallSettings)
     for kind in kinds:
         load(kind)
     names = {f"REMORY_{field.upper()}" for kind in kinds for field in kind.model_fields} | {"REMORY_LOCAL_ENGINE"}
+    names.remove("REMORY_SEARCH_DEADLINE_S")  # Only clients read it.
     return {name: hash_json(value) for name, value in _environment().items() if name in names and value}
 
 
 def _environment() -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)} | _QUIET
     # The services run in another folder.
-    for name in ("REMORY_ACTOR", "REMORY_CHECKPOINT"):
+    for name in ("REMORY_ACTOR", "REMORY_CHECKPOINT", "REMORY_EMBEDDER"):
         if environment.get(name) and Path(environment[name]).is_dir():
             environment[name] = str(Path(environment[name]).absolute())
     return environment

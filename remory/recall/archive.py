@@ -7,29 +7,75 @@ from functools import cached_property
 from remory.errors import InvalidInputError
 from remory.history.messages import RESULT_ROLES, Message, calls_of, valid_unicode
 from remory.history.shorten import largest
-from remory.recall.estimate import MOST_CHARACTERS_PER_TOKEN, estimate_tokens
+from remory.recall.dense import Meaning
+from remory.recall.estimate import MOST_CHARACTERS_PER_TOKEN, CountTokens, estimate_tokens
 from remory.recall.hits import Hit, pack_hits
-from remory.recall.index import Index
+from remory.recall.index import Index, Passage
+from remory.recall.packing import pack_chunks
 from remory.recall.pieces import Piece, pieces_of
+from remory.recall.ranking import Method, Tuning, fuse
 
 DEFAULT_BUDGET = 2000
 SEARCH_TOOL = "search_raw_history"
 READ_TOOL = "read_raw_history"
+_FUSED_RANKS = 200
+_LEAST_COSINE = 0.2
+"""Some chunk is nearest to any query. Below this it is noise, and finding nothing is the better answer."""
+_TUNED = Tuning()
+
+
+def check_query(query: object, name: str = "query") -> str:
+    if not isinstance(query, str) or not query.strip():
+        raise InvalidInputError(f"{name} must be some text to look for, got {query!r:.40}")
+    return valid_unicode(query.strip())
 
 
 class Archive:
     """It never changes, so threads may share it. The first search builds its index."""
 
     def __init__(self, messages: list[Message]) -> None:
-        self._messages = messages
+        self.messages = messages
 
     def __len__(self) -> int:
-        return len(self._messages)
+        return len(self.messages)
 
-    def search(self, query: object, budget: int = DEFAULT_BUDGET) -> list[Hit]:
-        if not isinstance(query, str) or not query.strip():
-            raise InvalidInputError(f"query must be some text to look for, got {query!r:.40}")
-        return pack_hits(self._index.matches(valid_unicode(query.strip())), self._messages, budget)
+    @property
+    def chunks(self) -> dict[tuple[int, int], Passage]:
+        return self._index.chunks
+
+    def search(
+        self,
+        query: object,
+        budget: int = DEFAULT_BUDGET,
+        method: Method = "bm25",
+        meaning: Meaning | None = None,
+        count: CountTokens = estimate_tokens,
+        tuning: Tuning = _TUNED,
+    ) -> list[Hit]:
+        """A method that needs a `meaning` and has none searches by keywords."""
+        text = check_query(query)
+        if method == "recency":
+            hits = pack_chunks(reversed(self.chunks.values()), {}, self.messages, budget, count)
+            return sorted(hits, key=lambda hit: (hit.position, hit.offset))
+        if meaning is None or method == "bm25":
+            return pack_hits(self._index.matches(text), self.messages, budget, count)
+        index, chunks = meaning.index, self.chunks
+        by_atom = method == "rsm" or (method == "fusion" and tuning.fuses_atoms)
+        order = index.by_atom(meaning.query, singular=tuning.singular) if by_atom else index.nearest(meaning.query)
+        atoms = {} if method == "dense" else index.atoms
+        if method != "fusion":
+            ranking = (chunks[place] for chunk in order if (place := index.places[chunk]) in chunks)
+            return pack_chunks(ranking, atoms, self.messages, budget, count)
+        found, is_related = self._index.find(text), index.vectors @ meaning.query >= _LEAST_COSINE
+        rankings = [
+            [passage.place for passage in found.similar[:_FUSED_RANKS]],
+            [index.places[chunk] for chunk in order[:_FUSED_RANKS] if is_related[chunk]],
+        ]
+        places = fuse(rankings, tuning.rank_constant, [tuning.keyword_weight, 1])
+        certain = pack_hits(found.certain, self.messages, budget, count)
+        hits = pack_chunks((chunks[at] for at in places if at in chunks), atoms, self.messages, budget, count, certain)
+        # A budget too small for a whole chunk still holds a part of one.
+        return hits or self.search(text, budget, count=count)
 
     def read(self, position: object) -> Message:
         return deepcopy(self._at(position))
@@ -57,16 +103,16 @@ class Archive:
                 f"position must be a whole number from 0 to {len(self) - 1}, the raw history's last message, "
                 f"got {position!r:.40}"
             )
-        return self._messages[position]
+        return self.messages[position]
 
     @cached_property
     def _index(self) -> Index:
-        return Index([pieces_of(message) for message in self._messages], set(self._lookups()))
+        return Index([pieces_of(message) for message in self.messages], set(self._lookups()))
 
     def _lookups(self) -> Iterator[int]:
         """The positions of the agent's own uses of the archive, and of what they returned."""
         is_lookup: dict[str, bool] = {}
-        for position, message in enumerate(self._messages):
+        for position, message in enumerate(self.messages):
             calls = {str(call.id): call.name in (SEARCH_TOOL, READ_TOOL) for call in calls_of(message)}
             is_lookup |= calls
             is_result = message["role"] in RESULT_ROLES

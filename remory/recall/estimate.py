@@ -1,6 +1,9 @@
 """Counting tokens without a tokenizer, which an agent's install lacks. It errs on the high side."""
 
 import re
+from collections.abc import Callable
+
+CountTokens = Callable[[str], int]
 
 _ONE_TOKEN = re.compile(r" ?[A-Za-z][a-z]{0,2}| {2,4}")
 MOST_CHARACTERS_PER_TOKEN = 4

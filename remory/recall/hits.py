@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from remory.history.messages import Message
 from remory.history.shorten import largest
-from remory.recall.estimate import estimate_tokens
+from remory.recall.estimate import CountTokens
 from remory.recall.index import Match
 
 HEADING_TOKENS = 40
@@ -32,9 +32,11 @@ class Hit:
     """Where `text` begins in the message's content, or past it in the reasoning and calls."""
     exact: bool
     """Whether it holds the query itself, in any case, and not just some of its words."""
+    atom: int | None = None
+    """The cluster of like passages that it is in. Hits of one atom come together, oldest first."""
 
 
-def pack_hits(matches: Iterable[Match], messages: Sequence[Message], budget: int) -> list[Hit]:
+def pack_hits(matches: Iterable[Match], messages: Sequence[Message], budget: int, count: CountTokens) -> list[Hit]:
     hits: list[Hit] = []
     shown: defaultdict[tuple[int, int], list[Bounds]] = defaultdict(list)
     for match in matches:
@@ -43,14 +45,14 @@ def pack_hits(matches: Iterable[Match], messages: Sequence[Message], budget: int
         wanted = _clear_of(taken, _surroundings(match), match)
         if wanted is None:
             continue
-        start, end = _fitted(match, wanted, budget)
+        start, end = _fitted(match, wanted, budget, count)
         # Only the best match is worth showing in part.
         if start == end or (hits and end < match.end):
             break
         insort(taken, (start, end))
         text, role = piece.text[start:end], messages[position]["role"]
         hits.append(Hit(text=text, position=position, role=role, offset=piece.offset + start, exact=match.exact))
-        budget -= estimate_tokens(text) + HEADING_TOKENS
+        budget -= count(text) + HEADING_TOKENS
         if budget < _FEWEST_TOKENS:
             break
     return hits
@@ -59,7 +61,7 @@ def pack_hits(matches: Iterable[Match], messages: Sequence[Message], budget: int
 def _surroundings(match: Match) -> Bounds:
     """Whole lines, where they are short enough."""
     if not match.exact:
-        return match.passage.start, match.passage.end
+        return min(match.passage.start, match.start), max(match.passage.end, match.end)
     text = match.passage.piece.text
     start, end = max(match.start - _MARGIN_CHARACTERS, 0), min(match.end + _MARGIN_CHARACTERS, len(text))
     if start > 0 and (line_break := text.find("\n", start, match.start)) >= 0:
@@ -77,11 +79,11 @@ def _clear_of(taken: Sequence[Bounds], wanted: Bounds, match: Match) -> Bounds |
     return (start, end) if start <= match.start else None
 
 
-def _fitted(match: Match, wanted: Bounds, budget: int) -> Bounds:
+def _fitted(match: Match, wanted: Bounds, budget: int, count: CountTokens) -> Bounds:
     """Gives up the margins first, and then the end of the match."""
 
     def fits(start: int, end: int) -> bool:
-        return estimate_tokens(match.passage.piece.text[start:end]) <= budget
+        return count(match.passage.piece.text[start:end]) <= budget
 
     def with_margin(margin: int) -> Bounds:
         return max(match.start - margin, wanted[0]), min(match.end + margin, wanted[1])

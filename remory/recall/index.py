@@ -3,14 +3,19 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-from remory.recall.bm25 import Bm25
+from remory.recall.bm25 import Bm25, terms_of
 from remory.recall.escapes import Unescaped
 from remory.recall.exact import Haystack, Occurrence
+from remory.recall.lines import lines_holding
 from remory.recall.pieces import Piece
 
 _PASSAGE_CHARACTERS = 500
+"""About 256 tokens of a log or of code, and fewer of prose."""
+_PASSAGES_FOR_LINES = 40
+_MOST_LINES = 3
 
 
 class Passage(NamedTuple):
@@ -25,12 +30,36 @@ class Passage(NamedTuple):
     def text(self) -> str:
         return self.piece.text[self.start : self.end]
 
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.position, self.piece.offset + self.start
+
+    @property
+    def is_chunk(self) -> bool:
+        """Whether it has a meaning to embed, as a call's id has not."""
+        return self.piece.kind == "text" and not self.text.isspace()
+
+    @property
+    def readable(self) -> str:
+        return Unescaped(self.text).text
+
 
 class Match(NamedTuple):
     passage: Passage
     start: int
     end: int
     exact: bool
+
+
+class Found(NamedTuple):
+    certain: list[Match]
+    """Exact matches, at most one a passage and best first. Then a few whole lines that hold all the query's words."""
+    similar: list[Passage]
+    """The others that share a word with the query, by BM25. The newer wins a tie."""
+
+
+def passages_of(position: int, piece: Piece) -> list[Passage]:
+    return [Passage(position, piece, *bounds) for bounds in _cut(piece.text)]
 
 
 class Index:
@@ -43,19 +72,37 @@ class Index:
             for piece in pieces:
                 if piece.kind != "label":
                     first = len(self._passages)
-                    self._passages += [Passage(position, piece, *bounds) for bounds in _cut(piece.text)]
+                    self._passages += passages_of(position, piece)
                     self._haystacks.append((Haystack(piece.text), range(first, len(self._passages))))
         # A tool's name is so short that BM25 would put each of its calls first.
-        self._bm25 = Bm25(Unescaped(each.text).text if each.piece.kind == "text" else "" for each in self._passages)
+        self._bm25 = Bm25(each.readable if each.piece.kind == "text" else "" for each in self._passages)
 
-    def matches(self, query: str) -> Iterator[Match]:
-        """At most one a passage. Exact ones come first, then those by BM25, and the newer wins a tie."""
+    def find(self, query: str) -> Found:
         scores, exact = self._bm25.scores(query), self._exact(query)
         by_score = sorted(scores.keys() | exact.keys(), key=lambda at: (self._is_echo(at), -scores.get(at, 0), -at))
-        for at in self._in_turns([at for at in by_score if at in exact], exact):
-            yield Match(self._passages[at], exact[at].start, exact[at].end, exact=True)
-        terms = self._bm25.known_terms(query)
-        yield from (_rarest_term_in(self._passages[at], terms) for at in by_score if at not in exact)
+        in_turns = self._in_turns([at for at in by_score if at in exact], exact)
+        matches = [Match(self._passages[at], exact[at].start, exact[at].end, exact=True) for at in in_turns]
+        similar = [self._passages[at] for at in by_score if at not in exact]
+        return Found(matches + self._lines(query, similar), similar)
+
+    def matches(self, query: str) -> Iterator[Match]:
+        """The certain ones come first, then those by BM25."""
+        found, terms = self.find(query), self._bm25.known_terms(query)
+        yield from found.certain
+        yield from (_rarest_term_in(passage, terms) for passage in found.similar)
+
+    @cached_property
+    def chunks(self) -> dict[tuple[int, int], Passage]:
+        """By place, oldest first, and without the echoes."""
+        return {each.place: each for each in self._passages if each.is_chunk and each.position not in self._echoes}
+
+    def _lines(self, query: str, similar: Sequence[Passage]) -> list[Match]:
+        """Those with the fewest other words first."""
+        terms, found = set(terms_of(query)), dict[str, tuple[int, Match]]()
+        for passage in (each for each in similar[:_PASSAGES_FOR_LINES] if each.position not in self._echoes):
+            for others, start, end in lines_holding(terms, passage.piece.text, passage.start, passage.end):
+                found.setdefault(passage.piece.text[start:end], (others, Match(passage, start, end, exact=False)))
+        return [match for _, match in sorted(found.values(), key=lambda each: each[0])[:_MOST_LINES]]
 
     def _exact(self, query: str) -> dict[int, Occurrence]:
         best: dict[int, Occurrence] = {}

@@ -8,6 +8,9 @@ from remory.errors import InvalidInputError
 from remory.history.messages import Tool, parse_arguments, valid_unicode
 from remory.recall.archive import READ_TOOL, SEARCH_TOOL, Archive
 from remory.recall.hits import Hit
+from remory.recall.packing import render_hits
+
+Search = Callable[[Archive, object, int], list[Hit]]
 
 SMALLEST_BUDGET = 300
 _FRAME_TOKENS = 100
@@ -36,36 +39,35 @@ def archive_tools() -> list[Tool]:
     ]
 
 
-def run_tool(call: Any, find_archive: Callable[[], Archive | None], budget: int) -> str:
+def run_tool(
+    call: Any, find_archive: Callable[[], Archive | None], budget: int, search: Search = Archive.search
+) -> str:
     """The reply to a tool call. The model's mistakes are replies too, so that it can correct them."""
     name, arguments = _name_and_arguments(call)
     if name not in (SEARCH_TOOL, READ_TOOL):
         return f"Error: there is no tool {name!a:.60} here, only {SEARCH_TOOL} and {READ_TOOL}."
-    run, example = (_search, '{"query": "timed out"}') if name == SEARCH_TOOL else (_read, '{"position": 1}')
+    example = '{"query": "timed out"}' if name == SEARCH_TOOL else '{"position": 1}'
     if arguments is None:
         return f"Error: the arguments must be a JSON object, such as {example}."
     archive = find_archive()
     if archive is None:
         return "Nothing has been archived yet, so the conversation that you see is complete."
     try:
-        return run(archive, arguments, budget - _FRAME_TOKENS)
+        if name == SEARCH_TOOL:
+            return _search(archive, arguments, budget - _FRAME_TOKENS, search)
+        return _read(archive, arguments, budget - _FRAME_TOKENS)
     except InvalidInputError as error:
         return valid_unicode(f"Error: {error}. Arguments look like {example}.")
 
 
-def heading_of(hit: Hit) -> str:
-    return f"[message {hit.position}, {hit.role}, offset {hit.offset}{'' if hit.exact else ', similar'}]"
-
-
-def _search(archive: Archive, arguments: Mapping[str, Any], budget: int) -> str:
+def _search(archive: Archive, arguments: Mapping[str, Any], budget: int, search: Search) -> str:
     query = arguments.get("query")
     # Models write an order's number as a number.
-    hits = archive.search(str(query) if type(query) is int else query, budget)
+    hits = search(archive, str(query) if type(query) is int else query, budget)
     if not hits:
         return f"No match in the raw history's {len(archive)} messages. Try other words, or a part of the text."
     opening = "" if hits[0].exact else "No exact match. "
-    passages = (f"{heading_of(hit)}\n{hit.text}" for hit in hits)
-    return "\n\n".join([f"{opening}Read on with {READ_TOOL}.", *passages])
+    return f"{opening}Read on with {READ_TOOL}.\n\n{render_hits(hits)}"
 
 
 def _read(archive: Archive, arguments: Mapping[str, Any], budget: int) -> str:

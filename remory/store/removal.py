@@ -4,6 +4,7 @@ from datetime import datetime
 
 from remory.store.bucket import Bucket
 from remory.store.keys import head_key, session_prefix
+from remory.store.repositories import unfile
 from remory.store.session import Session
 
 
@@ -23,6 +24,7 @@ def purge_ended_generations(bucket: Bucket, folder: str) -> list[str]:
     live = Session.at(bucket, None, folder)
     ended = [each for each in generations if live is None or each != live.generation]
     for generation in ended:
+        unfile(bucket, folder, generation)
         bucket.delete_all(bucket.keys(f"{folder}{generation}/"))
     return ended
 

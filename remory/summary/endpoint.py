@@ -58,30 +58,37 @@ class EndpointSummariser:
         if self.output_schema:
             schema = {"name": "summary", "schema": self.output_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        response = self._post(body | self.settings.summary_extra_body)
-        try:
-            choice = response.json()["choices"][0]
-            reply, reason = text_of(choice["message"] | {"refusal": None}), choice.get("finish_reason")
-        except (ValueError, LookupError, TypeError) as error:
-            raise UnusableSummaryError("the summary endpoint's reply was not a chat completion") from error
-        return check_written_summary(reply, finished=reason in ("stop", "eos", "eos_token", "end_turn", None))
+        reply, finished = complete(self.settings, body)
+        return check_written_summary(reply, finished=finished)
 
-    def _post(self, body: dict[str, Any]) -> httpx.Response:
-        key = self.settings.summary_api_key
-        url = f"{str(self.settings.summary_url).rstrip('/')}/chat/completions"
-        headers = {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
-        try:
-            with httpx.Client(timeout=httpx.Timeout(self.settings.summary_timeout_s, connect=10)) as http:
-                response = stoppable(lambda: http.post(url, json=body, headers=headers), http.close)
-        except httpx.RequestError as error:
-            # Here and below, no detail from the request or the reply: it may quote the key or the history.
-            raise UnavailableError(f"the summary endpoint did not answer ({type(error).__name__})") from None
-        problem = f"the summary endpoint answered {response.status_code} {response.reason_phrase}"
-        if response.status_code >= 500 or response.status_code in (408, 429):
-            raise UnavailableError(problem)
-        if not response.is_success:
-            raise ConfigError(f"{problem}; check REMORY_SUMMARY_URL, _MODEL, _API_KEY and _CONTEXT_TOKENS")
-        return response
+
+def complete(settings: WorkerSettings, body: dict[str, Any]) -> tuple[str, bool]:
+    """A chat completion's text, and whether the model finished it."""
+    response = _post(settings, body | settings.summary_extra_body)
+    try:
+        choice = response.json()["choices"][0]
+        reply, reason = text_of(choice["message"] | {"refusal": None}), choice.get("finish_reason")
+    except (ValueError, LookupError, TypeError) as error:
+        raise UnusableSummaryError("the summary endpoint's reply was not a chat completion") from error
+    return reply, reason in ("stop", "eos", "eos_token", "end_turn", None)
+
+
+def _post(settings: WorkerSettings, body: dict[str, Any]) -> httpx.Response:
+    key = settings.summary_api_key
+    url = f"{str(settings.summary_url).rstrip('/')}/chat/completions"
+    headers = {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
+    try:
+        with httpx.Client(timeout=httpx.Timeout(settings.summary_timeout_s, connect=10)) as http:
+            response = stoppable(lambda: http.post(url, json=body, headers=headers), http.close)
+    except httpx.RequestError as error:
+        # Here and below, no detail from the request or the reply: it may quote the key or the history.
+        raise UnavailableError(f"the summary endpoint did not answer ({type(error).__name__})") from None
+    problem = f"the summary endpoint answered {response.status_code} {response.reason_phrase}"
+    if response.status_code >= 500 or response.status_code in (408, 429):
+        raise UnavailableError(problem)
+    if not response.is_success:
+        raise ConfigError(f"{problem}; check REMORY_SUMMARY_URL, _MODEL, _API_KEY and _CONTEXT_TOKENS")
+    return response
 
 
 def _as_text(message: Message) -> str:

@@ -3,7 +3,7 @@
 import json
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def completion(content, finish_reason="stop"):
@@ -12,14 +12,15 @@ def completion(content, finish_reason="stop"):
 
 @contextmanager
 def scripted_endpoint(*replies):
-    """Yields its URL and the requests that it got. The last reply repeats."""
+    """Yields its URL and the requests that it got. The last reply repeats. One may be a function of the request."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, reply = replies[min(len(requests), len(replies) - 1)]
+            scripted = replies[min(len(requests), len(replies) - 1)]
             requests.append({"path": self.path, "authorization": self.headers["Authorization"], **body})
+            status, reply = scripted(body) if callable(scripted) else scripted
             self.send_response(status)
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())
@@ -27,7 +28,7 @@ def scripted_endpoint(*replies):
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1", requests

@@ -1,0 +1,59 @@
+"""`remory research` and `handover`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from remory.cli.memories import SessionArgument
+from remory.cli.output import JsonFlag, clear_errors, print_json, report, say, stderr
+from remory.client import Client
+
+
+def research(
+    session: SessionArgument,
+    question: Annotated[str, typer.Argument(help="What to find out from the raw history.")],
+    timeout: Annotated[float | None, typer.Option(min=0, help="Seconds after which to cancel it.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Have a model answer a question from a session's raw history. The workers need REMORY_SUMMARY_URL."""
+    with clear_errors(as_json):
+        job = Client().research(session, question)
+        try:
+            with stderr.status("Researching"):
+                answer = job.result(timeout)
+        except TimeoutError:
+            job.cancel()
+            raise TimeoutError(f"research {job.id} had not ended after {timeout:g} s, and is cancelled") from None
+        except KeyboardInterrupt:
+            # Nobody could read the answer, and each call to the model costs.
+            job.cancel()
+            raise
+    for note in answer.notes.values():
+        report(f"Note: {note}")
+    if as_json:
+        print_json({"job": job.id, **asdict(answer)})
+        return
+    say(answer.text or "Nothing in the raw history bears on that.")
+    for each in answer.citations:
+        say(f"\n[page {each.page}, message {each.position}]" + (f"\n{each.quote}" if each.quote else ""))
+
+
+def handover(
+    session: Annotated[str | None, typer.Argument(metavar="[ID]", help="The session's id.")] = None,
+    repository: Annotated[
+        str | None, typer.Option(help="Show this repository's merged note, after adding the session to it.")
+    ] = None,
+    commit: Annotated[str | None, typer.Option(help="The commit that the session left the repository at.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="How its task ended, in a line.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a short note for the next task: files changed, checks with their exit codes, and locations read."""
+    with clear_errors(as_json):
+        note = Client().handover(session, repository=repository, commit=commit, outcome=outcome)
+    if as_json:
+        print_json(asdict(note))
+    elif note.text:
+        say(note.text)
+    else:
+        report(f"The repository {repository!r} has no session yet.")

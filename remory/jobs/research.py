@@ -1,0 +1,85 @@
+"""A research job in S3: its question, its attempts, and the one record that ends it."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import Field
+
+from remory.errors import CorruptDataError
+from remory.jobs.pending import Pending
+from remory.recall.answers import Answer
+from remory.store.records import Record, Span, now
+from remory.store.session import Series, Session, read_record
+
+
+class Question(Record, frozen=True):
+    question: str
+    history: Span
+    """What had been submitted when it was asked."""
+
+
+class Attempt(Record, frozen=True):
+    at: datetime = Field(default_factory=now)
+
+
+class Ending(Record, frozen=True):
+    status: Literal["done", "failed", "cancelled"]
+    at: datetime = Field(default_factory=now)
+    answer: Answer | None = None
+    error_type: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class ResearchLog:
+    session: Session
+    id: str
+
+    @classmethod
+    def submit(cls, session: Session, question: Question) -> Self:
+        job = cls(session, secrets.token_hex(16))
+        session.bucket.create(f"{job._prefix}question.json", question.to_bytes())
+        return job
+
+    @property
+    def pending(self) -> Pending:
+        return Pending.in_lane("research", self.session, self.id)
+
+    def exists(self) -> bool:
+        return self.session.bucket.first_key(self._prefix) is not None
+
+    def question(self) -> Question:
+        key = f"{self._prefix}question.json"
+        if (question := read_record(self.session.bucket, key, Question)) is None:
+            self.session.check_live()
+            raise CorruptDataError(f"{key} is missing")
+        return question
+
+    def num_attempts(self) -> int:
+        return self._attempts.last_number()
+
+    def begin_attempt(self) -> int:
+        """Counted before the work, so that a question that kills each worker still comes to an end."""
+        while not self._attempts.create(number := self.num_attempts() + 1, Attempt()):
+            pass
+        return number
+
+    def ending(self) -> Ending | None:
+        """Raises `SessionDeletedError` if none can come."""
+        ending = read_record(self.session.bucket, f"{self._prefix}ending.json", Ending)
+        self.session.check_live()
+        return ending
+
+    def end(self, ending: Ending) -> bool:
+        """False if it has ended already. Of an answer and a cancellation, exactly one is written."""
+        return self.session.bucket.create(f"{self._prefix}ending.json", ending.to_bytes())
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self.session.prefix}research/{self.id}/"
+
+    @property
+    def _attempts(self) -> Series[Attempt]:
+        return Series(self.session.bucket, f"{self._prefix}attempts/", Attempt)

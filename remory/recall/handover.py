@@ -1,0 +1,103 @@
+"""CoReMem's note: what the next task on a repository should know of the earlier ones."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from remory.history.outcomes import one_line
+from remory.recall.anchors import Anchor, Kind, same_path
+
+MOST_CHARACTERS = 1200
+_HEADINGS: dict[Kind, str] = {"changed": "Files changed:", "check": "Checks:", "read": "Read, newest first:"}
+_LONGEST_ANCHOR = 300
+_FILES_SHARE = 2 / 3
+"""Of the note, where more files would push out a check."""
+_HEADER_CHARACTERS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    """Get it from `Client.handover`."""
+
+    text: str
+    """At most 1,200 characters, for the next task's prompt. Empty if the repository has no session."""
+    repository: str | None
+    sessions: list[str]
+    """Those that it was made from, newest first."""
+    anchors: list[Anchor]
+    """Those that `text` names, in its order."""
+    omitted: int
+    """How many more did not fit."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def merge(newest_first: Iterable[Sequence[Anchor]]) -> list[Anchor]:
+    """The newest entry for a path or a command wins, and a file that has since been deleted is not offered to read."""
+    merged: dict[Kind, dict[str, Anchor]] = {kind: {} for kind in _HEADINGS}
+    deleted: set[str] = set()
+    for anchors in newest_first:
+        for anchor in anchors:
+            if anchor.kind != "read" or anchor.target not in deleted:
+                merged[anchor.kind].setdefault(anchor.target, anchor)
+        deleted |= {each.target for each in merged["changed"].values() if each.detail == "deleted"}
+    return [anchor for anchors in merged.values() for anchor in anchors.values()]
+
+
+def write_note(
+    anchors: Sequence[Anchor],
+    sessions: Sequence[str] = (),
+    repository: str | None = None,
+    commit: str | None = None,
+    outcome: str | None = None,
+) -> Handover:
+    """Whole anchors are dropped from the end. One too long for a line of the note is passed over."""
+    facts = {"Repository": repository, "Commit": commit, "Outcome": outcome or _outcome_of(anchors)}
+    lines = [f"{name}: {one_line(fact, _HEADER_CHARACTERS)}" for name, fact in facts.items() if fact]
+    usable = [each for each in anchors if len(_line(each)) <= _LONGEST_ANCHOR and each.target.isprintable()]
+    checks_size = sum(len(_line(each)) + 1 for each in usable if each.kind == "check")
+    kept: list[Anchor] = []
+    for kind, heading in _HEADINGS.items():
+        spared = min(checks_size and checks_size + len(_HEADINGS["check"]) + 1, MOST_CHARACTERS * (1 - _FILES_SHARE))
+        limit, added = MOST_CHARACTERS - (spared if kind == "changed" else 0), [heading]
+        for anchor in (each for each in usable if each.kind == kind):
+            if kind != "check" and any(each.kind == kind and same_path(each.target, anchor.target) for each in kept):
+                continue
+            if len("\n".join([*lines, *added, _line(anchor)])) > limit:
+                break
+            added.append(_line(anchor))
+            kept.append(anchor)
+        lines += added if len(added) > 1 else []
+    omitted = len(anchors) - len(kept)
+    return Handover(text="\n".join(lines), repository=repository, sessions=[*sessions], anchors=kept, omitted=omitted)
+
+
+def targets_in(note: str) -> tuple[set[str], set[str]]:
+    """The paths and the commands that a note's text names."""
+    paths, commands, heading = set(), set(), ""
+    for line in note.splitlines():
+        if not line.startswith("- "):
+            heading = line
+        elif heading == _HEADINGS["check"]:
+            commands.add(line[2:].rsplit(" -> ", 1)[0])
+        elif heading in _HEADINGS.values():
+            paths.add(re.sub(r" \([\w-]+\)$", "", line[2:]))
+    return paths, commands
+
+
+def _line(anchor: Anchor) -> str:
+    if not anchor.detail:
+        return f"- {anchor.target}"
+    return f"- {anchor.target} -> {anchor.detail}" if anchor.kind == "check" else f"- {anchor.target} ({anchor.detail})"
+
+
+def _outcome_of(anchors: Sequence[Anchor]) -> str:
+    """A history does not say whether its task was solved."""
+    if not anchors:
+        return "no file was changed or read, and no check was run"
+    checks = [each for each in anchors if each.kind == "check"]
+    if not checks:
+        return "not stated; no check was run"
+    last = max((each for each in checks if each.session == checks[0].session), key=lambda each: each.position)
+    return f"not stated; last check: {last.detail.partition(';')[0]}"
