@@ -1,19 +1,26 @@
 """A stored memory, and the context that it makes of a history."""
 
+import base64
 import copy
+import re
 import warnings
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from remory.errors import CorruptDataError, HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.annotations import without_annotations
 from remory.history.chain import hash_chain
+from remory.history.chat_form import RESERVED, ChatForm, escape_reserved
 from remory.history.checks import check_messages
 from remory.history.fold import split_context
-from remory.history.messages import Message
+from remory.history.messages import Message, Tool
+from remory.history.template import Template
+from remory.history.torch_file import as_torch_file
 from remory.history.turns import prefix_length
 from remory.recall.ledger import build_ledger
+from remory.settings import DEFAULT_ACTOR
 from remory.store.records import Manifest
 from remory.store.session import Session
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
@@ -66,18 +73,31 @@ class Memory:
         if (context := self._as_own_context(history)) is not None:
             return Context(self, context)
         history = self._session.raw_history(history)
-        covers, fold = self._manifest.covers, self._manifest.fold
+        covers = self._manifest.covers
         if hash_chain(history[: covers.count])[-1] != covers.chain:
             raise HistoryMismatchError(
                 f"version {self.version} of session {self.session!r} stands for {covers.count} messages, and this "
                 f"history of {len(history)} does not begin with them; compact it to get a memory of its own"
             )
-        if fold is None:
-            return Context(self, [without_annotations(message) for message in history])
-        return Context(self, copy.deepcopy(fold.context(history, self._manifest.marker)))
+        return self._context_of(history)
 
     def __repr__(self) -> str:
         return f"Memory(session={self.session!r}, version={self.version}, soft_tokens={len(self.soft_tokens)})"
+
+    def _context_of(self, history: list[Message]) -> "Context":
+        """For a raw history that is known to begin with what this version stands for."""
+        if (fold := self._manifest.fold) is None:
+            return Context(self, [without_annotations(message) for message in history])
+        return Context(self, copy.deepcopy(fold.context(history, self._manifest.marker)))
+
+    def _is_for(self, model: str) -> bool:
+        """A folder, or a name without its owner, can be told by its last part alone."""
+        (owner, name), (own_owner, own_name) = _owner_and_name(model), _owner_and_name(self._manifest.model.actor)
+        return name == own_name and (owner == own_owner or not owner or not own_owner)
+
+    @cached_property
+    def _rows_for_vllm(self) -> str:
+        return base64.b64encode(as_torch_file(self._soft_tokens)).decode()
 
     def _as_own_context(self, messages: list[Message]) -> list[Message] | None:
         """None unless `messages` begin with this version's context."""
@@ -126,14 +146,57 @@ class Context:
                 f"this memory was made by {info.actor} ({info.model_type}, width {info.width}), "
                 f"not by a {given[0]} model of width {given[1]}"
             )
-        rows = memory.soft_tokens if soft_tokens else memory.soft_tokens[:0]
-        if len(rows) and not memory.trained:
+        rows = self._rows(soft_tokens)
+        return embed_prompt(model, *resume_prompt(memory._manifest, self._messages, tokenizer, len(rows)), rows)
+
+    def for_vllm(self, model: str | None = None, *, soft_tokens: bool = True) -> list[Message]:
+        """`messages` for a vLLM server that runs the actor with `--enable-prompt-embeds`. It needs no torch.
+
+        Send them with the tools given to `compact`, and keep `self.messages` or the whole history for the next step.
+        `model`, if given, must name the actor. `soft_tokens=False` leaves the summary on its own.
+        """
+        manifest = self._memory._manifest
+        if model is not None and not self._memory._is_for(model):
+            raise ModelMismatchError(f"this memory was made by {manifest.model.actor}, not by {model!r:.200}")
+        if escape_reserved(manifest.tools) != manifest.tools:
+            advice = f"write it as {escape_reserved(RESERVED)} in the tools that you send"
+            warnings.warn(f"a tool's definition holds {RESERVED}, which vLLM reserves; {advice}", stacklevel=2)
+        return self._for_vllm(manifest.tools, len(self._rows(soft_tokens)) > 0)
+
+    def _for_vllm(self, tools: list[Tool], with_rows: bool) -> list[Message]:
+        manifest, fold = self._memory._manifest, self._memory._manifest.fold
+        found = split_context(self._messages, manifest.marker)
+        if fold is None or found is None:
+            return [escape_reserved(message) for message in self._messages]
+        # For a version that does not record its template. Of the actors with a checkpoint, one takes no tools.
+        takes_tools = not self._memory._is_for(DEFAULT_ACTOR)
+        usual = Template(takes_system=True, takes_tools=takes_tools, alternates=fold.alternates)
+        form = fold.chat_form or ChatForm(template=usual)
+        if with_rows and not form.is_exact:
+            warnings.warn(
+                f"the chat template of {manifest.model.actor} cannot write this checkpoint's envelopes token for "
+                "token, so the soft tokens are read in a prompt that differs from their training",
+                stacklevel=3,
+            )
+        rows = {"type": "prompt_embeds", "data": self._memory._rows_for_vllm} if with_rows else None
+        return form.messages(found[0], tools, fold.summary, rows, self._messages[found[1] + 1 :])
+
+    def _rows(self, are_wanted: bool) -> Array:
+        rows = self._memory.soft_tokens if are_wanted else self._memory.soft_tokens[:0]
+        if len(rows) and not self._memory.trained:
             warnings.warn(
                 "these soft tokens come from an untrained memory network and are noise; "
                 "pass soft_tokens=False to leave them out",
-                stacklevel=2,
+                stacklevel=3,
             )
-        return embed_prompt(model, *resume_prompt(memory._manifest, self._messages, tokenizer, len(rows)), rows)
+        return rows
+
+
+def _owner_and_name(model: str) -> tuple[str, str]:
+    model = model.lower().rstrip("/")
+    # As a Hugging Face id, or as its folder in the cache.
+    found = re.fullmatch(r"(\w[\w.-]*)/([^/]+)", model) or re.search(r"/models--([^/]+?)--([^/]+)/snapshots/", model)
+    return (found[1], found[2]) if found else ("", model.rpartition("/")[2])
 
 
 def resume_prompt(

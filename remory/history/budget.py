@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
+from remory.history.chat_form_search import find_chat_form
 from remory.history.exchanges import native_exchanges, uncuttable_positions
 from remory.history.fold import Fold, Marker, Replacement, summary_text
 from remory.history.media import find_media
@@ -127,7 +128,8 @@ class Budget:
         keep = len(summary) if fits(len(summary)) else largest(len(summary), fits)
         if keep is None:
             raise BudgetError(f"the budget of {self.tokens} tokens leaves no room for a summary")
-        return with_summary(keep)
+        fold = with_summary(keep)
+        return fold.model_copy(update={"chat_form": find_chat_form(self._renderer, self._layout, fold.summary)})
 
     def soft_token_room(self, fold: Fold, marker: Marker) -> int:
         return max(0, self.tokens - self.context_tokens(fold, marker, 0) - self._layout.memory_overhead)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from remory.hashing import hash_json
 from remory.history.annotations import flags_from_text
 from remory.history.chain import hash_message
+from remory.history.chat_form import ChatForm
 from remory.history.messages import RESULT_ROLES, Message, calls_of, parse_arguments, text_of
 from remory.history.repair import Placed, alternate, is_filler, repair_prefix, repair_tail
 from remory.layout import SUMMARY_HEADING
@@ -53,6 +54,8 @@ class Fold(BaseModel, frozen=True):
     """Another tool's summary that the history opened with. It heads `summary`, and is never summarised away."""
     alternates: bool = False
     """Whether the actor's template demands user and assistant in strict turns."""
+    chat_form: ChatForm | None = None
+    """None in versions from before it was recorded."""
 
     @property
     def written_summary(self) -> str:
