@@ -1,1 +1,1 @@
-"""Reserved for the HTTP API and the proxy."""
+"""The HTTP API and the proxy, which `remory serve` runs. They need S3 and Redis, and never reach Triton."""

@@ -1,0 +1,107 @@
+"""What every request passes before its body is read: the key, the size limit, and being counted."""
+
+import ipaddress
+import time
+
+import structlog
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from remory.gateway import metrics
+from remory.gateway.keys import Keys
+from remory.gateway.responses import refusal
+
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics", "/docs", "/openapi.json")
+_METHODS = ("GET", "POST", "DELETE")
+_log = structlog.get_logger(__name__)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def bearer_key(headers: Headers) -> str:
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""
+
+
+class Guard:
+    """Not a dependency, because FastAPI reads a body before it runs those. A new route needs a key by default."""
+
+    def __init__(self, app: ASGIApp, keys: Keys, default_tenant: str, max_body_bytes: int) -> None:
+        self._app, self._keys, self._default_tenant, self._max_body_bytes = app, keys, default_tenant, max_body_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        # Routes match the path as it was sent, so that an escaped slash stays within a session's id.
+        scope["path"] = scope["raw_path"].decode("latin-1")
+        started, status = time.monotonic(), 500
+
+        async def send_noting_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            with metrics.IN_FLIGHT.track_inprogress():
+                await (self._refusal(scope) or self._app)(scope, self._limited(receive), send_noting_status)
+        except ClientDisconnect:
+            status = 499
+        finally:
+            _record(scope, status, time.monotonic() - started)
+
+    def _refusal(self, scope: Scope) -> ASGIApp | None:
+        headers = Headers(scope=scope)
+        if scope["path"] not in _OPEN_PATHS:
+            tenant = self._keys.tenant_of(bearer_key(headers)) if self._keys.are_required else self._default_tenant
+            if tenant is None:
+                return refusal(401, "send a valid key as `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
+            # Any web page can make a browser call loopback, directly or under a name of its own.
+            addresses = [headers.get("host", ""), *headers.getlist("origin")]
+            if not self._keys.are_required and not all(is_loopback(_host_in(each)) for each in addresses):
+                return refusal(403, "without REMORY_API_KEYS, only requests to and from localhost are served")
+            scope.setdefault("state", {})["tenant"] = tenant
+        if int(headers.get("content-length", 0)) > self._max_body_bytes:
+            return refusal(413, self._too_large)
+        return None
+
+    def _limited(self, receive: Receive) -> Receive:
+        """For a body that does not state its length."""
+        num_bytes = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal num_bytes
+            message = await receive()
+            num_bytes += len(message.get("body", b""))
+            if num_bytes > self._max_body_bytes:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        return receive_within_limit
+
+    @property
+    def _too_large(self) -> str:
+        return f"the body is larger than REMORY_MAX_BODY_BYTES, which is {self._max_body_bytes:,}"
+
+
+def _host_in(address: str) -> str:
+    authority = address.rpartition("://")[2]
+    return authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
+
+
+def _record(scope: Scope, status: int, seconds: float) -> None:
+    """The route's pattern and not the URL, which may hold a search query."""
+    route = getattr(scope.get("route"), "path", "other")
+    method = scope["method"] if scope["method"] in _METHODS else "other"
+    metrics.REQUESTS.labels(method, route, status).inc()
+    metrics.SECONDS.labels(route).observe(seconds)
+    if scope["path"] not in _OPEN_PATHS:
+        tenant = scope.get("state", {}).get("tenant")
+        _log.info("request", method=method, route=route, status=status, tenant=tenant, seconds=round(seconds, 3))

@@ -1,0 +1,92 @@
+"""JSON replies. Every error has OpenAI's shape, which the clients that agents already use can read."""
+
+import json
+import math
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from remory.errors import (
+    HistoryMismatchError,
+    InvalidInputError,
+    ModelMismatchError,
+    QueueFullError,
+    RemoryError,
+    SessionDeletedError,
+    UnavailableError,
+)
+
+_STATUSES: dict[type[Exception], int] = {
+    HistoryMismatchError: 409,
+    ModelMismatchError: 409,
+    InvalidInputError: 422,
+    SessionDeletedError: 404,
+    QueueFullError: 429,
+    UnavailableError: 503,
+}
+_RETRY_AFTER_S = 5
+_MOST_PROBLEMS = 5
+_MEANINGS = {
+    400: "The body cannot be parsed",
+    401: "No key, or a wrong one",
+    404: "The tenant has no such thing",
+    409: "The memory is of another history or model",
+    413: "The body is past the limit",
+    422: "The request is at fault",
+    429: "Too many unfinished jobs. Retry-After says when to try again",
+    502: "The upstream did not answer",
+    503: "S3 or Redis did not answer. The request is safe to repeat",
+}
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        """In ASCII, because a history may hold half an emoji, which UTF-8 cannot."""
+        return json.dumps(content, separators=(",", ":")).encode()
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    code: int
+
+
+class Error(BaseModel):
+    error: ErrorDetail
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None, kind: str | None = None) -> Json:
+    kind = kind or HTTPStatus(status).phrase.replace(" ", "")
+    return Json({"error": {"message": message, "type": kind, "code": status}}, status, headers)
+
+
+def explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(RemoryError)
+    async def _ours(_: Request, error: RemoryError) -> Json:
+        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+        wait = {"Retry-After": str(math.ceil(getattr(error, "retry_after_s", _RETRY_AFTER_S)))}
+        return refusal(status, str(error), wait if isinstance(error, UnavailableError) else None, type(error).__name__)
+
+    @app.exception_handler(HTTPException)
+    async def _of_http(_: Request, error: HTTPException) -> Json:
+        return refusal(error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def _of_schema(_: Request, error: RequestValidationError) -> Json:
+        # FastAPI's own reply repeats the input, which may be a whole history.
+        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:_MOST_PROBLEMS])
+        return refusal(422, "; ".join(problems), kind=InvalidInputError.__name__)
+
+    @app.exception_handler(Exception)
+    async def _unexpected(_: Request, error: Exception) -> Json:
+        return refusal(500, f"the gateway failed with {type(error).__name__}; its log has the details")

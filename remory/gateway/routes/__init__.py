@@ -1,0 +1,1 @@
+"""A module for each group of routes. `app.API_ROUTERS` lists those that need a key."""

@@ -1,0 +1,76 @@
+"""Binding a port, serving the application, and draining on SIGTERM."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import uvicorn
+
+from remory.client import Client
+from remory.errors import ConfigError
+from remory.gateway.app import create_app
+from remory.gateway.guard import is_loopback
+from remory.gateway.keys import Keys
+from remory.gateway.settings import GatewaySettings
+from remory.settings import load
+from worker.logs import configure_logging
+
+# Longer than a load balancer's, which would otherwise send a request into a connection that is being closed.
+_KEEP_ALIVE_S = 75
+# Waiting jobs poll S3 in the loop's own threads, which also look up the upstream's name.
+_LOOP_THREADS = 64
+_BACKLOG = 2048
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, draining: asyncio.Event, announce: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._draining, self._announce = draining, announce
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOP_THREADS))
+        await super().startup(sockets)
+        self._announce()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._draining.set()
+        await super().shutdown(sockets)
+
+
+def serve(host: str, port: int, announce: Callable[[str], None]) -> None:
+    """Returns once it has drained. `announce` gets the URL when requests are being served."""
+    settings = load(GatewaySettings)
+    keys = Keys(settings)
+    if not len(keys) and not is_loopback(host):
+        raise ConfigError(f"without keys the server binds to loopback only: set REMORY_API_KEYS to serve on {host!r}")
+    app = create_app(Client(), settings, keys)
+    configure_logging()
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=settings.gateway_drain_s,
+    )
+    with _listen(host, port) as listener:
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        server = _Server(config, app.state.draining, lambda: announce(url))
+        # Uvicorn raises the signal again once it has drained, which would make a clean stop look like a crash.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
+        server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    # Accepted connections inherit it. Without it, a reply's body waits for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,114 @@
+"""The model server behind the proxy. What passes either way is changed as little as HTTP allows."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from fastapi import HTTPException, Request
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from remory.gateway.guard import bearer_key
+from remory.gateway.settings import GatewaySettings
+from remory.policy.served import ServedModel, read_listing
+
+_OF_ONE_CONNECTION = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host"}
+_CREDENTIALS = {"authorization", "proxy-authorization", "api-key", "x-api-key", "cookie"}
+_NOT_SENT = _OF_ONE_CONNECTION | _CREDENTIALS | {"content-length", "accept-encoding"}
+# The body is decoded on its way, and a cookie would belong to the upstream's key, which all tenants share.
+_NOT_RETURNED = _OF_ONE_CONNECTION | {"content-length", "content-encoding", "date", "set-cookie"}
+_LISTING_LIFE_S = 60
+_LISTING_RETRY_S = 5
+_LISTING_TIMEOUT_S = 5
+
+
+class Upstream:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._settings, self._url = settings, httpx.URL(str(settings.upstream_url))
+        key = settings.upstream_api_key
+        self._own_headers = {"accept-encoding": "identity"}
+        self._own_headers |= {"authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
+        self._http = httpx.AsyncClient(
+            timeout=httpx.Timeout(settings.upstream_timeout_s, connect=10),
+            # The upstream has the queue. Idle connections end before its own server, at 5 s, would close them.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=3),
+        )
+        self._cards: Any = None
+        self._stale_at = -math.inf
+        self._listing: asyncio.Task[None] | None = None
+
+    async def send(self, request: Request, route: str, body: bytes | None = None) -> httpx.Response:
+        """Returns at the reply's headers. The caller closes it."""
+        key = bearer_key(request.headers).encode("latin-1")
+        passed = [(name, value) for name, value in _passing(request.headers.raw, _NOT_SENT) if key not in value.split()]
+        return await self._send(request.method, route, [*passed, *httpx.Headers(self._own_headers).raw], body)
+
+    async def describe(self, model: str) -> ServedModel:
+        """Only the first calls wait for the upstream's list of models. Later it is renewed in the background."""
+        if time.monotonic() > self._stale_at:
+            self._stale_at = math.inf
+            self._listing = asyncio.create_task(self._list_models())
+        if self._cards is None and self._listing:
+            await asyncio.shield(self._listing)
+        names, context_tokens = read_listing(self._cards, model)
+        return ServedModel(
+            names=names,
+            context_tokens=self._settings.upstream_context_tokens or context_tokens,
+            takes_embeddings=not self._settings.proxy_text_only,
+            is_actor=model in self._settings.upstream_actor_names,
+        )
+
+    async def _list_models(self) -> None:
+        life_s = _LISTING_RETRY_S
+        with suppress(HTTPException, TimeoutError, ValueError, LookupError, TypeError):
+            async with asyncio.timeout(_LISTING_TIMEOUT_S):
+                response = await self._send("GET", "models", self._own_headers, None, stream=False)
+            self._cards, life_s = response.json()["data"], _LISTING_LIFE_S
+        self._cards, self._stale_at = self._cards or [], time.monotonic() + life_s
+
+    async def _send(
+        self, method: str, route: str, headers: Any, body: bytes | None, stream: bool = True
+    ) -> httpx.Response:
+        url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{route}")
+        try:
+            # Not `build_request`, which would add the cookies of other tenants' replies.
+            return await self._http.send(httpx.Request(method, url, headers=headers, content=body), stream=stream)
+        except httpx.RequestError as error:
+            raise no_answer(error) from None
+
+
+def no_answer(error: httpx.RequestError) -> HTTPException:
+    """Without the error's text, which may quote the upstream's key."""
+    status = 504 if isinstance(error, httpx.TimeoutException) else 502
+    return HTTPException(status, f"the upstream did not answer ({type(error).__name__})")
+
+
+class Relayed(StreamingResponse):
+    """Each piece goes on as it comes. If either side breaks off, so does the other, and the model stops writing."""
+
+    def __init__(self, reply: httpx.Response, watch: Callable[[bytes], object] = lambda _: None) -> None:
+        async def pieces() -> AsyncIterator[bytes]:
+            async for piece in reply.aiter_bytes():
+                watch(piece)
+                yield piece
+
+        super().__init__(pieces(), reply.status_code)
+        self.raw_headers += _passing(reply.headers.raw, _NOT_RETURNED)
+        self._reply = reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await self._reply.aclose()
+
+
+def _passing(headers: Iterable[tuple[bytes, bytes]], withheld: set[str]) -> list[tuple[bytes, bytes]]:
+    named = ((name.decode("latin-1").lower(), value) for name, value in headers)
+    return [
+        (name.encode(), value) for name, value in named if name not in withheld and not name.startswith("x-remory-")
+    ]

@@ -1,0 +1,62 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from remory.policy.lru import Lru
+from remory.policy.served import is_overflow, read_listing, stated_limit
+from remory.policy.sizes import Limits
+
+TOKENS = st.integers(100, 1_000_000)
+
+
+@given(room=TOKENS, fixed=st.integers(0, 1_000_000), threshold=st.none() | TOKENS, budget=st.none() | TOKENS)
+def test_a_compacted_context_is_below_the_threshold_and_that_is_within_the_room(room, fixed, threshold, budget):
+    threshold, budget = Limits(threshold=threshold, budget=budget).threshold_and_budget(room, fixed)
+
+    assert 0 < budget < threshold <= room
+
+
+def test_a_long_system_prompt_leaves_the_rest_its_usual_shares():
+    assert Limits().threshold_and_budget(8000, 0) == (6000, 4000)
+    assert Limits().threshold_and_budget(8000, 4000) == (7000, 6000)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "limit"),
+    [
+        ("This model's maximum context length is 2048 tokens. However, your prompt contains 2100 input tokens", 2048),
+        ("The decoder prompt (length 2100) is longer than the maximum model length of 2048.", 2048),
+        ("The input (2100 tokens) is longer than the model's context length (2048 tokens).", 2048),
+        ('{"message": "the request exceeds the available context size", "n_ctx": 2048}', 2048),
+        ("prompt is too long: 2100 tokens > 2048 maximum", 2048),
+        ('{"code": "context_length_exceeded"}', None),
+    ],
+)
+def test_servers_refusals_of_a_long_prompt_are_recognised(complaint, limit):
+    assert (is_overflow(complaint), stated_limit(complaint)) == (True, limit)
+
+
+def test_other_errors_are_not_taken_for_an_overflow():
+    assert not is_overflow("max_tokens=9000 cannot be greater than max_model_len=2048")
+    assert not is_overflow("temperature must be non-negative")
+
+
+def test_an_adapter_has_its_bases_length_but_is_not_its_base():
+    cards = [
+        {"id": "base", "root": "acme/tiny", "max_model_len": 99},
+        {"id": "lora", "root": "/tiny", "parent": "base"},
+    ]
+
+    assert read_listing(cards, "base") == (("base", "acme/tiny"), 99)
+    assert read_listing(cards, "lora") == (("lora",), 99)
+    assert read_listing("not a list", "base") == (("base",), None)
+
+
+def test_the_cache_drops_what_was_used_longest_ago_to_stay_within_its_weight():
+    cache = Lru(10)
+    for key in "abb":
+        cache.put(key, key, 5)
+    cache.get("a")
+    cache.put("c", "c", 5)
+
+    assert [cache.get(key) for key in "abc"] == ["a", None, "c"]
