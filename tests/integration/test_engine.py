@@ -1,6 +1,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import grpc
 import ml_dtypes
@@ -177,3 +178,18 @@ def test_jobs_spread_over_the_replicas_behind_one_name_and_each_stays_on_its_own
 
     assert {len(each) for each in jobs} == {1}
     assert len(set().union(*jobs)) == 2
+
+
+def test_the_server_outlives_a_crowd_of_calls_of_which_some_are_given_up(stack, engine):
+    ids, call = IDS | {"HISTORY_IDS": [10]}, protocol.Encode(fingerprint=engine.describe().model.fingerprint)
+    expected = encode(engine, ids).tobytes()
+
+    def one_call(number):
+        with engine.one_replica() as replica, suppress(EngineBusyError):
+            request = protocol.EngineRequest(call, ids)
+            return replica.call(request, protocol.Encoded, 0.02 if number % 3 == 0 else None)[1][
+                "soft_tokens"
+            ].tobytes()
+
+    with ThreadPoolExecutor(32) as pool:
+        assert set(pool.map(one_call, range(400))) - {None} == {expected}

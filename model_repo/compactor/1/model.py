@@ -50,6 +50,7 @@ class TritonPythonModel:
 
 class _Metrics:
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._families: list[Any] = []
         self._series: dict[tuple[str, ...], Any] = {}
         for name, (description, series) in metrics.SERIES.items():
@@ -58,7 +59,8 @@ class _Metrics:
             self._series |= {(name, *labels.values()): self._families[-1].Metric(labels=labels) for labels in series}
 
     def count(self, name: str, amount: float, **labels: str) -> None:
-        if amount:
+        # Two threads in one of Triton's metrics free each other's message, which crashes the server.
+        with self._lock:
             self._series[name, *labels.values()].increment(amount)
 
     def close(self) -> None:
