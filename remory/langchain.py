@@ -1,8 +1,8 @@
 """Middleware for LangChain's `create_agent`. It needs the `langchain` extra, and `import remory` does not load it."""
 
 import asyncio
-import json
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -16,13 +16,13 @@ from langgraph.config import get_config
 
 from remory.client import Client, check_session
 from remory.errors import ConfigError, InvalidInputError, UnavailableError
-from remory.history.chain import hash_message
+from remory.hashing import hash_json
 from remory.history.chat_form import escape_reserved
 from remory.history.checks import check_messages
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, Tool, calls_of, parse_arguments
 from remory.policy.lru import Lru
 from remory.policy.policy import Policy
-from remory.policy.served import ServedModel, is_overflow, read_listing
+from remory.policy.served import REFUSAL_STATUSES, ServedModel, is_overflow, read_listing
 from remory.policy.sizes import Limits
 from remory.policy.turn import Call, Prompt, Turn
 from remory.recall.archive import DEFAULT_BUDGET
@@ -178,7 +178,8 @@ def _run(step: Coroutine[Any, Any, T]) -> T:
 
 
 def _is_overflow(error: Exception) -> bool:
-    return isinstance(error, ContextOverflowError) or is_overflow(str(error))
+    is_refusal = getattr(error, "status_code", 400) in REFUSAL_STATUSES
+    return isinstance(error, ContextOverflowError) or (is_refusal and is_overflow(str(error)))
 
 
 def _counted(turn: Turn, response: ModelResponse) -> ModelResponse:
@@ -202,17 +203,17 @@ def _escaped(message: AnyMessage) -> AnyMessage:
 
 def _from_openai(context: list[Message], originals: list[AnyMessage]) -> list[AnyMessage]:
     """A message that compaction left alone is sent as the agent has it, with its provider's own blocks and ids."""
-    unchanged: dict[str, AnyMessage] = {}
-    for original in [*originals[:2], *originals[-len(context) :]]:
+    unclaimed: defaultdict[str, list[AnyMessage]] = defaultdict(list)
+    for original in [*originals[:2], *originals[2:][-len(context) :]]:
         with suppress(InvalidInputError):
-            unchanged[_gist(check_messages([original])[0])] = original
-    return [unchanged.get(_gist(message)) or _as_langchain(message) for message in context]
+            unclaimed[_gist(check_messages([original])[0])].append(original)
+    backwards = [same.pop() if (same := unclaimed[_gist(each)]) else _as_langchain(each) for each in reversed(context)]
+    return backwards[::-1]
 
 
 def _gist(message: Message) -> str:
     calls = [(call.id, call.name, parse_arguments(call.arguments)) for call in calls_of(message)]
-    said = {"role": message["role"], "content": message.get("content") or "", "to": message.get("tool_call_id")}
-    return hash_message(said | {"calls": json.dumps(calls), "thought": message.get("reasoning_content")})
+    return hash_json([calls, *(message.get(key) or "" for key in ("role", "content", "tool_call_id"))])
 
 
 def _as_langchain(message: Message) -> AnyMessage:

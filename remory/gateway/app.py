@@ -34,5 +34,5 @@ def create_app(client: Client, settings: GatewaySettings, keys: Keys) -> FastAPI
     explain_errors(app)
     app.include_router(health.router)
     for router in API_ROUTERS:
-        app.include_router(router, prefix="/v1", responses=documented(401, 404, 422, 503))
+        app.include_router(router, responses=documented(401, 404, 422, 503))
     return app

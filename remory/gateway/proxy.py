@@ -15,12 +15,11 @@ from remory.gateway.upstream import Relayed, Upstream, no_answer
 from remory.history.chat_form import escape_reserved
 from remory.history.limits import MAX_DEPTH, depth_of
 from remory.policy.policy import Policy
-from remory.policy.served import is_overflow
+from remory.policy.served import REFUSAL_STATUSES, is_overflow
 from remory.policy.sizes import Limits
 from remory.policy.turn import Call, Prompt, Turn
 
 _ROUTE = "chat/completions"
-_REFUSALS = (400, 413, 422, 500)
 # Within a JSON string the quotes would be escaped, so nothing that the model writes can match.
 _USAGE = re.compile(rb'"prompt_tokens":\s*([0-9]{1,9})\s*[,}]')
 _TEMPLATED_FIELDS = ("messages", "tools", "functions")
@@ -50,7 +49,7 @@ class Proxy:
         while True:
             sent = await self._policy.compute(partial(self._rewritten, body, fields, prompt))
             reply = await self.upstream.send(request, _ROUTE, sent)
-            complaint = await _read(reply) if reply.status_code in _REFUSALS else ""
+            complaint = await _read(reply) if reply.status_code in REFUSAL_STATUSES else ""
             if not is_overflow(complaint) or (shorter := await turn.shorter(complaint)) is None:
                 break
             prompt = shorter

@@ -73,7 +73,7 @@ class Upstream:
     async def _send(
         self, method: str, route: str, headers: Any, body: bytes | None, stream: bool = True
     ) -> httpx.Response:
-        url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{route}")
+        url = self._url.copy_with(path=f"{self._url.path.rstrip('/') or '/v1'}/{route}")
         try:
             # Not `build_request`, which would add the cookies of other tenants' replies.
             return await self._http.send(httpx.Request(method, url, headers=headers, content=body), stream=stream)

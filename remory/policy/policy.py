@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from remory.client import Client
 from remory.errors import InvalidInputError, RemoryError, UnavailableError
+from remory.hashing import hash_json
 from remory.policy.lru import Lru
 from remory.policy.sizes import Count, Limits
 from remory.policy.versions import History, Versions
@@ -48,7 +49,7 @@ class Policy:
         self._paused_until = 0.0
 
     def hints(self, client: Client, session: str, model: tuple[str, ...]) -> Hints:
-        key = hash((client._settings.tenant, session, model))
+        key = hash_json([client._settings.tenant, session, model])  # The names may be of any length.
         self._hints.put(key, hints := self._hints.get(key) or Hints())
         return hints
 

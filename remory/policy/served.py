@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+REFUSAL_STATUSES = (400, 413, 422, 500)
+"""Those that servers give a prompt that is too long. A 429 may speak of too many tokens as well."""
 _OVERFLOW = re.compile(
     r"context[ _]?(length|window|size|limit)|maximum (model|allowed|sequence) length|(prompt|input) is too long"
     r"|too many (input )?tokens|exceeds? the (configured limit|maximum number of tokens)|max_new_tokens` must be <=",

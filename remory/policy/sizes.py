@@ -9,7 +9,8 @@ from remory.history.messages import MEDIA_PARTS, SYSTEM_ROLES, Message, Tool, ca
 from remory.recall.estimate import estimate_tokens
 from remory.store.records import Span
 
-ASSUMED_CONTEXT_TOKENS = 32_768
+_ASSUMED_ROOM = 32_768
+_LARGEST_REPLY_SHARE = 1 / 2
 # Of the room that the reply, the system prompt and the tools leave; and of the threshold's part of that.
 _THRESHOLD_SHARE = 3 / 4
 _BUDGET_SHARE = 2 / 3
@@ -65,6 +66,12 @@ class Limits:
     threshold: int | None = None
     budget: int | None = None
     wait_s: float = 300
+
+    def room(self, context_tokens: int | None, reply_tokens: int) -> int:
+        """For the prompt. Many agents allow a reply nearly the whole context, and never get one so long."""
+        if context_tokens is None:
+            return max(_ASSUMED_ROOM, self.threshold or 0, 2 * (self.budget or 0))
+        return context_tokens - min(reply_tokens, int(context_tokens * _LARGEST_REPLY_SHARE))
 
     def threshold_and_budget(self, room: int, fixed: int) -> tuple[int, int]:
         """The budget stays below the threshold, or each compaction would call for the next."""

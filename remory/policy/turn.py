@@ -19,7 +19,7 @@ from remory.jobs import control
 from remory.jobs.records import JobLog, JobState
 from remory.policy.policy import Policy
 from remory.policy.served import ServedModel, stated_limit
-from remory.policy.sizes import ASSUMED_CONTEXT_TOKENS, Count, Size, estimate, fixed_tokens
+from remory.policy.sizes import Count, Size, estimate, fixed_tokens
 from remory.policy.versions import History
 from remory.store.records import now
 from remory.store.session import Session
@@ -71,10 +71,11 @@ class Turn:
             return self._prompt
         found = await policy.look_up_briefly(client, session, self._given)
         await policy.compute(partial(self._use, found or policy.versions.recall(client, session, self._given)))
-        if self._context_tokens and self._size.least > self._room:
+        if not self._may_fit:
             with suppress(UnavailableError):
                 await self._make_room()
-        elif found and self._room > 0 and self._size.most > self._threshold_and_budget[0]:
+                return self._prompt
+        if found and self._size.most > self._threshold_and_budget[0]:
             policy.submit_in_background(client, session, partial(self._begin, found, self._threshold_and_budget[1]))
         return self._prompt
 
@@ -85,8 +86,9 @@ class Turn:
             self._hints.context_tokens = stated
             self._context_tokens = min(stated, self._context_tokens or stated)
         elif not self._context_tokens:
-            self._context_tokens = min(sum(self._size) // 2 + self._call.reply_tokens, ASSUMED_CONTEXT_TOKENS * 4)
-        return self._prompt if self._given.messages and await self._make_room() else None
+            self._context_tokens = sum(self._size) // 2 + self._call.reply_tokens
+        is_the_replys_fault = self._size.most < self._context_tokens <= self._call.reply_tokens
+        return self._prompt if self._given.messages and not is_the_replys_fault and await self._make_room() else None
 
     def was_counted(self, prompt_tokens: int) -> None:
         """By the server. A count far below the text's length is of a truncated prompt, or of its uncached part."""
@@ -94,18 +96,16 @@ class Turn:
             self._hints.count = Count(self._history.span, self._prompt.version, prompt_tokens)
 
     @property
-    def _room(self) -> int:
-        """While the context's length is unknown, the reply is taken to fit beside the prompt."""
-        return self._context_tokens - self._call.reply_tokens if self._context_tokens else self._assumed_room
-
-    @property
-    def _assumed_room(self) -> int:
-        limits = self._policy.limits
-        return max(ASSUMED_CONTEXT_TOKENS, limits.threshold or 0, 2 * (limits.budget or 0))
+    def _may_fit(self) -> bool:
+        """Some servers cut the reply short instead of refusing, so whether it fits too is left to them."""
+        return not self._context_tokens or self._size.least < self._context_tokens
 
     @property
     def _threshold_and_budget(self) -> tuple[int, int]:
-        return self._policy.limits.threshold_and_budget(self._room, self._fixed_tokens)
+        limits = self._policy.limits
+        return limits.threshold_and_budget(
+            limits.room(self._context_tokens, self._call.reply_tokens), self._fixed_tokens
+        )
 
     def _read(self) -> None:
         self._tools, self._given = check_tools(self._call.tools), History.of(check_messages(self._call.messages))
@@ -138,8 +138,9 @@ class Turn:
         """One job at a time: a job for each call would overtake the one before, and none might finish."""
         if latest := self._latest_job():
             state = latest[1]
-            has_just_failed = state.status == "failed" and now() - state.at < _PAUSE_AFTER_FAILURE
-            if not state.has_ended or has_just_failed or (state.version or 0) > history.newest_version:
+            if state.status == "failed" and now() - state.at < _PAUSE_AFTER_FAILURE:
+                raise JobFailedError(f"job {latest[0].id} failed with {state.error_type}")
+            if not state.has_ended or (state.version or 0) > history.newest_version:
                 return
         self._compact(history, budget)
 
@@ -151,7 +152,7 @@ class Turn:
             self._deadline = time.monotonic() + self._policy.limits.wait_s
             self._policy.note("waited")
         try:
-            return self._room > 0 and await asyncio.wait_for(self._try_remedies(), self._deadline - time.monotonic())
+            return await asyncio.wait_for(self._try_remedies(), self._deadline - time.monotonic())
         except (RemoryError, TimeoutError) as error:
             self._policy.report("compaction_failed", self._call.session, error)
             if isinstance(error, InvalidInputError):
@@ -170,7 +171,7 @@ class Turn:
             found = await policy.look_up(self._call.client, self._call.session, self._given)
             if found.memory and found.memory.version != refused:
                 await policy.compute(partial(self._use, found))
-                if self._size.least <= self._room:
+                if self._may_fit:
                     return True
         return False
 

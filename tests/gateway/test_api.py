@@ -166,7 +166,7 @@ def test_logs_and_metrics_hold_no_key_and_no_text(gateway, http, job):
     log, metrics = gateway.log.read_text(), http.get("/metrics").text
 
     assert all(json.loads(line) for line in log.splitlines())
-    assert '/sessions/{session}/search",status="200"}' in metrics
+    assert 'route="/v1/sessions/{session}/search",status="200"}' in metrics
     assert not any(secret in log + metrics for secret in ("key-of-", "invoice"))
 
 

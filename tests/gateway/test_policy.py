@@ -16,6 +16,10 @@ def test_a_compacted_context_is_below_the_threshold_and_that_is_within_the_room(
     assert 0 < budget < threshold <= room
 
 
+def test_a_generous_max_tokens_leaves_the_prompt_half_the_context():
+    assert [Limits().room(8000, reply_tokens) for reply_tokens in (0, 1000, 7900, 9000)] == [8000, 7000, 4000, 4000]
+
+
 def test_a_long_system_prompt_leaves_the_rest_its_usual_shares():
     assert Limits().threshold_and_budget(8000, 0) == (6000, 4000)
     assert Limits().threshold_and_budget(8000, 4000) == (7000, 6000)

@@ -4,7 +4,7 @@ import openai
 import pytest
 import torch
 
-from tests.support.gateway import conversation, dead_port, report, serving
+from tests.support.gateway import conversation, dead_port, report, serving, unqueued_job
 from tests.support.histories import assistant, call, calls, result, user
 from tests.support.model_server import assemble
 from tests.support.stack import wait_until
@@ -189,6 +189,25 @@ def test_with_compaction_down_requests_that_fit_go_through(settings, upstream, s
                 ask(gateway, session, conversation(steps_within(upstream, 1.5)))
 
     assert (caught.value.status_code, caught.value.response.headers["Retry-After"]) == (503, "5")
+
+
+def test_a_compaction_that_is_late_goes_on_and_serves_the_retry(settings, upstream, client, session):
+    messages = conversation(steps_within(upstream, 6))
+    with serving(**settings, proxy_wait_s=0) as gateway:
+        with pytest.raises(openai.InternalServerError, match="not ready after 0 s"):
+            ask(gateway, session, messages)
+        wait_until(lambda: client.fetch(session))
+
+        assert ask(gateway, session, messages)[0] == 1
+
+
+def test_no_job_is_added_while_one_is_under_way_and_an_overflow_waits_for_that_one(gateway, upstream, client, session):
+    long = conversation(steps_within(upstream, 0.95))
+    job, submitted = unqueued_job(client, session, long[:-2]), gateway.count("submitted")
+
+    assert [ask(gateway, session, long)[0] for _ in range(3)] == [0, 0, 0]
+    assert ask(gateway, session, conversation(steps_within(upstream, 1.15)))[0] == 1
+    assert (job.state().version, gateway.count("submitted")) == (1, submitted)
 
 
 def test_an_upstream_that_is_down_is_a_502(settings):

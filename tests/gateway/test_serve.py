@@ -12,9 +12,7 @@ from remory.errors import ConfigError
 from remory.gateway import server
 from remory.gateway.keys import Keys
 from remory.gateway.settings import GatewaySettings
-from remory.jobs.records import JobLog, Request
-from remory.store.session import Session
-from tests.support.gateway import dead_port, serving
+from tests.support.gateway import dead_port, serving, unqueued_job
 from tests.support.histories import user
 from tests.support.stack import wait_until
 
@@ -68,10 +66,8 @@ def test_a_keyless_server_serves_localhost_and_says_what_is_down(settings):
 
 
 def test_waits_hold_no_threads_and_sigterm_ends_them_but_lets_streams_finish(settings, client, upstream, session):
-    # Recorded but never queued, so it stays as it is.
-    stored = Session.find_or_create(client._bucket, "acme", session)
-    job, _ = JobLog.submit(stored, Request(history=stored.write_history([user("x")]), tools=[], summary=None, budget=9))
-    client._queue.redis.set(f"remory:job:v1/acme/{job.id}", stored.folder, ex=600)
+    job = unqueued_job(client, session, [user("Hello.")])
+    client._queue.redis.set(f"remory:job:v1/acme/{job.id}", job.session.folder, ex=600)
     upstream.may_finish.clear()
     num_waits, has_begun = 120, threading.Event()
 

@@ -13,6 +13,8 @@ from pathlib import Path
 import httpx
 import openai
 
+from remory.jobs.records import JobLog, Request
+from remory.store.session import Session
 from tests.support.histories import assistant, user
 
 KEYS = {"key-of-acme": "acme", "key-of-zenith": "zenith"}
@@ -65,6 +67,12 @@ def dead_port(*, hangs=False):
         if hangs:
             held.listen(64)
         yield held.getsockname()[1]
+
+
+def unqueued_job(client, session, messages):
+    """As if its submitter had died before queueing it, so it stays under way."""
+    stored = Session.find_or_create(client._bucket, client._settings.tenant, session)
+    return JobLog.submit(stored, Request(history=stored.write_history(messages), tools=[], summary=None, budget=700))[0]
 
 
 def report(step, lines=10):

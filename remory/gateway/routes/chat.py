@@ -14,7 +14,7 @@ _ANY_OBJECT = {"application/json": {"schema": {"type": "object"}}}
 _OF_UPSTREAM: dict[int | str, dict[str, Any]] = {"default": {"description": "The upstream's reply, as it came"}}
 _CALLER_LEFT = 499
 
-router = APIRouter(tags=["proxy"], responses=documented(502) | _OF_UPSTREAM)
+router = APIRouter(prefix="/v1", tags=["proxy"], responses=documented(502) | _OF_UPSTREAM)
 
 
 @router.post(

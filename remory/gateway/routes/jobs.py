@@ -20,7 +20,7 @@ from remory.store.session import Session
 _LONGEST_WAIT_S = 300
 _HINT_LIFE_S = 86_400
 
-router = APIRouter(tags=["jobs"])
+router = APIRouter(prefix="/v1", tags=["jobs"])
 
 Messages = Annotated[
     list[dict[str, Any]],
@@ -68,7 +68,7 @@ async def get_job(
 ) -> Json:
     """The job as it stands. A wait may end early, so read `status`."""
     log = await run_in_threadpool(_find, client, job)
-    if wait:
+    if wait and not (await run_in_threadpool(log.state)).has_ended:
         # How it ended is read from its record below.
         with suppress(RemoryError, TimeoutError):
             result = AsyncJob(Job(log, client._queue, client._listener)).result(wait)

@@ -11,6 +11,7 @@ from remory.gateway.responses import Json, documented
 from remory.gateway.routes.jobs import Messages
 from remory.hashing import hash_json
 from remory.memory import Memory, open_memory
+from remory.recall.ledger import build_ledger
 from remory.store.keys import LAST_NUMBER
 from remory.store.records import Manifest
 from remory.store.session import Session
@@ -19,7 +20,7 @@ from remory.tensors import SOFT_TOKENS, save_tensors
 _BYTES = "application/octet-stream"
 _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match names this version"}}
 
-router = APIRouter(prefix="/sessions/{session}", tags=["memories"])
+router = APIRouter(prefix="/v1/sessions/{session}", tags=["memories"])
 
 Version = Annotated[int | None, Query(ge=1, le=LAST_NUMBER, description="A version other than the newest.")]
 IfNoneMatch = Annotated[str, Header(description="The ETag of an earlier reply.")]
@@ -109,6 +110,7 @@ def _open(stored: Session, manifest: Manifest) -> Memory:
 
 def _view(memory: Memory) -> dict[str, Any]:
     manifest = memory._manifest
+    history = memory._session.read_history(manifest.history)
     return {
         **manifest.model_dump(include=set(MemoryView.model_fields)),
         "actor": manifest.model.actor,
@@ -116,6 +118,6 @@ def _view(memory: Memory) -> dict[str, Any]:
         "num_soft_tokens": manifest.soft_tokens.count,
         "trained": memory.trained,
         "source_tokens": manifest.soft_tokens.source_tokens,
-        "messages": memory.apply(memory._session.read_history(manifest.history)).messages,
-        "ledger": memory.ledger,
+        "messages": memory._context_of(history).messages,
+        "ledger": [entry.as_dict() for entry in build_ledger(history)],
     }

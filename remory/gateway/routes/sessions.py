@@ -14,7 +14,7 @@ from remory.recall.hits import Hit
 from remory.store.keys import LAST_NUMBER, tenant_prefix
 from remory.store.session import Session
 
-router = APIRouter(prefix="/sessions", tags=["sessions"])
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
 
 class SessionView(BaseModel):
