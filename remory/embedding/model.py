@@ -59,7 +59,8 @@ class SentenceModel:
         self.fingerprint = hash_json([files, self._poolings])
 
     def __call__(self, texts: Sequence[str], purpose: Purpose) -> Embeddings:
-        prompted = [(self._prompts[purpose] or "") + valid_unicode(text) for text in texts]
+        # Some tokenizers give no token at all for a blank text.
+        prompted = [(self._prompts[purpose] or "") + (valid_unicode(text).strip() or ".") for text in texts]
         # Texts of a like length go together, so that little is spent on padding.
         order = np.argsort([len(text) for text in prompted], kind="stable")
         batches = (order[start : start + _TEXTS_AT_ONCE] for start in range(0, len(order), _TEXTS_AT_ONCE))
@@ -73,7 +74,7 @@ class SentenceModel:
         states = self._model(**inputs.to(self._model.device)).last_hidden_state
         mask = inputs["attention_mask"].unsqueeze(-1).to(states.dtype)
         pooled = torch.cat([_POOLINGS[name](states, mask) for name in self._poolings], dim=1)
-        # A text of no tokens has no mean.
+        # A text of characters that the tokenizer drops has no mean.
         return torch.nn.functional.normalize(pooled.nan_to_num(0, 0, 0), dim=1).cpu()
 
 

@@ -1,6 +1,7 @@
 """Bringing a history's index up to date, a segment at a time, and putting its segments together."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from remory.tensors import Array
 _CHUNKING_VERSION = 1
 """Raise it when the same messages come to give other chunks."""
 _SEGMENT_CHUNKS = 128
+_MOST_CHUNKS_A_MESSAGE = 2000
+"""A segment holds whole messages, and one vast log must not take a worker's memory. Keywords find the rest."""
 
 
 def recipe_of(fingerprint: str, quantile: float) -> str:
@@ -43,7 +46,7 @@ def further_segments(
     chunks: list[Passage] = []
     for position in range(start, len(messages)):
         passages = (each for piece in pieces_of(messages[position]) for each in passages_of(position, piece))
-        chunks += (each for each in passages if each.is_chunk)
+        chunks += islice((each for each in passages if each.is_chunk), _MOST_CHUNKS_A_MESSAGE)
         if len(chunks) < _SEGMENT_CHUNKS and position + 1 < len(messages):
             continue
         texts = [chunk.readable for chunk in chunks]

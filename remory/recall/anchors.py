@@ -18,7 +18,7 @@ from remory.history.shell import Program
 from remory.recall import programs
 from remory.recall.statements import Statement, statements_in
 
-ANCHORS_VERSION = 1
+ANCHORS_VERSION = 2
 """Raise it when the same messages come to give other anchors."""
 REMOVED = "its file is gone"
 _MOST_REMOVED_SCRIPTS = 3
@@ -61,8 +61,8 @@ def exit_code_of(result: Message) -> int | None:
 
 def same_path(one: str, other: str) -> bool:
     """Agents name a file both from the repository's root and from the file system's."""
-    longer, shorter = sorted((one, other), key=len, reverse=True)
-    return one == other or (longer[:1] == "/" != shorter[:1] and "/" in shorter and longer.endswith(f"/{shorter}"))
+    longer, shorter = (one, other) if len(one) > len(other) else (other, one)
+    return one == other or (longer.endswith(f"/{shorter}") and longer[0] == "/" and "/" in shorter)
 
 
 class _Trail:
@@ -74,13 +74,20 @@ class _Trail:
         self._files_of_check: dict[str, list[str]] = {}
         self._scripts: set[str] = set()
         """The checks that run a script and no known tool."""
-        self._at = 0
+        self._at, self._open_file = 0, ""
 
     def follow(self, exchange: Exchange, result: Message) -> None:
         self._at, arguments = exchange.call_at, parse_arguments(exchange.call.arguments) or {}
         for action in actions_of(exchange.call):
             status = outcome_of(action, result).status
-            if action.kind == "command" and status in ("done", "failed"):
+            verb = next(iter(action.target.split(maxsplit=1)), "")
+            if verb in ("edit", "insert") and action.kind in ("command", "action") and self._open_file:
+                # SWE-agent edits the file that it opened last.
+                if status == "done":
+                    self._write(self._open_file, None)
+            elif verb == "create" and action.kind == "command" and status == "done":
+                self._write(posixpath.normpath(action.target.split()[-1]), "")
+            elif action.kind == "command" and status in ("done", "failed"):
                 self._follow_command(action, result, status == "failed")
             elif action.kind == "code" and status == "done":
                 self._follow_code(action.target, "")
@@ -93,11 +100,15 @@ class _Trail:
     def anchors(self) -> list[Anchor]:
         changed, checks, read = (list(reversed(each.values())) for each in self._found.values())
         gone = [each for each in checks if self._gone.intersection(self._files_of_check[each.target])]
+        kept = [each for each in checks if not self._gone.intersection(self._files_of_check[each.target])]
+        newest = {_unfiltered(each.target): each for each in reversed(kept)}
         tools = [each for each in gone if each.target not in self._scripts]
         scripts = [each for each in gone if each.target in self._scripts and _TEST_BY_NAME.search(each.target)]
         return [
             *(each for each in changed if not _NOT_THE_REPOSITORYS.search(each.target)),
-            *sorted((each for each in checks if each not in gone), key=lambda each: each.target in self._scripts),
+            *sorted(
+                kept, key=lambda each: (newest[_unfiltered(each.target)] is not each, each.target in self._scripts)
+            ),
             *(replace(each, detail=f"{each.detail}; {REMOVED}") for each in tools + scripts[:_MOST_REMOVED_SCRIPTS]),
             *(each for each in read if each.target not in self._gone and not _NOT_THE_REPOSITORYS.search(each.target)),
         ]
@@ -197,6 +208,7 @@ class _Trail:
             found.pop(twin, None)
             target = min(twin, target, key=len)
         earlier = found.pop(target, None)
+        self._open_file = self._open_file if kind == "check" or detail == "deleted" else target
         detail = detail or (earlier.detail if earlier and kind == "read" else "")
         found[target] = Anchor(kind=kind, target=target, detail=detail, exit_code=code, position=self._at)
         return target
@@ -206,6 +218,11 @@ def _ending(code: int | None, has_failed: bool) -> str:
     if code is None:
         return "failed" if has_failed else "no error"
     return "exit 0, but its output shows a failure" if has_failed and not code else f"exit {code}"
+
+
+def _unfiltered(command: str) -> str:
+    """Agents run one check many times, with another `tail` or `grep` after it."""
+    return re.split(r" 2>| \| ", command, maxsplit=1)[0]
 
 
 def _covers(pattern: str, path: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from remory.errors import InvalidInputError
 from remory.history.messages import RESULT_ROLES, Message, calls_of, valid_unicode
 from remory.history.shorten import largest
-from remory.recall.dense import Meaning
+from remory.recall.dense import Meaning, Place
 from remory.recall.estimate import MOST_CHARACTERS_PER_TOKEN, CountTokens, estimate_tokens
 from remory.recall.hits import Hit, pack_hits
 from remory.recall.index import Index, Passage
@@ -40,7 +40,7 @@ class Archive:
         return len(self.messages)
 
     @property
-    def chunks(self) -> dict[tuple[int, int], Passage]:
+    def chunks(self) -> dict[Place, Passage]:
         return self._index.chunks
 
     def search(
@@ -59,23 +59,15 @@ class Archive:
             return sorted(hits, key=lambda hit: (hit.position, hit.offset))
         if meaning is None or method == "bm25":
             return pack_hits(self._index.matches(text), self.messages, budget, count)
-        index, chunks = meaning.index, self.chunks
-        by_atom = method == "rsm" or (method == "fusion" and tuning.fuses_atoms)
-        order = index.by_atom(meaning.query, singular=tuning.singular) if by_atom else index.nearest(meaning.query)
-        atoms = {} if method == "dense" else index.atoms
-        if method != "fusion":
-            ranking = (chunks[place] for chunk in order if (place := index.places[chunk]) in chunks)
-            return pack_chunks(ranking, atoms, self.messages, budget, count)
-        found, is_related = self._index.find(text), index.vectors @ meaning.query >= _LEAST_COSINE
-        rankings = [
-            [passage.place for passage in found.similar[:_FUSED_RANKS]],
-            [index.places[chunk] for chunk in order[:_FUSED_RANKS] if is_related[chunk]],
-        ]
-        places = fuse(rankings, tuning.rank_constant, [tuning.keyword_weight, 1])
-        certain = pack_hits(found.certain, self.messages, budget, count)
-        hits = pack_chunks((chunks[at] for at in places if at in chunks), atoms, self.messages, budget, count, certain)
-        # A budget too small for a whole chunk still holds a part of one.
-        return hits or self.search(text, budget, count=count)
+        if method == "fusion":
+            # A budget too small for a whole chunk still holds a part of one.
+            return self._fused(text, meaning, budget, count, tuning) or self.search(text, budget, count=count)
+        index = meaning.index
+        order = (
+            index.by_atom(meaning.query, singular=tuning.singular) if method == "rsm" else index.nearest(meaning.query)
+        )
+        ranking = (self.chunks[place] for chunk in order if (place := index.places[chunk]) in self.chunks)
+        return pack_chunks(ranking, index.atoms if method == "rsm" else {}, self.messages, budget, count)
 
     def read(self, position: object) -> Message:
         return deepcopy(self._at(position))
@@ -96,6 +88,23 @@ class Archive:
             if offset < piece.end:
                 return "".join(texts), offset
         return "".join(texts), None
+
+    def _fused(self, query: str, meaning: Meaning, budget: int, count: CountTokens, tuning: Tuning) -> list[Hit]:
+        index, found = meaning.index, self._index.find(query)
+        is_related = index.vectors @ meaning.query >= _LEAST_COSINE
+
+        def related(order: list[int]) -> list[Place]:
+            places = (index.places[chunk] for chunk in order[:_FUSED_RANKS] if is_related[chunk])
+            return [place for place in places if place in self.chunks]
+
+        nearest = related(index.nearest(meaning.query))
+        by_meaning = related(index.by_atom(meaning.query, singular=tuning.singular)) if tuning.fuses_atoms else nearest
+        by_words = [passage.place for passage in found.similar[:_FUSED_RANKS] if passage.is_chunk]
+        places = fuse([by_words, by_meaning], tuning.rank_constant, [tuning.keyword_weight, 1])
+        # A paraphrase shares no word with its answer, which chunks that both rankings half like would crowd out.
+        ranking = (self.chunks[place] for place in [*nearest[:1], *places] if place in self.chunks)
+        certain = pack_hits(found.certain, self.messages, budget, count)
+        return pack_chunks(ranking, index.atoms, self.messages, budget, count, certain)
 
     def _at(self, position: object) -> Message:
         if type(position) is not int or not 0 <= position < len(self):

@@ -7,6 +7,7 @@ import numpy as np
 from remory.tensors import Array
 
 CALIBRATION_CHUNKS = 64
+_MEMBERS_AT_ONCE = 64
 
 
 class Atoms:
@@ -52,8 +53,10 @@ class Atoms:
         vector = self._vectors[chunk]
         # Of equals, argmax takes the first, which is the older.
         members = self._members[int(np.argmax(self._centroids[: len(self._members)] @ vector))]
-        closest = np.max(np.stack([self._vectors[each] for each in members]) @ vector)
-        return self.labels[members[0]] if closest >= self.threshold else chunk
+        # Newest first and a block at a time, since a log's thousands of like chunks nearly always match a recent one.
+        blocks = (members[max(0, end - _MEMBERS_AT_ONCE) : end] for end in range(len(members), 0, -_MEMBERS_AT_ONCE))
+        closest = (np.max(np.stack([self._vectors[each] for each in block]) @ vector) for block in blocks)
+        return self.labels[members[0]] if any(cosine >= self.threshold for cosine in closest) else chunk
 
     def _join(self, label: int) -> None:
         chunk = len(self.labels)

@@ -1,8 +1,10 @@
 """CoReMem's note: what the next task on a repository should know of the earlier ones."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from remory.history.outcomes import one_line
 from remory.recall.anchors import Anchor, Kind, same_path
@@ -13,6 +15,8 @@ _LONGEST_ANCHOR = 300
 _FILES_SHARE = 2 / 3
 """Of the note, where more files would push out a check."""
 _HEADER_CHARACTERS = 100
+_ROOT, _ROOT_IS = "$R", "R="
+"""Where anchors would be dropped, a long folder is named once, as a shell would."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,40 +60,63 @@ def write_note(
     facts = {"Repository": repository, "Commit": commit, "Outcome": outcome or _outcome_of(anchors)}
     lines = [f"{name}: {one_line(fact, _HEADER_CHARACTERS)}" for name, fact in facts.items() if fact]
     usable = [each for each in anchors if len(_line(each)) <= _LONGEST_ANCHOR and each.target.isprintable()]
-    checks_size = sum(len(_line(each)) + 1 for each in usable if each.kind == "check")
-    kept: list[Anchor] = []
-    for kind, heading in _HEADINGS.items():
-        spared = min(checks_size and checks_size + len(_HEADINGS["check"]) + 1, MOST_CHARACTERS * (1 - _FILES_SHARE))
-        limit, added = MOST_CHARACTERS - (spared if kind == "changed" else 0), [heading]
-        for anchor in (each for each in usable if each.kind == kind):
-            if kind != "check" and any(each.kind == kind and same_path(each.target, anchor.target) for each in kept):
-                continue
-            if len("\n".join([*lines, *added, _line(anchor)])) > limit:
-                break
-            added.append(_line(anchor))
-            kept.append(anchor)
-        lines += added if len(added) > 1 else []
-    omitted = len(anchors) - len(kept)
-    return Handover(text="\n".join(lines), repository=repository, sessions=[*sessions], anchors=kept, omitted=omitted)
+    text, kept = _fitted(lines, usable, "")
+    if len(kept) < len(usable) and (root := _root_of(usable)):
+        text, kept = max(
+            (text, kept), _fitted([*lines, f"{_ROOT_IS}{root}"], usable, root), key=lambda each: len(each[1])
+        )
+    return Handover(
+        text=text, repository=repository, sessions=[*sessions], anchors=kept, omitted=len(anchors) - len(kept)
+    )
 
 
 def targets_in(note: str) -> tuple[set[str], set[str]]:
     """The paths and the commands that a note's text names."""
-    paths, commands, heading = set(), set(), ""
+    paths, commands, heading, root = set(), set(), "", _ROOT
     for line in note.splitlines():
-        if not line.startswith("- "):
+        target = line[2:].replace(_ROOT, root)
+        if line.startswith(_ROOT_IS):
+            root = line.removeprefix(_ROOT_IS)
+        elif not line.startswith("- "):
             heading = line
         elif heading == _HEADINGS["check"]:
-            commands.add(line[2:].rsplit(" -> ", 1)[0])
+            commands.add(target.rsplit(" -> ", 1)[0])
         elif heading in _HEADINGS.values():
-            paths.add(re.sub(r" \([\w-]+\)$", "", line[2:]))
+            paths.add(re.sub(r" \([\w-]+\)$", "", target))
     return paths, commands
 
 
-def _line(anchor: Anchor) -> str:
+def _fitted(header: Sequence[str], anchors: Sequence[Anchor], root: str) -> tuple[str, list[Anchor]]:
+    checks = "\n".join(["", _HEADINGS["check"], *(_line(each, root) for each in anchors if each.kind == "check")])
+    spared = min(len(checks), MOST_CHARACTERS * (1 - _FILES_SHARE))
+    lines, kept = [*header], list[Anchor]()
+    for kind, heading in _HEADINGS.items():
+        limit, added = MOST_CHARACTERS - (spared if kind == "changed" else 0), [heading]
+        for anchor in (each for each in anchors if each.kind == kind):
+            if kind != "check" and any(each.kind == kind and same_path(each.target, anchor.target) for each in kept):
+                continue
+            if len("\n".join([*lines, *added, _line(anchor, root)])) > limit:
+                break
+            added.append(_line(anchor, root))
+            kept.append(anchor)
+        lines += added if len(added) > 1 else []
+    return "\n".join(lines), kept
+
+
+def _root_of(anchors: Sequence[Anchor]) -> str:
+    """The folder whose name takes up most of the note."""
+    paths = (PurePosixPath(each.target) for each in anchors if each.kind != "check" and each.target.startswith("/"))
+    uses = Counter(str(folder) for path in paths for folder in path.parents if len(str(folder)) > 2 * len(_ROOT))
+    if any(_ROOT in each.target for each in anchors):
+        return ""
+    return max(uses, key=lambda folder: uses[folder] * (len(folder) - len(_ROOT)), default="")
+
+
+def _line(anchor: Anchor, root: str = "") -> str:
+    target = re.sub(rf"{re.escape(root)}(?=[/ ]|$)", _ROOT, anchor.target) if root else anchor.target
     if not anchor.detail:
-        return f"- {anchor.target}"
-    return f"- {anchor.target} -> {anchor.detail}" if anchor.kind == "check" else f"- {anchor.target} ({anchor.detail})"
+        return f"- {target}"
+    return f"- {target} -> {anchor.detail}" if anchor.kind == "check" else f"- {target} ({anchor.detail})"
 
 
 def _outcome_of(anchors: Sequence[Anchor]) -> str:
