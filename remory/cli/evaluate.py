@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from remory.cli.data import ActorName, MaxHistory, MaxTargets, MoreFiles, Room, given
+from remory.cli.evaluate_recall import Measure, measure_recall, show_recall
 from remory.cli.output import JsonFlag, clear_errors, needs_extra, print_json, report, say, stderr
 from remory.errors import InvalidInputError
 from remory.evaluation.summhay import read_questions
@@ -24,7 +25,7 @@ def evaluate(
     data: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Conversations, as for train.")] = None,
     more_files: MoreFiles = None,
     summhay: Annotated[Path | None, typer.Option(help="A SummHay file or folder, for the source probe.")] = None,
-    limit: Annotated[int | None, typer.Option(min=2, help="Most examples, and most questions in the probe.")] = None,
+    limit: Annotated[int | None, typer.Option(min=2, help="Most examples, probe questions, or runs.")] = None,
     checkpoint: Annotated[str | None, typer.Option(help="A folder or hub name, in place of REMORY_CHECKPOINT.")] = None,
     actor: ActorName = None,
     room: Room = Lengths.room,
@@ -32,13 +33,20 @@ def evaluate(
     max_targets: MaxTargets = Lengths.max_targets,
     summary_source: Annotated[SummarySource | None, typer.Option(help="Default: the checkpoint's.")] = None,
     plot: Annotated[Path, typer.Option(help="Where to write the plot.")] = Path("eval.png"),
+    measure: Annotated[Measure, typer.Option(help="The soft tokens, or a measure from docs/recall.md.")] = "memory",
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure whether a checkpoint's soft tokens are worth their room, on tasks that it has not seen."""
+    """Measure whether a checkpoint's soft tokens are worth their room on unseen tasks, or measure recall."""
     with clear_errors(as_json):
         files = [*(data or ()), *(more_files or ())]
         if not files and not summhay:
             raise InvalidInputError("pass --data, --summhay or both")
+        if measure != "memory":
+            measured = measure_recall(
+                measure, read_conversations(files)[:limit], _haystacks(summhay) if summhay else []
+            )
+            (print_json if as_json else show_recall)(measured)
+            return
         if files:
             _check_plot(plot)
         lengths = Lengths(room=room, max_history=max_history or _ROOMS_OF_HISTORY * room, max_targets=max_targets)
