@@ -76,9 +76,8 @@ class Indexer:
             queue.remove(pending)
         except Exception as error:
             recall_metrics.INDEX_FAILURES.inc()
-            log.warning(
-                "index_failed", **{"error": str(error)} if isinstance(error, RemoryError) else {"exc_info": True}
-            )
+            detail = {"error": str(error)} if isinstance(error, RemoryError) else {"exc_info": True}
+            log.warning("index_failed", **detail)
             if isinstance(error, UnavailableError):
                 return _RETRY_S
             queue.remove(pending)
@@ -97,8 +96,8 @@ class Indexer:
             segments = list(stored.read(chain, drop_damaged=True).values())
         turn_ends, embed = time.monotonic() + _TURN_S, partial(self._paced_vectors, fingerprint)
         for segment in further_segments(messages, segments, embed, self._quantile):
-            session.check_live()
             stored.write(segment, chain)
+            session.check_live()
             recall_metrics.INDEXED_CHUNKS.inc(len(segment.places))
             if time.monotonic() > turn_ends:
                 return None

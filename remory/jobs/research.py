@@ -1,6 +1,7 @@
 """A research job in S3: its question, its attempts, and the one record that ends it."""
 
 import secrets
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
@@ -39,7 +40,8 @@ class ResearchLog:
 
     @classmethod
     def submit(cls, session: Session, question: Question) -> Self:
-        job = cls(session, secrets.token_hex(16))
+        # The queue serves a session's greatest id first, so counting down answers its questions in order.
+        job = cls(session, f"{2**64 - time.time_ns():016x}{secrets.token_hex(8)}")
         session.bucket.create(f"{job._prefix}question.json", question.to_bytes())
         return job
 

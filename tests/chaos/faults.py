@@ -137,7 +137,8 @@ class Injector:
         self._restart("triton")
 
     def stub_killed(self, fault):
-        stubs = [each for each in self._cluster.processes("triton") if "stub" in each.name()]
+        # The probe would never notice the embedder's.
+        stubs = [each for each in self._cluster.processes("triton") if "compactor" in str(each.cmdline())]
         self._strike(fault)
         stubs[0].kill()
         while self._cluster.passes_probe():

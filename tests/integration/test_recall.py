@@ -41,10 +41,18 @@ QUESTION = "Why did the ferry not sail?"
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, tiny):
-    with scripted_endpoint(served_by_rote(plan={"questions": [PARAPHRASE]})) as (url, _):
+    def reply(request):
+        if "Kill" in prompt_of(request) and not killed:
+            killed.extend(each for each in stack.processes() if "celery" in str(each.parent().cmdline()))
+            for child in killed:
+                child.kill()
+        return served_by_rote(plan={"questions": [PARAPHRASE]})(request)
+
+    killed = []
+    with scripted_endpoint(reply) as (url, _):
         recall = {"embedder": EmbedderSettings.model_fields["embedder"].default, "search_deadline_s": 60}
         home = tmp_path_factory.mktemp("recall") / "home"
-        stack = Stack(home, summary_source="extractive", summary_url=url, **recall, **tiny)
+        stack = Stack(home, summary_source="extractive", summary_url=url, lease_s=5, **recall, **tiny)
         with stack.stopped_afterwards():
             stack.run("up")
             yield stack
@@ -118,7 +126,17 @@ def test_a_paraphrase_is_found_after_a_compaction_and_researched(stack):
     assert (answer["text"], answer["stopped"], answer["notes"]) == ("A gale.", "sufficient", {})
     assert [(each["position"], each["quote"]) for each in answer["citations"]] == [(FACT_AT, FACT[32:-1])]
     assert client.delete("voyage")
-    assert list(Bucket(stack.services).keys("v1/default/")) == []
+    assert list(Bucket(stack.services).keys("v1/default/voyage/")) == []
+
+
+def test_research_is_finished_by_another_worker_when_its_own_is_killed(stack):
+    client = stack.client()
+    client.compact("killed", [user(FACT)]).result(timeout=300)
+    wait_until(lambda: StoredIndex.any_in(Session.find(client._bucket, "default", "killed")), 300)
+
+    job = client.research("killed", f"Kill the worker. {QUESTION}")
+
+    assert (job.result(timeout=300).text, job._log.num_attempts()) == ("A gale.", 2)
 
 
 def test_the_embedder_gives_unit_vectors_for_any_text(engine):
@@ -297,6 +315,13 @@ def test_research_under_way_holds_up_no_compaction_and_can_be_stopped(idle, is_d
     with pytest.raises(remory.JobCancelledError):
         job.result(0)
     assert [key for key in idle.objects() if is_deleted or "_pending" in key] == []
+
+
+def test_a_sessions_questions_are_taken_in_order(idle):
+    client = compacted(idle, "s", history(1))
+    jobs = [client.research("s", QUESTION) for _ in range(8)]
+
+    assert idle.queue.in_lane("research").claim(1)[0].job == jobs[0].id
 
 
 def test_too_many_questions_are_refused_and_compactions_are_not(idle):

@@ -80,7 +80,7 @@ def test_a_dead_stub_is_noticed_and_down_clears_up_after_killed_parents(own):
     services = own.json("up")["services"]
     regions = f"remory_{json.loads((own.home / 'stack.json').read_text())['id'][:8]}*"
     server = psutil.Process(services["triton"]["pid"])
-    (stub,) = server.children()
+    (stub,) = (each for each in server.children() if "compactor" in str(each.cmdline()))
     server.suspend()
     assert "did not answer in time" in own.json("status", code=1)["services"]["triton"]["detail"]
     server.resume()
