@@ -1,0 +1,100 @@
+"""SmolLM2 and the starter checkpoint, against a real vLLM server. `-rP` shows the figures."""
+
+import httpx
+import openai
+import pytest
+import torch
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+from langsmith import tracing_context
+
+from remory.langchain import RemoryMiddleware
+from remory.memory import resume_prompt
+from remory.settings import DEFAULT_ACTOR
+from tests.support.gateway import conversation, report, serving
+from tests.support.histories import assistant, user
+from tests.support.paths import read_sample
+
+pytestmark = pytest.mark.vllm
+
+CONTEXT_TOKENS = 2048
+GREEDY = {"temperature": 0, "logprobs": True, "top_logprobs": 5, "extra_body": {"return_tokens_as_token_ids": True}}
+
+
+def largest_difference(actor, context, completion, soft_tokens=True):
+    """Between vLLM's logprobs and Transformers', over the five likeliest tokens at each step of the reply."""
+    model, tokenizer = actor
+    steps = completion.choices[0].logprobs.content
+    reply = torch.tensor([[_id_of(step) for step in steps]])
+    with torch.no_grad():
+        prompt = context.for_transformers(model, tokenizer, soft_tokens=soft_tokens)["inputs_embeds"]
+        inputs = torch.cat([prompt, model.get_input_embeddings()(reply)[:, :-1]], dim=1)
+        logprobs = model(inputs_embeds=inputs, logits_to_keep=len(steps)).logits[0].log_softmax(-1)
+    pairs = zip(steps, logprobs, strict=True)
+    return max(abs(each.logprob - float(ours[_id_of(each)])) for step, ours in pairs for each in step.top_logprobs)
+
+
+def _id_of(choice):
+    return int(choice.token.removeprefix("token_id:"))
+
+
+def test_vllm_reads_a_memory_as_transformers_does(vllm_url, stack, actor):
+    messages, tools = read_sample()
+    memory = stack.client().compact("sample", messages, tools=tools, budget=1600).result(900)
+    context, num_rows = memory.apply(messages), len(memory.soft_tokens)
+    request = {"model": DEFAULT_ACTOR, "messages": context.for_vllm(DEFAULT_ACTOR), "tools": tools}
+    ids = httpx.post(f"{vllm_url.removesuffix('/v1')}/tokenize", json=request, timeout=120).json()["tokens"]
+    wanted, start = resume_prompt(memory._manifest, context.messages, actor[1], num_rows)
+    completion = openai.OpenAI(base_url=vllm_url, api_key="unused").chat.completions.create(
+        **request, max_tokens=16, **GREEDY
+    )
+    difference, without = (largest_difference(actor, context, completion, each) for each in (True, False))
+    print(f"{len(ids)} positions, {num_rows} soft: logprobs differ by {difference:.1e}; by {without:.2f} without them")
+
+    assert num_rows > 0
+    assert ids == [*wanted[:start], *[ids[start]] * num_rows, *wanted[start + num_rows :]]
+    assert difference < 1e-3 < without
+
+
+def test_the_openai_client_goes_to_three_times_the_context_through_the_proxy(vllm_url, stack, actor):
+    messages, sizes = conversation(0), []
+
+    def history_tokens():
+        return len(actor[1].apply_chat_template(messages, return_dict=False))
+
+    with serving(**stack.connection, upstream_url=vllm_url) as gateway, gateway.openai("long") as agent:
+        assert agent.models.list().data[0].max_model_len == CONTEXT_TOKENS
+        while history_tokens() <= 3 * CONTEXT_TOKENS:
+            messages.append(report(len(messages), lines=20))
+            raw = agent.chat.completions.with_raw_response.create(
+                model=DEFAULT_ACTOR, messages=messages, max_tokens=8, **GREEDY
+            )
+            sizes.append(raw.parse().usage.prompt_tokens)
+            messages.append(assistant(raw.parse().choices[0].message.content))
+        later = [*messages, user("What does <prompt_embeds> mean?")]
+        streamed = list(agent.chat.completions.create(model=DEFAULT_ACTOR, messages=later, max_tokens=4, stream=True))
+        waits = gateway.count("waited")
+
+    version, num_rows = int(raw.headers["X-Remory-Version"]), int(raw.headers["X-Remory-Soft-Tokens"])
+    context = stack.client(tenant="acme").fetch("long", version=version).apply(messages[:-1])
+    difference = largest_difference(actor, context, raw.parse())
+    print(
+        f"{len(sizes)} calls to {history_tokens()} tokens; longest prompt {max(sizes)}; version {version} with "
+        f"{num_rows} soft tokens; {waits:.0f} calls waited; the last reply's logprobs differ by {difference:.1e}"
+    )
+    assert num_rows > 0
+    assert difference < 1e-3
+    assert streamed[-1].choices[0].finish_reason
+
+
+def test_langchain_recovers_from_vllms_refusal_and_sends_soft_tokens(vllm_url, stack):
+    sent, client = [], stack.client()
+    http = httpx.Client(
+        event_hooks={"response": [lambda reply: sent.append((reply.status_code, reply.request.content))]}
+    )
+    model = ChatOpenAI(model=DEFAULT_ACTOR, base_url=vllm_url, api_key="unused", max_tokens=8, http_client=http)
+    agent = create_agent(model, middleware=[RemoryMiddleware(client, session="langchain", wait_s=900)])
+    with tracing_context(enabled=False):
+        agent.invoke({"messages": conversation(17)})
+
+    assert [(status, b'"prompt_embeds"' in body) for status, body in sent if body] == [(400, False), (200, True)]
