@@ -61,6 +61,8 @@ def _parse(text: str | bytes, source: str) -> dict[bytes, str]:
     """No error quotes the text."""
     try:
         tenants = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{source} is not JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
     except (ValueError, RecursionError):
         tenants = None
     if not isinstance(tenants, dict) or not all(isinstance(tenant, str) and tenant for tenant in tenants.values()):

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -40,6 +41,19 @@ def test_the_openai_client_carries_a_conversation_to_three_times_the_context(gat
     assert upstream.answered[-1]["num_rows"] > 0
     chosen = completion.choices[0].logprobs.content[0]
     assert chosen.logprob == pytest.approx(float(expected.log_softmax(-1).max()), abs=1e-4)
+
+
+def test_sessions_run_side_by_side_on_replicas_that_take_turns(gateway, text_replica, upstream):
+    def run(session):
+        replicas = [gateway, text_replica]
+        return [ask(replicas[step % 2], session, conversation(step, task=session))[0] for step in range(num_steps)]
+
+    num_steps, sessions = steps_within(upstream, 2), [f"side-by-side-{index}" for index in range(4)]
+    with ThreadPoolExecutor(len(sessions)) as pool:
+        versions = list(pool.map(run, sessions))
+
+    assert all(each == sorted(each) and each[-1] > 0 for each in versions)
+    assert all(sum(session.encode() in each["raw"] for session in sessions) == 1 for each in upstream.requests)
 
 
 def test_past_the_threshold_it_compacts_in_the_background_and_keeps_forwarding(gateway, upstream, client, session):
