@@ -23,7 +23,7 @@ from worker import recall_metrics
 from worker.connections import Connections
 from worker.lanes import purging_if_deleted
 
-_TEXTS_AT_ONCE = 8
+_TEXTS_AT_ONCE = 4
 """Few, since a query waits behind a whole call."""
 _CALL_TIMEOUT_S = 300
 """The first call also downloads and loads the model."""

@@ -26,7 +26,7 @@ _FEWEST_WORDS = 4
 _LONGEST_LINE = 1500
 """A longer one may not fit the budget at all."""
 _FRACTIONS = (8, 4, 2, 1)
-_TIMED_CHUNKS = 64
+_TIMED_CHUNKS, _CHUNKS_A_CALL = 64, 4
 
 
 def recall_lines(runs: Sequence[Conversation], embedder: CachedEmbedder | None) -> dict[str, Any]:
@@ -68,7 +68,8 @@ def time_longest(runs: Sequence[Conversation], embedder: CachedEmbedder) -> dict
         num_chunks = build(messages)
         growth.append({"messages": len(messages), "chunks": num_chunks, **_timed(partial(build, messages))})
     texts = random.Random(0).choices([each.readable for each in archive.chunks.values()] or [""], k=_TIMED_CHUNKS)
-    embedding = _timed(lambda: [embedder.embed(texts[at : at + 8], "document") for at in range(0, len(texts), 8)])
+    calls = [texts[at : at + _CHUNKS_A_CALL] for at in range(0, len(texts), _CHUNKS_A_CALL)]
+    embedding = _timed(lambda: [embedder.embed(each, "document") for each in calls])
     return {
         "messages": len(run.messages),
         "queries": len(queries),

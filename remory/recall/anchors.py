@@ -18,13 +18,14 @@ from remory.history.shell import Program
 from remory.recall import programs
 from remory.recall.statements import Statement, statements_in
 
-ANCHORS_VERSION = 2
+ANCHORS_VERSION = 3
 """Raise it when the same messages come to give other anchors."""
 REMOVED = "its file is gone"
 _MOST_REMOVED_SCRIPTS = 3
 _NOT_THE_REPOSITORYS = re.compile(r"^/(?:tmp|dev|var/tmp)/|[$`{]|^\.\.?$|\.(?:bak|orig|rej|pyc|log|tmp)$|__pycache__")
 _TEST_BY_NAME = re.compile("test|repro|check|verif", re.IGNORECASE)
 _DIFFED = re.compile(r"^diff --git a/\S+ b/(\S+)", re.MULTILINE)
+_REVISION = re.compile(r"(?!HEAD$)[^./]*|.*\.\..*|origin/.*|v?[\d.]+")
 _SECRET = re.compile(r"""\b(\w*(?:KEY|TOKEN|SECRET|PASSW(?:OR)?D)\w*)=(?:'[^']*'|"[^"]*"|\S+)""")
 
 Kind = Literal["changed", "check", "read"]
@@ -70,6 +71,8 @@ class _Trail:
         self._found: dict[Kind, dict[str, Anchor]] = {"changed": {}, "check": {}, "read": {}}
         self._contents: dict[str, str] = {}
         """Of the files that the agent wrote whole, any of which it may go on to run or apply."""
+        self._created: set[str] = set()
+        """Written whole before anything showed that they were there."""
         self._gone: set[str] = set()
         self._files_of_check: dict[str, list[str]] = {}
         self._scripts: set[str] = set()
@@ -137,7 +140,7 @@ class _Trail:
         for file in program.outputs:
             self._write(statement.path(file), statement.heredoc or " ".join(program.arguments))
         for file in programs.files_edited_by(program):
-            self._write(statement.path(file), statement.heredoc or None)
+            self._write(statement.path(file), statement.heredoc if program.name in ("touch", "tee") else None)
         if program.name in ("rm", "git rm"):
             for path in paths:
                 self._remove(path)
@@ -145,18 +148,18 @@ class _Trail:
             for source in paths[:-1]:
                 is_folder = len(paths) > 2 or program.arguments[-1].endswith(("/", "."))
                 target = posixpath.join(paths[-1], posixpath.basename(source)) if is_folder else paths[-1]
-                self._write(posixpath.normpath(target), self._contents.get(source))
+                self._write(posixpath.normpath(target), self._contents.get(source, ""))
                 if program.name != "cp":
                     self._remove(source)
         elif program.name in ("git checkout", "git restore") and not {"-b", "--staged"} & {*program.arguments}:
             for file in [each for each in self._found["changed"] if any(_covers(path, each) for path in paths)]:
-                if file not in self._contents or file in self._found["read"]:
+                if file not in self._created:
                     del self._found["changed"][file]
         elif program.name in ("patch", "git apply", "apply_patch") and "--check" not in program.arguments:
             sources = (self._contents.get(statement.path(word), "") for word in statement.text.split())
             for file in programs.files_patched_by("\n".join([statement.heredoc, *sources])):
                 self._write(statement.path(file), None)
-        elif program.name == "git diff" and all("." in path and ".." not in path for path in paths):
+        elif program.name == "git diff" and not any(map(_REVISION.fullmatch, programs.operands(program))):
             # It shows edits made in ways that no rule here follows. A diff of commits does not.
             for file in _DIFFED.findall(output):
                 if not any(same_path(file, each) for each in self._found["changed"]):
@@ -187,6 +190,8 @@ class _Trail:
         self._gone.discard(path)
         if content is not None:
             self._contents[path] = content
+            if path not in self._found["read"] and path not in self._found["changed"]:
+                self._created.add(path)
         self._add("changed", path)
 
     def _remove(self, pattern: str) -> None:
@@ -194,10 +199,10 @@ class _Trail:
         covered = [path for path in changed if _covers(pattern, path)]
         for path in covered:
             del changed[path]
-        was_there = pattern in self._found["read"] and pattern not in self._contents
-        if was_there or (
-            not covered and "/" in pattern and not re.search(r"[*?]", pattern) and pattern not in self._gone
-        ):
+        # One that nothing has shown counts only in a folder, since a bare name is mostly some program's litter.
+        was_seen = pattern in self._found["read"]
+        is_in_folder = "/" in pattern and not covered and not re.search(r"[*?]", pattern)
+        if (was_seen or is_in_folder) and pattern not in self._created and pattern not in self._gone:
             self._add("changed", pattern, "deleted")
         self._gone.update([pattern, *covered])
 

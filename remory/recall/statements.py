@@ -10,7 +10,7 @@ from remory.history.shell import Program, programs_in
 _LONGEST_CONTEXT = 1000
 _PART = re.compile(
     r"""(?P<comment>(?<!\S)\#[^\n]*)|(?P<end>&&|\|\||;|\n)|(?<!<)<<-?[ ]*['"]?(?P<heredoc>\w+)['"]?"""
-    r"""|(?P<continued>[ ]*\\\n\s*)|\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|[\w/.-]++|.""",
+    r"""|(?P<continued>[ ]*\\\n\s*)|\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|[\w/.-]++|[ ]++|.""",
     re.DOTALL,
 )
 _SETS_THE_SCENE = re.compile(r"(?:cd|export|source|\.|conda activate) ")
@@ -35,9 +35,8 @@ def statements_in(command: str, folder: str = "") -> list[Statement]:
     statements, context = [], f"cd {folder} && " if folder else ""
     for text, heredoc, ending in _split(command):
         programs = programs_in(text)
-        if not _SETS_THE_SCENE.match(text):
-            statements.append(Statement(text, context, folder, programs, heredoc, ending))
-        elif len(context) < _LONGEST_CONTEXT:
+        statements.append(Statement(text, context, folder, programs, heredoc, ending))
+        if _SETS_THE_SCENE.match(text) and len(context) < _LONGEST_CONTEXT:
             context += f"{text} && "
             if programs and programs[0].name == "cd" and programs[0].arguments:
                 folder = posixpath.join(folder, programs[0].arguments[0])

@@ -49,7 +49,7 @@ def test_the_note_names_files_checks_and_locations_with_the_steps_that_they_came
         [f"cat > edit.py <<EOF\n{EDIT}\nEOF\npython edit.py && rm edit.py"],
         ["cat > fix.diff <<EOF\n--- a/src/a.py\n+++ b/src/a.py\nEOF", "git apply fix.diff", "rm *.diff"],
         ["echo x > new.py", "mv new.py src/a.py"],
-        [("git diff", 0, "diff --git a/src/a.py b/src/a.py\n")],
+        [("git diff HEAD -- src/", 0, "diff --git a/src/a.py b/src/a.py\n")],
         [("sed -i 1d src/a.py && pytest", 1)],
         ["sed -i 1d /work/src/a.py", "cp src/a.py src/a.py.bak", "sed -i 2d src/a.py", "echo x > /tmp/log.txt"],
     ],
@@ -75,6 +75,8 @@ def test_what_failed_was_undone_or_never_ran_is_no_change(steps):
 
 def test_a_file_that_was_there_and_is_removed_is_named_as_deleted():
     assert found("changed", "cat old.py", "git rm old.py") == [("old.py", "deleted")]
+    assert found("changed", "cat old.py", "echo x > old.py", "rm old.py") == [("old.py", "deleted")]
+    assert found("changed", "touch new.py", "cat new.py", "rm new.py") == []
     assert found("read", "cat old.py", "git rm old.py", ("cat missing.py", 1)) == []
 
 
@@ -105,6 +107,7 @@ def test_naming_a_tool_is_not_running_a_check(command):
     [
         ("pytest && echo done", "exit 0"),
         ("pytest; echo done", "ran"),
+        ("pytest; cd ..", "ran"),
         (("pytest && false", 1), "the command around it failed"),
         (("pytest | tail", 0, "=== 1 failed in 0.1s ===\n"), "exit 0, but its output shows a failure"),
     ],
