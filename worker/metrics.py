@@ -3,11 +3,18 @@
 import atexit
 import os
 import shutil
+import socket
 import tempfile
+import threading
 from collections.abc import Iterator
+from http import HTTPStatus
+from http.server import ThreadingHTTPServer
+
+import structlog
 
 from remory.errors import ConfigError, RemoryError
 from remory.jobs.queue import Queue
+from worker.probes import Probes
 
 
 def _share_between_processes() -> None:
@@ -20,10 +27,12 @@ def _share_between_processes() -> None:
 # The library reads the variable as it is imported.
 _share_between_processes()
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server  # noqa: E402
+from prometheus_client import CollectorRegistry, Counter, Histogram, MetricsHandler  # noqa: E402
 from prometheus_client.core import GaugeMetricFamily  # noqa: E402
 from prometheus_client.multiprocess import MultiProcessCollector  # noqa: E402
 from prometheus_client.registry import Collector  # noqa: E402
+
+log = structlog.get_logger()
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
@@ -34,6 +43,8 @@ TOKENS = Counter("remory_tokens", "Tokens of committed versions: history, source
 SWEEPS = Counter("remory_sweeps", "Finished sweeps")
 REPUBLISHED = Counter("remory_republished_jobs", "Jobs that a sweep put back into Redis")
 TIDIED = Counter("remory_tidied", "What retention and orphan collection dealt with", ["kind"])
+# A series that first appears at 1 shows no increase, so an alert would miss a worker's first failed job.
+JOBS.labels("failed")
 
 
 class _QueueCollector(Collector):
@@ -43,11 +54,13 @@ class _QueueCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
             depths = self._queue.depths()
+            research_jobs = sum(each.jobs for each in self._queue.in_lane("research").depths())
         except RemoryError:
             yield GaugeMetricFamily("remory_redis_up", "Whether Redis answered", 0)
             return
         yield GaugeMetricFamily("remory_redis_up", "Whether Redis answered", 1)
         yield GaugeMetricFamily("remory_queue_depth", "Jobs queued or running", sum(each.jobs for each in depths))
+        yield GaugeMetricFamily("remory_research_queue_depth", "Research jobs queued or running", research_jobs)
         oldest_s = max((each.oldest_age_s for each in depths), default=0)
         yield GaugeMetricFamily("remory_queue_oldest_age_seconds", "Age of the oldest of them", oldest_s)
         by_tenant = GaugeMetricFamily("remory_tenant_queue_depth", "Jobs queued or running", labels=["tenant"])
@@ -57,10 +70,35 @@ class _QueueCollector(Collector):
 
 
 def serve_metrics(host: str, port: int, queue: Queue) -> None:
-    registry = CollectorRegistry()
-    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    registry.register(_QueueCollector(queue))
+    """Also /healthz and /readyz."""
+    collectors = CollectorRegistry()
+    MultiProcessCollector(collectors)  # type: ignore[no-untyped-call]
+    collectors.register(_QueueCollector(queue))
+    probes = Probes(queue)
+    checks = {"/healthz": probes.why_not_alive, "/readyz": probes.why_not_ready}
+
+    class Handler(MetricsHandler):
+        registry = collectors
+
+        def do_GET(self) -> None:
+            if self.path not in checks:
+                super().do_GET()
+                return
+            problem = checks[self.path]()
+            self.send_response(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(f"{problem or 'ok'}\n".encode())
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, *_: object) -> None:
+            """A caller that has hung up would otherwise put a traceback among the JSON lines."""
+            log.debug("request_failed", exc_info=True)
+
     try:
-        start_http_server(port, host, registry)
+        server = Server((host, port), Handler)
     except OSError as error:
         raise ConfigError(f"metrics cannot be served on {host}:{port}: {error.strerror}") from error
+    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()

@@ -25,22 +25,25 @@ def path_of(name: str, cache: Path) -> Path:
 
 
 def fetch_unless_present(name: str, cache: Path, report: Callable[[str], None]) -> None:
-    """Fetch conda-forge's build into `cache`, once, unless the program is on PATH."""
-    if shutil.which(name):
-        return
+    if not shutil.which(name):
+        fetch(name, _PACKAGES[name], cache, report)
+
+
+def fetch(name: str, package: str, cache: Path, report: Callable[[str], None]) -> Path:
+    """Fetch a conda-forge package into `cache`, once, and return the path of its program `name`."""
     prefix = cache / name
     complete = prefix / ".complete"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "lock"):
-        if complete.exists():
-            return
-        report(f"Fetching {name} from conda-forge into {cache}")
-        shutil.rmtree(prefix, ignore_errors=True)
-        try:
-            asyncio.run(_install(_PACKAGES[name], prefix, cache))
-        except Exception as error:  # Rattler's errors share no base class.
-            raise ConfigError(f"{name} is not on PATH, and fetching it failed: {error}") from error
-        complete.touch()
+        if not complete.exists():
+            report(f"Fetching {name} from conda-forge into {cache}")
+            shutil.rmtree(prefix, ignore_errors=True)
+            try:
+                asyncio.run(_install(package, prefix, cache))
+            except Exception as error:  # Rattler's errors share no base class.
+                raise ConfigError(f"fetching {name} from conda-forge failed: {error}") from error
+            complete.touch()
+    return prefix / "bin" / name
 
 
 async def _install(package: str, prefix: Path, cache: Path) -> None:
