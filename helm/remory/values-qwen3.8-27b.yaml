@@ -1,0 +1,15 @@
+# Qwen3.8-27B with the authors' released checkpoint, on one GPU of 80 GB. Add your Redis and S3.
+# The sizes are worked out from the weights, which take about 58 GB in bfloat16. They have not been measured.
+model:
+  checkpoint: fudan-generative-ai/Qwen3.8-27B-REMORY-1.9B
+  checkpointRevision: 5ada60e61d5425012b92a7c2b2796fc0b0f29241
+
+triton:
+  gpus: 1
+  cache:
+    # The actor stays across upgrades, so a new checkpoint downloads only its own 8 GB.
+    persistent: true
+    size: 150Gi
+  settings:
+    # Bounds the attention cache of each call. Longer histories are read in windows.
+    REMORY_CONTEXT_LIMIT: 65536
