@@ -12,11 +12,11 @@ from remory.errors import RemoryError
 from remory.jobs.control import request_index
 from remory.jobs.pending import Pending
 from remory.jobs.relay import Relay, Reply
-from remory.jobs.sweeper import sweep
 from remory.lookup.indexing import recipe_of
 from remory.recall.settings import RecallSettings
 from remory.settings import ServiceSettings, WorkerSettings, load
 from worker import recall_metrics
+from worker.chores import start_research_sweeps
 from worker.connections import connections
 from worker.indexing import Indexer
 from worker.lanes import work_through
@@ -42,8 +42,7 @@ class Recall:
         start_repeating(
             "research", _POLL_S, partial(work_through, queue.in_lane("research"), settings.lease_s, research.work_on)
         )
-        if settings.sweep_interval_s:
-            start_repeating("sweep_research", min(1, settings.sweep_interval_s), self._sweep)
+        start_research_sweeps(queue, connections().bucket, settings)
         if self._has_embedder:
             index = Indexer(connections(), self._recall).work_on
             start_repeating("index", _POLL_S, partial(work_through, queue.in_lane("index"), settings.lease_s, index))
@@ -52,11 +51,6 @@ class Recall:
     def after_compaction(self, ended: Pending) -> None:
         if self._has_embedder:
             request_index(connections().queue, ended.stored(connections().bucket))
-
-    def _sweep(self) -> None:
-        queue = connections().queue.in_lane("research")
-        if queue.take_turn("sweep", self._settings.sweep_interval_s):
-            sweep(connections().bucket, queue, lambda error: log.warning("object_skipped", error=str(error)))
 
     def _serve_queries(self) -> None:
         relay, wait_s = Relay(connections().queue.redis), min(_LISTEN_S, self._services.redis_timeout_s / 2)

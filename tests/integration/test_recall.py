@@ -15,6 +15,7 @@ from remory.embedding.protocol import embed_through
 from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import TritonClient
 from remory.jobs.control import request_index
+from remory.jobs.queue import Queue
 from remory.jobs.relay import Relay
 from remory.jobs.sweeper import sweep
 from remory.jobs.tidy import tidy
@@ -46,6 +47,7 @@ def stack(tmp_path_factory, tiny):
             killed.extend(each for each in stack.processes() if "celery" in str(each.parent().cmdline()))
             for child in killed:
                 child.kill()
+            Queue(stack.services).redis.flushdb()
         return served_by_rote(plan={"questions": [PARAPHRASE]})(request)
 
     killed = []
@@ -129,7 +131,7 @@ def test_a_paraphrase_is_found_after_a_compaction_and_researched(stack):
     assert list(Bucket(stack.services).keys("v1/default/voyage/")) == []
 
 
-def test_research_is_finished_by_another_worker_when_its_own_is_killed(stack):
+def test_research_is_finished_though_its_worker_is_killed_and_redis_emptied(stack):
     client = stack.client()
     client.compact("killed", [user(FACT)]).result(timeout=300)
     wait_until(lambda: StoredIndex.any_in(Session.find(client._bucket, "default", "killed")), 300)
