@@ -24,7 +24,7 @@ test-helm: install
 	$(BIN)/pytest tests/helm
 
 test-vllm: install
-	$(BIN)/pytest -m vllm tests/vllm
+	$(BIN)/pytest -m vllm tests/vllm -rP
 
 # OPTIONS takes the names of the parts to run, such as OPTIONS='service --rounds 1'.
 bench: install

@@ -11,10 +11,10 @@ from remory.gateway.guard import Guard
 from remory.gateway.keys import Keys
 from remory.gateway.proxy import Proxy
 from remory.gateway.responses import documented, explain_errors
-from remory.gateway.routes import chat, health, jobs, memories, sessions
+from remory.gateway.routes import chat, health, jobs, memories, recall, sessions
 from remory.gateway.settings import GatewaySettings
 
-API_ROUTERS = (jobs.router, memories.router, sessions.router, chat.router)
+API_ROUTERS = (jobs.router, memories.router, sessions.router, recall.router, chat.router)
 
 
 def create_app(client: Client, settings: GatewaySettings, keys: Keys) -> FastAPI:

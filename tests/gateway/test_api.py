@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+from dataclasses import asdict
 from urllib.parse import quote
 
 import httpx
@@ -11,7 +12,7 @@ import pytest
 from remory.jobs.queue import Queue
 from remory.tensors import load_tensors
 from tests.support.gateway import conversation, serving
-from tests.support.histories import history, user
+from tests.support.histories import call, calls, history, result, user
 from tests.support.stack import wait_until
 
 BODY = {"messages": history(12), "budget": 800}
@@ -51,6 +52,36 @@ def test_what_was_folded_can_be_searched_and_read(http, job):
 
     assert hit["exact"]
     assert http.get(f"/v1/sessions/shared/messages/{hit['position']}").json() == {"message": BODY["messages"][9]}
+
+
+def test_search_says_how_it_ranked_and_a_named_method_never_falls_back(http, job):
+    def search(**method):
+        return http.get("/v1/sessions/shared/search", params={"query": "invoice", **method})
+
+    assert (search().json()["method"], search(method="recency").json()["method"]) == ("bm25", "recency")
+    assert (search(method="dense").status_code, search(method="magic").status_code) == (503, 422)
+
+
+def test_research_without_an_endpoint_ends_and_says_so(http, job):
+    accepted = http.post("/v1/sessions/shared/research", json={"question": "Why?"})
+    ended = http.get(accepted.headers["Location"], params={"wait": 100}).json()
+
+    assert (accepted.status_code, ended["status"], ended["answer"]) == (202, "failed", None)
+    assert "REMORY_SUMMARY_URL" in ended["error"]
+    assert http.get(f"/v1/sessions/shared/research/{job['id']}").status_code == 404
+
+
+def test_a_repositorys_note_is_the_clients_and_stays_within_its_tenant(gateway, http, client, session):
+    check = [calls(call("c", command="pytest tests/test_export.py")), result("c", "1 failed\n[exit code 1]")]
+    compact(http, session, {"messages": [*history(1), *check]})
+
+    filed = http.post(f"/v1/sessions/{session}/handover", json={"repository": "acme/ferry", "commit": "1a2b3c4"}).json()
+
+    assert "pytest tests/test_export.py -> exit 1" in filed["text"]
+    assert filed == http.get("/v1/handover?repository=acme/ferry").json()
+    assert filed == asdict(client.handover(repository="acme/ferry"))
+    with gateway.http("key-of-zenith") as other:
+        assert other.get("/v1/handover?repository=acme/ferry").json()["text"] == ""
 
 
 def test_an_etag_holds_until_the_memory_changes_even_by_deletion(http, session):
@@ -97,10 +128,12 @@ def test_every_route_but_the_probes_needs_a_key(gateway, http):
 
 def test_another_tenants_session_and_job_do_not_exist(gateway, http, job):
     shared = "/v1/sessions/shared"
-    paths = [f"/v1/jobs/{job['id']}", *(f"{shared}/{x}" for x in ("memory", "memory/tensor", "search?query=ok"))]
+    paths = [f"/v1/jobs/{job['id']}", *(f"{shared}/{x}" for x in ("memory", "memory/tensor", "search?query=ok", "handover"))]
     with gateway.http("key-of-zenith") as other:
         replies = [*map(other.get, paths), other.get(f"{shared}/messages/0"), other.delete(shared)]
         replies.append(other.post(f"{shared}/context", json={"messages": BODY["messages"]}))
+        replies.append(other.post(f"{shared}/research", json={"question": "Why?"}))
+        replies.append(other.post(f"{shared}/handover", json={"repository": "ferry"}))
 
     assert {reply.status_code for reply in replies} == {404}
     assert {http.get(path).status_code for path in paths} == {200}
@@ -177,6 +210,8 @@ def test_the_api_keeps_to_its_openapi_document(gateway, job, tmp_path):
         "".join(f'[dictionaries.{name}]\nvalues = ["{value}"]\n' for name, value in known.items())
         + "[parameters]\n"
         + "".join(f'"path.{name}" = {{ dictionary = "{name}", probability = 0.5 }}\n' for name in known)
+        # This stack has no embedder, so a search that insists on one is rightly a 503.
+        + '"query.method" = "bm25"\n'
     )
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json", "--seed=1"]
     options = ["--max-examples=12", "--phases=examples,fuzzing", "--header=Authorization: Bearer key-of-acme"]

@@ -25,6 +25,7 @@ from remory.store.bucket import Bucket
 from remory.store.session import Session
 from remory.store.vectors import StoredIndex
 from tests.support.endpoint import scripted_endpoint
+from tests.support.gateway import serving
 from tests.support.histories import call, calls, history, result, steps, user
 from tests.support.idle import frozen_engine
 from tests.support.research import FACT, FACT_AT, prompt_of, role_of, served_by_rote, voyage
@@ -404,3 +405,14 @@ def test_bad_input_is_refused_and_stores_nothing(idle, method, arguments, words)
         getattr(idle.client(), method)(**arguments)
 
     assert idle.objects() == []
+
+
+def test_the_http_api_gives_a_research_answer_with_its_citations(stack):
+    stack.client(tenant="acme").compact("a/b", voyage())
+
+    with serving(**stack.connection) as gateway, gateway.http() as http:
+        accepted = http.post("/v1/sessions/a%2Fb/research", json={"question": QUESTION})
+        ended = http.get(accepted.headers["Location"], params={"wait": 100}).json()
+
+    assert (ended["status"], ended["session"]) == ("done", "a/b")
+    assert [each["position"] for each in ended["answer"]["citations"]] == [FACT_AT]

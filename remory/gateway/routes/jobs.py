@@ -3,21 +3,21 @@
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from remory.client import Client
-from remory.errors import ConfigError, RemoryError, UnavailableError
-from remory.gateway.dependencies import SessionId, TenantClient, hung_up, unless
+from remory.errors import ConfigError, UnavailableError
+from remory.gateway.dependencies import SessionId, TenantClient
 from remory.gateway.responses import Json, documented
+from remory.gateway.waiting import Wait, wait_for_end
 from remory.job import AsyncJob, Job
 from remory.jobs.connection import translated_errors
 from remory.jobs.records import JobLog
 from remory.store.keys import LAST_NUMBER, tenant_prefix
 from remory.store.session import Session
 
-_LONGEST_WAIT_S = 300
 _HINT_LIFE_S = 86_400
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
@@ -64,15 +64,12 @@ async def get_job(
     request: Request,
     client: TenantClient,
     job: Annotated[str, Path(description="The job's id.")],
-    wait: Annotated[float, Query(ge=0, le=_LONGEST_WAIT_S, description="Seconds to wait for its end.")] = 0,
+    wait: Wait = 0,
 ) -> Json:
     """The job as it stands. A wait may end early, so read `status`."""
     log = await run_in_threadpool(_find, client, job)
     if wait and not (await run_in_threadpool(log.state)).has_ended:
-        # How it ended is read from its record below.
-        with suppress(RemoryError, TimeoutError):
-            result = AsyncJob(Job(log, client._queue, client._listener)).result(wait)
-            await unless(result, hung_up(request), request.app.state.draining.wait())
+        await wait_for_end(request, AsyncJob(Job(log, client._queue, client._listener)).result(wait))
     return Json(await run_in_threadpool(_view, log))
 
 

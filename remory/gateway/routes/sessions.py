@@ -11,6 +11,7 @@ from remory.gateway.dependencies import SessionId, StoredSession, TenantClient, 
 from remory.gateway.responses import Json
 from remory.recall.archive import DEFAULT_BUDGET
 from remory.recall.hits import Hit
+from remory.recall.ranking import Method
 from remory.store.keys import LAST_NUMBER, tenant_prefix
 from remory.store.session import Session
 
@@ -31,6 +32,7 @@ class SessionPage(BaseModel):
 
 class Hits(BaseModel):
     hits: list[Hit]
+    method: str = Field(description="The one that was used.")
 
 
 class Original(BaseModel):
@@ -66,9 +68,11 @@ def search(
     stored: StoredSession,
     query: Annotated[str, Query(min_length=1, description="Text, not a pattern.")],
     budget: Annotated[int, Query(ge=1, le=LAST_NUMBER, description="Tokens that the hits may take.")] = DEFAULT_BUDGET,
+    method: Annotated[Method | None, Query(description="By default fusion, or bm25 if that is all there is.")] = None,
 ) -> Json:
     """Passages of the history that was submitted last, exact matches first."""
-    return Json({"hits": [asdict(hit) for hit in client.search(stored.id, query, budget=budget)]})
+    found = client._search(stored.id, query, budget, method)
+    return Json({"hits": [asdict(hit) for hit in found.hits], "method": found.method})
 
 
 @router.get("/{session}/messages/{position}", response_model=Original)
