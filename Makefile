@@ -38,6 +38,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy model_repo/embedder/1/model.py
 	$(BIN)/lint-imports
 
 format: install

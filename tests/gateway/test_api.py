@@ -128,7 +128,10 @@ def test_every_route_but_the_probes_needs_a_key(gateway, http):
 
 def test_another_tenants_session_and_job_do_not_exist(gateway, http, job):
     shared = "/v1/sessions/shared"
-    paths = [f"/v1/jobs/{job['id']}", *(f"{shared}/{x}" for x in ("memory", "memory/tensor", "search?query=ok", "handover"))]
+    paths = [
+        f"/v1/jobs/{job['id']}",
+        *(f"{shared}/{x}" for x in ("memory", "memory/tensor", "search?query=ok", "handover")),
+    ]
     with gateway.http("key-of-zenith") as other:
         replies = [*map(other.get, paths), other.get(f"{shared}/messages/0"), other.delete(shared)]
         replies.append(other.post(f"{shared}/context", json={"messages": BODY["messages"]}))

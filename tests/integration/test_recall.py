@@ -408,7 +408,9 @@ def test_bad_input_is_refused_and_stores_nothing(idle, method, arguments, words)
 
 
 def test_the_http_api_gives_a_research_answer_with_its_citations(stack):
-    stack.client(tenant="acme").compact("a/b", voyage())
+    client = stack.client(tenant="acme")
+    client.compact("a/b", voyage())
+    wait_until(lambda: by_meaning(client, "a/b"))
 
     with serving(**stack.connection) as gateway, gateway.http() as http:
         accepted = http.post("/v1/sessions/a%2Fb/research", json={"question": QUESTION})
