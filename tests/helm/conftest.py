@@ -1,5 +1,5 @@
-import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +12,9 @@ def images(tmp_path_factory):
     folders = {name: tmp_path_factory.mktemp(name) for name in DOCKERFILES}
     with ThreadPoolExecutor() as pool:
         yield {name: pool.submit(Image(name, folder).build) for name, folder in folders.items()}
-    for folder in folders.values():
-        shutil.rmtree(folder)
+    # Gigabytes that pytest would keep. One thread can take over a minute on a disk that discards as it deletes.
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(Path.unlink, [path for each in folders.values() for path in each.rglob("*") if path.is_file()]))
 
 
 @pytest.fixture(scope="session", autouse=True)
