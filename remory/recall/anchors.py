@@ -18,7 +18,7 @@ from remory.history.shell import Program
 from remory.recall import programs
 from remory.recall.statements import Statement, statements_in
 
-ANCHORS_VERSION = 3
+ANCHORS_VERSION = 4
 """Raise it when the same messages come to give other anchors."""
 REMOVED = "its file is gone"
 _MOST_REMOVED_SCRIPTS = 3
@@ -73,6 +73,7 @@ class _Trail:
         """Of the files that the agent wrote whole, any of which it may go on to run or apply."""
         self._created: set[str] = set()
         """Written whole before anything showed that they were there."""
+        self._committed: set[str] = set()
         self._gone: set[str] = set()
         self._files_of_check: dict[str, list[str]] = {}
         self._scripts: set[str] = set()
@@ -120,9 +121,11 @@ class _Trail:
         statements, code = statements_in(action.target, action.folder), exit_code_of(result)
         # From here on, `&&` joins all. An exit code is the last statement's, and 0 also vouches for those.
         joined_from = max((at + 1 for at, each in enumerate(statements[:-1]) if each.ending != "&&"), default=0)
+        # When `ruff check && pytest` fails, pytest may never have run.
+        follows_check = any(programs.is_checker(each) for one in statements[joined_from:-1] for each in one.programs)
         for at, statement in enumerate(statements):
             is_last = at == len(statements) - 1
-            if is_last or (at >= joined_from and not has_failed):
+            if (is_last and not follows_check) or (at >= joined_from and not has_failed):
                 ending = _ending(code, has_failed), code
             else:
                 ending = "the command around it failed" if has_failed else "ran", None
@@ -152,9 +155,11 @@ class _Trail:
                 if program.name != "cp":
                     self._remove(source)
         elif program.name in ("git checkout", "git restore") and not {"-b", "--staged"} & {*program.arguments}:
-            for file in [each for each in self._found["changed"] if any(_covers(path, each) for path in paths)]:
-                if file not in self._created:
-                    del self._found["changed"][file]
+            self._revert(paths)
+        elif program.name == "git reset" and program.arguments[1:] in (["--hard"], ["--hard", "HEAD"]):
+            self._revert(["."])
+        elif program.name == "git commit":
+            self._committed.update(self._found["changed"])
         elif program.name in ("patch", "git apply", "apply_patch") and "--check" not in program.arguments:
             sources = (self._contents.get(statement.path(word), "") for word in statement.text.split())
             for file in programs.files_patched_by("\n".join([statement.heredoc, *sources])):
@@ -193,6 +198,12 @@ class _Trail:
             if path not in self._found["read"] and path not in self._found["changed"]:
                 self._created.add(path)
         self._add("changed", path)
+
+    def _revert(self, patterns: Sequence[str]) -> None:
+        """Git leaves new files alone, and what was committed."""
+        for file in self._found["changed"].keys() - self._created - self._committed:
+            if any(_covers(pattern, file) for pattern in patterns):
+                del self._found["changed"][file]
 
     def _remove(self, pattern: str) -> None:
         changed = self._found["changed"]

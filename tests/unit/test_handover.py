@@ -51,6 +51,8 @@ def test_the_note_names_files_checks_and_locations_with_the_steps_that_they_came
         ["echo x > new.py", "mv new.py src/a.py"],
         [("git diff HEAD -- src/", 0, "diff --git a/src/a.py b/src/a.py\n")],
         [("sed -i 1d src/a.py && pytest", 1)],
+        ["sed -i 1d src/a.py", "git commit -am fix", "git checkout ."],
+        ["sed -i 1d src/a.py", "git commit -am fix", "sed -i 1d src/b.py", "git reset --hard"],
         ["sed -i 1d /work/src/a.py", "cp src/a.py src/a.py.bak", "sed -i 2d src/a.py", "echo x > /tmp/log.txt"],
     ],
 )
@@ -63,6 +65,7 @@ def test_a_changed_file_is_found_however_it_was_changed(steps):
     [
         [("sed -i 's/a' src/a.py", 1)],
         ["sed -i 1d src/a.py", "git checkout -- src/a.py"],
+        ["sed -i 1d src/a.py", "git reset --hard HEAD"],
         ["mkdir demo && echo x > demo/a.py", "rm -rf demo"],
         [f"cat > /tmp/edit.py <<EOF\n{EDIT}\nEOF"],
         [("git diff HEAD~3", 0, "diff --git a/src/a.py b/src/a.py\n")],
@@ -114,6 +117,12 @@ def test_naming_a_tool_is_not_running_a_check(command):
 )
 def test_a_check_is_never_given_another_commands_exit_code(step, detail):
     assert [each for _, each in found("check", step)] == [detail]
+
+
+def test_a_check_that_may_never_have_run_is_not_said_to_have_failed():
+    assert dict(found("check", ("ruff check . && pytest", 1)))["pytest"] == "the command around it failed"
+    assert dict(found("check", "ruff check . && pytest")) == {"ruff check .": "exit 0", "pytest": "exit 0"}
+    assert dict(found("check", ("ruff check .; pytest", 1)))["pytest"] == "exit 1"
 
 
 def test_a_check_whose_script_is_gone_says_so_and_a_secret_is_not_handed_on():
