@@ -71,7 +71,9 @@ class Renderer:
     def prefix(self, messages: Sequence[Message], tools: list[Tool]) -> Prefix:
         turns, tools = self.template.opening(messages, tools)
         ids = self.apply_template(turns, tools)
-        adds_end_token = self.apply_template([*turns, ASSISTANT_FILLER], tools)[len(ids) - 1] != ids[-1]
+        if not ids:
+            raise InvalidInputError("the actor's chat template writes nothing for a list of messages")
+        adds_end_token = self.apply_template([*turns, ASSISTANT_FILLER], tools)[len(ids) - 1 : len(ids)] != ids[-1:]
         return Prefix(self, turns, tools, ids[:-1] if adds_end_token else ids, adds_end_token)
 
     def derive_layout(self) -> PromptLayout:

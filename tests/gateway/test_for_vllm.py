@@ -123,6 +123,14 @@ def test_a_tokenizer_that_begins_each_text_with_a_space_gives_the_layout_too():
     assert assembled == wanted
 
 
+def test_a_template_that_writes_nothing_is_refused_by_name():
+    # Like Kimi-Audio's, which reads its messages from a variable of its own.
+    tokenizer = tokenizer_with("{% for m in conversations %}{{ m.content }}{% endfor %}")
+
+    with pytest.raises(remory.InvalidInputError, match="chat template writes nothing"):
+        memory_of(tokenizer, history(12))
+
+
 def test_a_checkpoints_own_wording_is_kept():
     envelopes = {
         "summary_before": "<|im_start|>user\nSo far:\n",
