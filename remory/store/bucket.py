@@ -25,7 +25,7 @@ from remory.settings import ServiceSettings
 
 _CONFLICT_TRIES = 5
 _DELETES_AT_ONCE = 1000
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**21
 
 
 class Bucket:
@@ -75,14 +75,15 @@ class Bucket:
                 answer = self._s3.get_object(Bucket=self.name, Key=key)
             except self._s3.exceptions.NoSuchKey:
                 return None
-            # Not a bytearray, which would be filled with zeros first.
-            data, digest, filled = np.empty(answer["ContentLength"], np.uint8).data, hashlib.sha256(), 0
+            # Not a bytearray, which would be filled with zeros first, and would hold the GIL as it copies.
+            data, digest, filled = np.empty(answer["ContentLength"], np.uint8), hashlib.sha256(), 0
             with ThreadPoolExecutor(1) as hasher:
                 for piece in answer["Body"].iter_chunks(_PIECE_BYTES):
-                    hasher.submit(digest.update, piece)
-                    data[filled : filled + len(piece)] = piece
+                    part = data[filled : filled + len(piece)]
+                    part[:] = np.frombuffer(piece, np.uint8)
+                    hasher.submit(digest.update, part.data)
                     filled += len(piece)
-        return data.toreadonly(), digest.hexdigest()
+        return data.data.toreadonly(), digest.hexdigest()
 
     def create(self, key: str, data: bytes) -> bool:
         """Write an object unless its key is taken. Of several racing writers, exactly one gets True."""
