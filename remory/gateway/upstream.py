@@ -45,7 +45,8 @@ class Upstream:
         """Returns at the reply's headers. The caller closes it."""
         key = bearer_key(request.headers).encode("latin-1")
         passed = [(name, value) for name, value in _passing(request.headers.raw, _NOT_SENT) if key not in value.split()]
-        return await self._send(request.method, route, [*passed, *httpx.Headers(self._own_headers).raw], body)
+        headers = [*passed, *httpx.Headers(self._own_headers).raw]
+        return await self._send(request.method, self._url_of(route, _query_of(request, key)), headers, body)
 
     async def describe(self, model: str) -> ServedModel:
         """Only the first calls wait for the upstream's list of models. Later it is renewed in the background."""
@@ -66,14 +67,18 @@ class Upstream:
         life_s = _LISTING_RETRY_S
         with suppress(HTTPException, TimeoutError, ValueError, LookupError, TypeError):
             async with asyncio.timeout(_LISTING_TIMEOUT_S):
-                response = await self._send("GET", "models", self._own_headers, None, stream=False)
+                response = await self._send("GET", self._url_of("models"), self._own_headers, None, stream=False)
             self._cards, life_s = response.json()["data"], _LISTING_LIFE_S
         self._cards, self._stale_at = self._cards or [], time.monotonic() + life_s
 
+    def _url_of(self, route: str, query: Iterable[tuple[str, str]] = ()) -> httpx.URL:
+        """The configured URL's own parameters win."""
+        path = f"{self._url.path.rstrip('/') or '/v1'}/{route}"
+        return self._url.copy_with(path=path, params=httpx.QueryParams(tuple(query)).merge(self._url.params) or None)
+
     async def _send(
-        self, method: str, route: str, headers: Any, body: bytes | None, stream: bool = True
+        self, method: str, url: httpx.URL, headers: Any, body: bytes | None, stream: bool = True
     ) -> httpx.Response:
-        url = self._url.copy_with(path=f"{self._url.path.rstrip('/') or '/v1'}/{route}")
         try:
             # Not `build_request`, which would add the cookies of other tenants' replies.
             return await self._http.send(httpx.Request(method, url, headers=headers, content=body), stream=stream)
@@ -105,6 +110,14 @@ class Relayed(StreamingResponse):
             await super().__call__(scope, receive, send)
         finally:
             await self._reply.aclose()
+
+
+def _query_of(request: Request, key: bytes) -> list[tuple[str, str]]:
+    return [
+        (name, value)
+        for name, value in request.query_params.multi_items()
+        if name.lower() not in _CREDENTIALS and key not in value.encode().split()
+    ]
 
 
 def _passing(headers: Iterable[tuple[bytes, bytes]], withheld: set[str]) -> list[tuple[bytes, bytes]]:

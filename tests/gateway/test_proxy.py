@@ -127,6 +127,7 @@ def test_unknown_fields_tool_calls_and_replies_pass_untouched_but_our_key_does_n
     extra = {
         "extra_body": {"top_k": 3, "novel": {"a": [None]}},
         "extra_headers": {"X-Trace": "t", "X-Own": "key-of-acme"},
+        "extra_query": {"api-version": "2&x=é", "key": "key-of-acme"},
     }
     version, completion = ask(gateway, "folded", [*folded, *later], tools=TOOLS, **extra)
     body, headers = upstream.requests[-1]["body"], upstream.requests[-1]["headers"]
@@ -137,6 +138,7 @@ def test_unknown_fields_tool_calls_and_replies_pass_untouched_but_our_key_does_n
     )
     assert (headers["Authorization"], headers["X-Trace"]) == ("Bearer key-of-upstream", "t")
     assert "key-of-acme" not in str(headers)
+    assert upstream.requests[-1]["path"] == "/v1/chat/completions?api-version=2%26x%3D%C3%A9"
     assert "X-Remory-Session" not in headers
     assert (completion.choices[0].message.tool_calls[0].to_dict(), completion.novel) == (call("c2", "ls"), [1.5])
 

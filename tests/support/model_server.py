@@ -100,7 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(200, {"object": "list", "data": self.owner.cards})
 
     def do_POST(self):
-        request = {"headers": self.headers, "raw": self.rfile.read(int(self.headers["Content-Length"]))}
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        request = {"path": self.path, "headers": self.headers, "raw": raw}
         self.owner.requests.append(request)
         try:
             request["body"] = json.loads(request["raw"])
