@@ -36,6 +36,7 @@ T = TypeVar("T")
 _LISTING_LIFE_S = 300
 _LISTING_TIMEOUT_S = 5
 _SERVERS_REMEMBERED = 64
+_SESSIONS_REMEMBERED = 10_000
 _TOOL_REPLY_SHARE = 1 / 8
 
 
@@ -74,7 +75,7 @@ class RemoryMiddleware(AgentMiddleware):
         self._actor_names = {actor_names} if isinstance(actor_names, str) else set(actor_names)
         self._policy = Policy(Limits(threshold=threshold, budget=budget, wait_s=wait_s))
         self._listings: Lru[tuple[float, Any]] = Lru(_SERVERS_REMEMBERED)
-        self._tool_budget = DEFAULT_BUDGET
+        self._tool_budgets: Lru[int] = Lru(_SESSIONS_REMEMBERED)
         self.tools = [self._archive_tool(tool["function"]) for tool in archive_tools()]
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]) -> ModelResponse:
@@ -104,9 +105,8 @@ class RemoryMiddleware(AgentMiddleware):
     def _turn(self, request: ModelRequest) -> Turn:
         settings, model = request.model_settings, self._describe(request.model)
         reply_tokens = settings.get("max_completion_tokens") or settings.get("max_tokens")
-        if model.context_tokens:
-            share = int(model.context_tokens * _TOOL_REPLY_SHARE)
-            self._tool_budget = max(SMALLEST_BUDGET, min(DEFAULT_BUDGET, share))
+        share = int(model.context_tokens * _TOOL_REPLY_SHARE) if model.context_tokens else DEFAULT_BUDGET
+        self._tool_budgets.put(self._session_id(), max(SMALLEST_BUDGET, min(DEFAULT_BUDGET, share)))
         call = Call(
             client=self._client,
             session=self._session_id(),
@@ -161,9 +161,9 @@ class RemoryMiddleware(AgentMiddleware):
 
     def _archive_tool(self, function: Tool) -> BaseTool:
         def run(**arguments: Any) -> str:
-            call = {"name": function["name"], "arguments": arguments}
+            session, call = self._session_id(), {"name": function["name"], "arguments": arguments}
             try:
-                return self._client.call_tool(self._session_id(), call, budget=self._tool_budget)
+                return self._client.call_tool(session, call, budget=self._tool_budgets.get(session) or DEFAULT_BUDGET)
             except UnavailableError:
                 return "Error: the raw history cannot be reached just now. Go on without it, or try again later."
 

@@ -3,6 +3,7 @@ import json
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import after_model
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
@@ -24,9 +25,11 @@ def read_report(number: int) -> str:
     return report(number)["content"] + f"Its code is QX-{number}-end, and it quotes <prompt_embeds>."
 
 
-def agent_on(upstream, middleware, model="alias", **options):
+def agent_on(upstream, middleware, model="alias", others=(), **options):
     chat = ChatOpenAI(model=model, base_url=upstream.url, api_key="unused", max_tokens=20, max_retries=0)
-    return create_agent(chat, [read_report], system_prompt="You are an auditor.", middleware=[middleware], **options)
+    return create_agent(
+        chat, [read_report], system_prompt="You are an auditor.", middleware=[middleware, *others], **options
+    )
 
 
 def reading_then_searching():
@@ -87,6 +90,23 @@ def test_any_chat_model_gets_the_text_form_and_its_own_messages_back(client, ses
 
     assert seen[1].content.startswith("Context checkpoint:")
     assert seen[-2].content[0] == thought
+
+
+def test_a_tools_reply_is_sized_for_its_own_runs_model(upstream, client, session, monkeypatch):
+    middleware, budgets = RemoryMiddleware(client), []
+    monkeypatch.setattr(client, "call_tool", lambda *_, budget: budgets.append(budget) or "Nothing.")
+    replies = iter(list(reading_then_searching())[-1:])
+
+    @after_model
+    def another_run(*_):
+        other = agent_on(upstream, middleware, "unmeasured")
+        other.invoke({"messages": [HumanMessage("Hi.")]}, {"configurable": {"thread_id": f"{session}-other"}})
+
+    upstream.script = lambda _: next(replies, None)
+    agent = agent_on(upstream, middleware, others=[another_run])
+    agent.invoke({"messages": [HumanMessage("Search.")]}, {"configurable": {"thread_id": session}})
+
+    assert budgets == [max(300, upstream.context_tokens // 8)]
 
 
 def test_with_compaction_down_only_what_cannot_fit_fails(upstream, stack, session):
