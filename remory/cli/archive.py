@@ -9,6 +9,7 @@ from remory.cli.memories import SessionArgument
 from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
 from remory.client import Client
 from remory.recall.archive import DEFAULT_BUDGET
+from remory.recall.hits import HEADING_TOKENS
 from remory.recall.packing import render_hits
 from remory.recall.pieces import pieces_of
 from remory.recall.ranking import Method
@@ -23,7 +24,10 @@ def search(
 ) -> None:
     """Search a session's raw history. Exact matches come first."""
     with clear_errors(as_json):
-        found = Client()._search(session, query, budget, method)
+        # The client charges for the headings between hits, and the first is printed too.
+        found = Client()._search(
+            session, query, budget if as_json else max(budget // 2 + 1, budget - HEADING_TOKENS), method
+        )
     if found.fallback_reason:
         report(f"Note: searched by keywords alone, because {found.fallback_reason}.")
     if as_json:

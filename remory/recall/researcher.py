@@ -82,8 +82,9 @@ class Researcher:
             self._notes["keywords_only"] = "There was no index or no embedder, so nothing was searched by meaning."
             by_meaning = self._by_keywords(questions)
         by_number = [number for number in dict.fromkeys(plan.pages) if 0 <= number < len(self._pages)]
-        found = fuse(each[:_PAGES_AT_ONCE] for each in (by_number, self._by_keywords(plan.keywords), by_meaning))
-        return [self._pages[number] for number in found if number not in self._read][:_PAGES_AT_ONCE]
+        rankings = (by_number, self._by_keywords(plan.keywords), by_meaning)
+        found = fuse([number for number in each if number not in self._read][:_PAGES_AT_ONCE] for each in rankings)
+        return [self._pages[number] for number in found][:_PAGES_AT_ONCE]
 
     def _by_keywords(self, queries: Sequence[str]) -> list[int]:
         scores = self._bm25.scores(" ".join(queries))

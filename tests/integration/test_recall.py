@@ -19,6 +19,7 @@ from remory.jobs.queue import Queue
 from remory.jobs.relay import Relay
 from remory.jobs.sweeper import sweep
 from remory.jobs.tidy import tidy
+from remory.recall.estimate import estimate_tokens
 from remory.recall.settings import RecallSettings
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
@@ -124,6 +125,7 @@ def test_a_paraphrase_is_found_after_a_compaction_and_researched(stack):
 
     assert (found["method"], found["hits"][0]["text"]) == ("fusion", FACT)
     assert client.search("voyage", PARAPHRASE, method="bm25") == []
+    assert 50 < estimate_tokens(stack.run("search", "voyage", "invoice", "--budget", 100).stdout.strip()) <= 100
     assert client.search("voyage", "part3.py")[0].exact
     assert FACT in client.call_tool("voyage", {"name": "search_raw_history", "arguments": {"query": PARAPHRASE}})
     assert (answer["text"], answer["stopped"], answer["notes"]) == ("A gale.", "sufficient", {})

@@ -104,6 +104,15 @@ def test_an_unsatisfied_researcher_stops_says_why_and_keeps_its_findings(plan, s
     assert (answer.text, answer.stopped, answer.rounds, len(answer.citations)) == ("A gale.", stopped, rounds, 1)
 
 
+def test_a_repeated_search_goes_on_to_the_pages_that_are_not_yet_read():
+    assert sum("invoice" in page.content.lower() for page in PAGES) > 5
+
+    answer, prompts = research(plan={"keywords": ["invoice"]}, reflection={"enough": False})
+
+    assert sum(role_of(prompt) == "findings" for prompt in prompts) > 1
+    assert answer.rounds == 3
+
+
 def test_invented_quotes_and_pages_are_left_out():
     sources = [
         {"page": FACT_PAGE, "quote": "a hurricane closed it"},
