@@ -17,6 +17,7 @@ from remory.settings import ServiceSettings, WorkerSettings, load
 from worker.chores import start_chores
 from worker.claims import work_once
 from worker.connections import connections
+from worker.intake import watch_intake
 from worker.logs import configure_logging
 from worker.metrics import serve_metrics
 from worker.recall import Recall
@@ -50,6 +51,7 @@ def _start_chores_in_child(**_: Any) -> None:
 
 @signals.worker_ready.connect
 def _start_serving(sender: Any, **_: Any) -> None:
+    watch_intake(sender)
     if not type(sender.pool).__module__.endswith(("prefork", "solo")):
         start_chores(services, settings)
         recall.start()

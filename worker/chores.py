@@ -11,7 +11,7 @@ from remory.jobs.sweeper import sweep
 from remory.jobs.tidy import tidy
 from remory.settings import ServiceSettings, WorkerSettings
 from remory.store.bucket import Bucket
-from worker import intake, metrics  # noqa: F401  # intake connects itself to the worker's start.
+from worker import metrics
 from worker.connections import connections
 from worker.repeating import repeating, start_repeating
 
@@ -65,7 +65,6 @@ def start_queue_chores(
 
 
 def start_research_sweeps(queue: Queue, bucket: Bucket, settings: WorkerSettings) -> None:
-    """For the sweeper. Workers take the same turns in worker/recall.py."""
     research = queue.in_lane("research")
     _in_turns(research, "sweep", settings.sweep_interval_s, lambda: sweep(bucket, research, _log_skipped))
 

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 import structlog
-from celery import bootsteps, signals
+from celery import bootsteps
 
 from remory.settings import ServiceSettings, load
 from worker.probes import PULSE
@@ -48,8 +48,8 @@ class EngineWatch:
         return True
 
 
-@signals.worker_ready.connect
-def _watch(sender: Any, **_: Any) -> None:
+def watch_intake(sender: Any) -> None:
+    """`sender` is Celery's consumer, as the worker becomes ready."""
     start_repeating("pulse", _TICK_S, lambda: sender.call_soon(PULSE.beat))
     if not settings.engine_wait_s:
         return
