@@ -142,7 +142,11 @@ def _celery(app: str, workers: int, environment: dict[str, str]) -> Iterator[Non
     command = [sys.executable, "-m", "celery", "--quiet", "--app", app, "worker", f"--concurrency={workers}"]
     options = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     with subprocess.Popen(
-        command + options, env=os.environ | environment, cwd=Path(__file__).parents[1], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        command + options,
+        env=os.environ | environment,
+        cwd=Path(__file__).parents[1],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     ) as process:
         try:
             yield

@@ -69,11 +69,10 @@ class Budget:
             alternates=renderer.alternates,
         )
         self._opening = self.readable[: self._start]
-        self.prefix: Prefix = renderer.prefix(self._blank.prefix(self._opening), tools)
         self.history_tokens = self._measure_history()
         if not self.history_fits:
             self._opening = self._fit_opening()
-            self.prefix = renderer.prefix(self._blank.prefix(self._opening), tools)
+        self.prefix: Prefix = renderer.prefix(self._blank.prefix(self._opening), tools)
 
     @property
     def history_fits(self) -> bool:
@@ -149,8 +148,7 @@ class Budget:
         base64_characters = sum(each.base64_characters for each in self._media)
         is_exact = base64_characters <= 4 * self.tokens
         messages = self._raw if is_exact else self.readable
-        prefix = self._renderer.prefix(messages[: self._start], self._tools)
-        tokens = len(prefix.ids) + len(prefix.ids_after(messages[self._start :], for_reply=True))
+        tokens = self._renderer.prompt_length(messages[: self._start], messages[self._start :], self._tools)
         parts = sum(each.parts for each in self._media)
         return tokens + parts * _TOKENS_PER_MEDIA_PART + (0 if is_exact else base64_characters * 2 // 3)
 
@@ -158,9 +156,8 @@ class Budget:
         """A context with this opening, an empty summary and nothing else."""
         fold = self._blank.model_copy(update={"start": len(opening), "end": len(opening)})
         turns = fold.prefix(opening)
-        prefix = self._renderer.prefix(turns, self._tools)
         summary = fold.context(opening, _COSTLIEST_MARKER)[len(turns) :]
-        return len(prefix.ids) + len(prefix.ids_after(summary, for_reply=True))
+        return self._renderer.prompt_length(turns, summary, self._tools)
 
     def _inherit(self, room: int) -> tuple[str, int]:
         """The summaries that the history opens with, and where they end."""

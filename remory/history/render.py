@@ -76,6 +76,11 @@ class Renderer:
         adds_end_token = self.apply_template([*turns, ASSISTANT_FILLER], tools)[len(ids) - 1 : len(ids)] != ids[-1:]
         return Prefix(self, turns, tools, ids[:-1] if adds_end_token else ids, adds_end_token)
 
+    def prompt_length(self, opening: Sequence[Message], later: Sequence[Message], tools: list[Tool]) -> int:
+        """Of a prefix and the `ids_after` it for a reply, in one run of the template instead of three."""
+        turns, tools = self.template.opening(opening, tools)
+        return len(self.apply_template(self.extend_turns(turns, later), tools, add_generation_prompt=True))
+
     def derive_layout(self) -> PromptLayout:
         """Envelopes in this template's own turn markers, for a network that brings none."""
         before, after = self.around_later_user_text()
