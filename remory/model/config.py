@@ -44,11 +44,17 @@ class PickerConfig:
     """Scores are averaged over this many rows, so that picks come in runs that the actor can copy from."""
     recent_rows: int
     """The last rows of a short block, which ends what was folded, are picked whatever their scores."""
+    whole_spans: bool = False
+    """Pick unbroken spans, best first, and not single rows by the mean around them."""
 
     def __post_init__(self) -> None:
-        _require_positive(**vars(self))
-        if not self.kernel_size % 2 or not self.span % 2:
-            raise ValueError("the picker's kernel_size and span must be odd")
+        _require_positive(hidden_size=self.hidden_size, kernel_size=self.kernel_size, span=self.span)
+        if type(self.recent_rows) is not int or self.recent_rows < 0:
+            raise ValueError(f"recent_rows must be a whole number, got {self.recent_rows!r}")
+        if type(self.whole_spans) is not bool or (self.whole_spans and self.recent_rows):
+            raise ValueError("whole_spans must be true or false, and if true, recent_rows must be 0")
+        if not self.kernel_size % 2 or not (self.span % 2 or self.whole_spans):
+            raise ValueError("the picker's kernel_size must be odd, and so must its span without whole_spans")
 
 
 @dataclass(frozen=True, kw_only=True)

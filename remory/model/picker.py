@@ -10,6 +10,8 @@ from torch.nn import functional
 from remory.model.config import PickerConfig
 
 _RECENCY_BUCKETS = 12
+# So that a span with a free row always beats one without.
+_LEAST_WORTH = 1e-6
 
 
 class Picker(nn.Module):
@@ -29,7 +31,7 @@ class Picker(nn.Module):
         return [*self.fc.parameters(), *self.context.parameters(), *self.score.parameters(), self.recency]
 
     def scores(self, hidden_NP: Tensor, allocated_rows: int) -> Tensor:
-        """Log-odds that the agent will use each row of one block again."""
+        """Log-odds that each row of one block is worth keeping."""
         rows_from_end_N = torch.arange(len(hidden_NP), 0, -1, device=hidden_NP.device)
         buckets_N = rows_from_end_N.log2().long().clamp(max=_RECENCY_BUCKETS - 1)
         mixed_NP = self.context(functional.gelu(hidden_NP).T).T + hidden_NP
@@ -41,8 +43,10 @@ class Picker(nn.Module):
     def pick(self, hidden_NP: Tensor, count: int, allocated_rows: int) -> Tensor:
         """The best rows' indices, in reading order."""
         chances_1N, span = self.scores(hidden_NP, allocated_rows).float().sigmoid()[None], self.config.span
+        if self.config.whole_spans:
+            return _best_spans(chances_1N[0], count, span)
         smooth_N = functional.avg_pool1d(chances_1N, span, stride=1, padding=span // 2, count_include_pad=False)[0]
-        if len(hidden_NP) < allocated_rows:
+        if len(hidden_NP) < allocated_rows and self.config.recent_rows:
             smooth_N[-self.config.recent_rows :] = torch.inf
         return smooth_N.argsort(descending=True, stable=True)[:count].sort().values
 
@@ -54,3 +58,14 @@ class Picker(nn.Module):
         spare = num_slots - len(picks)
         starts_MD = functional.pad(source_ND[picks] + follows_gap[:, None] * self.after_gap, (0, 0, spare, 0))
         return starts_MD, torch.cat([self.filler.expand(spare, -1), embeddings_ND[picks]])
+
+
+def _best_spans(chances_N: Tensor, count: int, span: int) -> Tensor:
+    """A span may overlap those before it, and is then worth only its other rows. The last may be cut short."""
+    is_free_N, left = torch.ones_like(chances_N, dtype=torch.bool), min(count, len(chances_N))
+    while left:
+        worth_N = (chances_N.nan_to_num() + _LEAST_WORTH) * is_free_N
+        start = int(worth_N.unfold(0, min(span, len(worth_N)), 1).sum(dim=1).argmax())
+        picked = start + is_free_N[start : start + span].nonzero()[:left, 0]
+        is_free_N[picked], left = False, left - len(picked)
+    return (~is_free_N).nonzero()[:, 0]

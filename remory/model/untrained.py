@@ -18,6 +18,7 @@ from remory.model.tokens import Tokens
 
 # How far a new network moves its picked embeddings, as a share of their size.
 _FIRST_CHANGE = 0.2
+_LONGEST_SPAN = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +54,12 @@ def sized_config(actor: Actor, name: str, revision: str | None, layout: PromptLa
     # A block leaves room for the prefix even in a very short context.
     block_tokens = min(shape.block_tokens, actor.context_limit // 2) // shape.ratio * shape.ratio
     if shape.architecture == "picks":
-        rows = block_tokens // shape.ratio
         compressor["picker"] = {
             "hidden_size": 64,
             "kernel_size": 9,
-            "span": (rows - 1) // 4 * 2 + 1,
-            "recent_rows": rows,
+            "span": max(1, min(_LONGEST_SPAN, block_tokens // shape.ratio // 2)),
+            "recent_rows": 0,
+            "whole_spans": True,
         }
     return {
         "target_model": name,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate, takewhile
 
 from remory.engine.sharing import common_length, shared_length
@@ -23,7 +24,6 @@ from remory.training.options import Lengths
 
 _MARKER = Marker.of("default", "example", 1, "")
 _REPEAT = "\nRepeat the compressed text exactly."
-_LATER_TURNS = 12
 _FRAMING_TOKENS = 64
 
 
@@ -46,8 +46,8 @@ class Example:
     """What the student reads after the memory."""
     teacher_ids: list[int]
     target_ids: list[int]
-    later_turns: list[list[int]] = field(default_factory=list)
-    """What the assistant writes from here on, which teaches a picker what to keep."""
+    reply_starts: list[int] = field(default_factory=list)
+    """Where in `history_ids` the assistant's turns begin, framing included."""
 
 
 def take(groups: Iterable[list[Example]], limit: int | None) -> list[list[Example]]:
@@ -112,14 +112,15 @@ class ExampleBuilder:
         opening_turns = repair_prefix(messages[:start], alternates=self.renderer.alternates)
         prefix = self.renderer.prefix([each.message for each in opening_turns], tools)
         shared = shared_length(prefix, messages[:start], tools)
-        turns = {
-            at: self.renderer.encode(_plain_text(message))
-            for at, message in enumerate(messages)
-            if message["role"] == "assistant"
-        }
         previous, due = None, 2 * self.lengths.room
         last_only = spacing is None or conversation.summary
-        for reply, length in self._replies(messages, start, len(prefix.ids)):
+
+        @cache
+        def offset_of(position: int) -> int:
+            return len(prefix.ids_after(messages[start:position]))
+
+        replies = list(self._replies(messages, start, len(prefix.ids)))
+        for reply, length in replies:
             if (last_only and reply != len(messages) - 1) or (not last_only and length < due):
                 continue
             if not (planned := self._plan(messages[:reply], tools, prefix, conversation.summary, previous)):
@@ -147,7 +148,7 @@ class ExampleBuilder:
                 continuation_ids=continuation[: len(continuation) - unwritten],
                 teacher_ids=teacher_ids[:opening],
                 target_ids=targets,
-                later_turns=[ids for at, ids in turns.items() if at >= reply][:_LATER_TURNS],
+                reply_starts=[offset_of(at) for at, _ in replies if at < fold.end],
             )
             previous, due = fold, length + (spacing or 0)
 

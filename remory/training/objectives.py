@@ -10,9 +10,9 @@ from remory.model.encoder import Encoder
 from remory.model.tokens import Tokens
 from remory.training.loss import position_weights, reverse_kl
 from remory.training.prefixes import PrefixCache
-from remory.training.reuse import reuse_labels
 from remory.training.student import Student, read_targets
 from remory.training.teacher import Lesson
+from remory.training.worth import worth_of_tokens
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,19 @@ class Objectives:
     prefixes: PrefixCache
 
     def picking(self, lesson: Lesson) -> Tensor:
-        """Cross-entropy of the picker's scores against what the assistant later reused. The actor does not run."""
+        """Cross-entropy of the picker's scores against the tokens' worth. The actor does not run."""
         picker, size = self.encoder.network.picker, self.encoder.config.block_tokens
         assert picker, "only a network with a picker has this stage"
+        worth = worth_of_tokens(lesson.example, picker.config.span).to(picker.filler)
         with self._mixed_precision():
-            blocks = picker.fc(lesson.taps().to(picker.filler)).split(size)
-            scores = torch.cat([picker.scores(block, size) for block in blocks]).float()
-        labels = reuse_labels(lesson.example.history_ids, lesson.example).to(scores)
+            hidden = picker.fc(lesson.taps().to(picker.filler))
+            blocks = list(torch.arange(len(hidden), device=hidden.device).split(size))
+            if len(blocks) > 1:
+                # The leaves' picks, side by side, stand in for what a parent reads.
+                picks = (block[picker.pick(hidden[block], self.encoder.config.node_rows, size)] for block in blocks)
+                blocks.append(torch.cat(list(picks))[-size:])
+            scores = torch.cat([picker.scores(hidden[block], size) for block in blocks]).float()
+        labels = worth[torch.cat(blocks)].float()
         return functional.binary_cross_entropy_with_logits(scores, labels, reduction="none")
 
     def reconstruction(self, lesson: Lesson) -> Tensor:

@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -8,7 +9,7 @@ from remory.model.config import parse_config
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations, split_by_task
 from remory.training.examples import Example, ExampleBuilder
-from remory.training.reuse import reuse_labels
+from remory.training.worth import worth_of_tokens
 from tests.support.corpus import LENGTHS, conversation, write_corpus
 from tests.support.models import raw_config
 from tests.support.tokenizers import TEMPLATES, tiny_tokenizer
@@ -82,7 +83,9 @@ def test_examples_fit_their_room_and_hide_their_targets(tmp_path, template):
         assert folded == each.history_ids == each.teacher_ids[: len(folded)]
         assert each.teacher_ids[-20:] == each.continuation_ids[-20:]
         next_step = build.renderer.decode(each.teacher_ids).count("cat ")
-        assert f"-{next_step}.py" in build.renderer.decode(each.later_turns[0])
+        turns = [build.renderer.decode(folded[a:b]) for a, b in pairwise([*each.reply_starts, len(folded)])]
+        assert [turn.count(f"-{step}.py") > 0 for step, turn in enumerate(turns)] == [True] * len(turns)
+        assert len(turns) == build.renderer.decode(folded).count("cat ")
         assert f"-{next_step}.py" not in build.renderer.decode(each.summary_ids + each.continuation_ids)
 
 
@@ -107,15 +110,10 @@ def test_a_document_is_repeated_after_the_request(tmp_path):
     )
 
 
-def test_only_the_first_copy_of_a_reused_run_that_the_context_lacks_is_labelled():
-    example = Example(
-        conversation=None,
-        prefix_ids=[7, 8, 9],
-        history_ids=[1, 2, 3, 0, 1, 2, 3, 7, 8, 9, 4, 5, 6],
-        continuation_ids=[],
-        teacher_ids=[],
-        target_ids=[],
-        later_turns=[[1, 2, 3, 6, 7, 8, 9], [], [4, 5, 6]],
-    )
+def test_the_openings_of_later_replies_are_worth_more_and_the_latest_text_a_little():
+    ids = {name: [] for name in ("prefix_ids", "continuation_ids", "teacher_ids", "target_ids")}
+    example = Example(conversation=None, history_ids=[0] * 12, reply_starts=[0, 4, 6], **ids)
 
-    assert reuse_labels(example.history_ids, example).tolist() == [1] * 3 + [0] * 7 + [0.5] * 3
+    worth = worth_of_tokens(example, span=3)
+
+    assert worth.tolist() == pytest.approx([0.49] * 3 + [0] + [0.7] * 2 + [1] * 3 + [0.25] * 3)

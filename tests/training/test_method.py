@@ -5,9 +5,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers as hf
+from hypothesis import given
+from hypothesis import strategies as st
 
 from remory.engine.loading import load_encoder
 from remory.model.actor import Actor
+from remory.model.config import PickerConfig
+from remory.model.picker import Picker
 from remory.model.source import SoftMemory
 from remory.model.tokens import Tokens
 from remory.settings import ModelSettings
@@ -117,9 +121,8 @@ def test_a_slot_that_adds_nothing_is_its_picked_token_and_spare_slots_come_first
     (_, picked), (_, padded) = network.picker(long, 32, 256), network.picker(short, 32, 256)
 
     places = torch.cdist(picked, features[:, -WIDTH:]).argmin(dim=1).tolist()
-    assert places == sorted(set(places))
+    assert (len(places), places) == (32, sorted(set(places)))
     assert torch.equal(picked, features[places, -WIDTH:])
-    assert places == list(range(68, 100))
     assert torch.equal(padded, torch.cat([network.picker.filler.expand(27, -1), features[:5, -WIDTH:]]))
 
 
@@ -135,12 +138,35 @@ def test_a_history_just_past_a_block_leaves_no_slot_to_filler(served, monkeypatc
     assert lengths == [encoder.config.block_tokens, encoder.config.node_rows]
 
 
-def test_a_full_block_keeps_the_span_that_scores_best(served, monkeypatch):
-    picker, scores = served[0].network.picker, torch.full((256,), -9.0)
-    scores[40:72], scores[200] = 9, 20
-    monkeypatch.setattr(picker, "scores", lambda *_: scores)
+def picks_of(scores, count, allocated_rows=256, **options):
+    picker = Picker(PickerConfig(**{"hidden_size": 4, "kernel_size": 1, "recent_rows": 0} | options), 4, 4)
+    picker.scores = lambda *_: scores
+    return picker.pick(torch.zeros(len(scores), 4), count, allocated_rows).tolist()
 
-    assert picker.pick(torch.zeros(256, 64), 32, 256).tolist() == list(range(40, 72))
+
+def test_picks_are_the_best_unbroken_spans():
+    scores = torch.full((256,), -9.0)
+    scores[40:56], scores[100:116], scores[200] = 9, 1, 20
+    scores[45] = -9
+
+    assert picks_of(scores, 32, span=16, whole_spans=True) == [*range(40, 56), *range(100, 116)]
+    assert picks_of(scores, 20, span=16, whole_spans=True) == [*range(40, 56), *range(100, 104)]
+
+
+@given(st.lists(st.floats(width=32), min_size=1, max_size=60), st.integers(1, 40), st.integers(1, 40))
+def test_spans_fill_every_slot_with_a_row_of_its_own(scores, count, span):
+    picks = picks_of(torch.tensor(scores), count, span=span, whole_spans=True)
+
+    assert picks == sorted(set(picks))
+    assert len(picks) == min(count, len(scores))
+
+
+def test_without_whole_spans_rows_go_by_the_mean_around_them_and_a_short_block_keeps_its_end():
+    scores = torch.full((256,), -9.0)
+    scores[40:72], scores[200] = 9, 20
+
+    assert picks_of(scores, 32, span=15, recent_rows=32) == list(range(40, 72))
+    assert picks_of(scores, 32, 300, span=15, recent_rows=32) == list(range(224, 256))
 
 
 def test_position_weights_are_the_papers():
