@@ -21,7 +21,6 @@ from remory.engine.sharing import shared_length
 from remory.history.budget import Budget
 from remory.history.messages import Message
 from remory.history.render import Renderer
-from remory.local.services import NAMES
 from remory.local.stack import LocalStack
 from remory.settings import find_services
 from remory.stopping import CallStoppedError, stopped_by
@@ -62,7 +61,9 @@ def _against_engine(stack: LocalStack, renderer: Renderer, rounds: int) -> Figur
     def engine_alone() -> float:
         alone.engine.cache.clear()
         requests = [_request_of(memory, jobs[number][0], renderer) for number, memory in enumerate(memories)]
-        with frozen(processes_of(stack, *NAMES)):
+        # The worker is all that gives the servers work. Triton ends the call that it has, and then idles.
+        with frozen(processes_of(stack, "worker")):
+            time.sleep(2)
             started = time.perf_counter()
             answers = [alone.call(request, protocol.Encoded)[1][SOFT_TOKENS] for request in requests]
             elapsed = time.perf_counter() - started

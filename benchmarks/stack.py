@@ -4,10 +4,12 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 import psutil
 
+from benchmarks.timing import say
 from remory.local.stack import LocalStack
 
 
@@ -19,6 +21,10 @@ def running_stack(**settings: object) -> Iterator[LocalStack]:
         try:
             stack.up()
             yield stack
+        except Exception:
+            for log in Path(home).rglob("*.log"):
+                say("\n".join([f"{log.name} ends:", *log.read_text(errors="replace").splitlines()[-20:]]))
+            raise
         finally:
             stack.down()
 
