@@ -25,6 +25,7 @@ from remory.training.options import Lengths
 _MARKER = Marker.of("default", "example", 1, "")
 _REPEAT = "\nRepeat the compressed text exactly."
 _FRAMING_TOKENS = 64
+_ROLE_TOKENS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,8 +117,8 @@ class ExampleBuilder:
         last_only = spacing is None or conversation.summary
 
         @cache
-        def offset_of(position: int) -> int:
-            return len(prefix.ids_after(messages[start:position]))
+        def ids_before(position: int) -> list[int]:
+            return prefix.ids_after(messages[start:position])
 
         replies = list(self._replies(messages, start, len(prefix.ids)))
         for reply, length in replies:
@@ -137,18 +138,19 @@ class ExampleBuilder:
             targets = targets[: self.lengths.max_targets]
             if unwritten >= len(continuation) or len(prefix.ids) + opening + len(targets) > self.context_limit:
                 continue
+            history_ids, framing = ids_before(fold.end), teacher_ids[len(ids_before(reply)) :]
             yield Example(
                 conversation=conversation,
                 prefix_ids=prefix.ids,
                 shared_length=shared,
-                history_ids=prefix.ids_after(messages[start : fold.end]),
+                history_ids=history_ids,
                 new_ids=prefix.ids_after(messages[previous.end if previous else start : fold.end]),
                 summary_ids=self.renderer.encode(fold.summary),
                 max_soft_tokens=room,
                 continuation_ids=continuation[: len(continuation) - unwritten],
                 teacher_ids=teacher_ids[:opening],
                 target_ids=targets,
-                reply_starts=[offset_of(at) for at, _ in replies if at < fold.end],
+                reply_starts=_starts(history_ids, [ids_before(at) for at, _ in replies if at < fold.end], framing),
             )
             previous, due = fold, length + (spacing or 0)
 
@@ -213,6 +215,16 @@ class ExampleBuilder:
             return sum(len(self.renderer.encode(text)) for text in task) <= self.lengths.room - _FRAMING_TOKENS
 
         return opening(largest(len(str(messages[:start])), fits) or 0) + messages[start:]
+
+
+def _starts(history_ids: list[int], beginnings: list[list[int]], framing: list[int]) -> list[int]:
+    """Where each of `beginnings` ends. If the template has since rewritten them, as Qwen's does, where replies open."""
+    intact = [len(ids) for ids in beginnings if history_ids[: len(ids)] == ids]
+    if len(intact) == len(beginnings) or not framing:
+        return intact
+    # Past the role, the framing of the newest reply may open a thought that earlier ones lack.
+    role = framing[:_ROLE_TOKENS]
+    return [at for at in range(len(history_ids)) if history_ids[at : at + len(role)] == role]
 
 
 def _plain_text(message: Message) -> str:

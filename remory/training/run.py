@@ -114,7 +114,8 @@ class Run:
         options = asdict(self._recipe)
         lengths = options.pop("lengths")
         actor = hash_json([self._actor_digest, self.encoder.actor.context_limit])
-        return {"data": hash_json(data), "actor": actor, **options, **lengths}
+        picker = self._raw_config["compressor"].get("picker")
+        return {"data": hash_json(data), "actor": actor, "picker": picker, **options, **lengths}
 
     def _stages(self, work: Path, cache_folder: Path) -> list[Stage]:
         recipe, encoder, objectives = self._recipe, self.encoder, self._objectives

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -87,6 +88,23 @@ def test_examples_fit_their_room_and_hide_their_targets(tmp_path, template):
         assert [turn.count(f"-{step}.py") > 0 for step, turn in enumerate(turns)] == [True] * len(turns)
         assert len(turns) == build.renderer.decode(folded).count("cat ")
         assert f"-{next_step}.py" not in build.renderer.decode(each.summary_ids + each.continuation_ids)
+
+
+def test_replies_are_found_where_a_template_shortens_earlier_ones(tmp_path):
+    tokenizer = tiny_tokenizer("plain")
+    tokenizer.chat_template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+        "{% if m.role == 'assistant' and loop.revindex < 3 %} And a long thought.{% endif %}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+    build = replace(builder(), renderer=Renderer(tokenizer))
+
+    examples = build.compactions(read(tmp_path, conversation(3, steps=40))[0], spacing=100)
+
+    assert examples
+    for each in examples:
+        openings = [build.renderer.decode(each.history_ids[at:])[:21] for at in each.reply_starts]
+        assert openings == ["<|im_start|>assistant"] * build.renderer.decode(each.history_ids).count("cat ")
 
 
 def test_a_given_summary_scores_the_last_message_alone(tmp_path):

@@ -123,6 +123,13 @@ def test_a_folder_of_other_files_or_another_run_is_left_alone(new_run, trained, 
     assert ((tmp_path / "config.json").read_text(), weights(trained)) == ("mine", before)
 
 
+def test_a_run_with_another_picker_is_left_alone(new_run, trained, monkeypatch):
+    monkeypatch.setattr("remory.model.untrained._LONGEST_SPAN", 3)
+
+    with pytest.raises(InvalidInputError, match="another picker;"):
+        new_run().train(trained)
+
+
 def test_data_without_examples_says_why(new_run, tmp_path):
     short = write_corpus(tmp_path / "short.jsonl", [conversation(task, steps=1) for task in range(9)])
 
