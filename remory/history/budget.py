@@ -73,6 +73,9 @@ class Budget:
         if not self.history_fits:
             self._opening = self._fit_opening()
         self.prefix: Prefix = renderer.prefix(self._blank.prefix(self._opening), tools)
+        if self.history_fits:
+            # Raises now for a template that no later compaction could use.
+            self.prefix.ids_after(self.readable[self._start :], for_reply=True)
 
     @property
     def history_fits(self) -> bool:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from remory.errors import InvalidInputError
+from remory.history.budget import Budget
 from remory.history.render import Renderer
 from tests.support.histories import assistant, call, calls, history, result, user
 from tests.support.tokenizers import PLAIN, TEMPLATES, tiny_tokenizer
@@ -72,3 +73,5 @@ def test_a_template_that_rewrites_the_prefix_is_refused():
 
     with pytest.raises(InvalidInputError, match="rewrites the prompt's start"):
         Renderer(tokenizer).prefix(history(0), []).ids_after([assistant("Done.")])
+    with pytest.raises(InvalidInputError, match="rewrites the prompt's start"):
+        Budget(10_000, history(1), [], Renderer(tokenizer), Renderer(tiny_tokenizer()).derive_layout())
