@@ -13,7 +13,7 @@ import numpy as np
 import remory
 from benchmarks.engine import RUNS, SUMMARY, TOLERANCE, LocalEngine, default_renderer
 from benchmarks.histories import beginnings, first_run
-from benchmarks.stack import frozen, processes_of, running_stack
+from benchmarks.stack import idle, running_stack
 from benchmarks.timing import Figure, ratio, seconds
 from remory.engine import protocol
 from remory.engine.client import TritonClient
@@ -38,7 +38,8 @@ def whole_service(rounds: int) -> Iterator[Figure]:
     renderer = default_renderer()
     with running_stack() as stack:
         yield _against_engine(stack, renderer, rounds)
-        yield from _behind_a_long_job(renderer)
+        with idle(stack):
+            yield from _behind_a_long_job(renderer)
 
 
 def _against_engine(stack: LocalStack, renderer: Renderer, rounds: int) -> Figure:
@@ -61,9 +62,7 @@ def _against_engine(stack: LocalStack, renderer: Renderer, rounds: int) -> Figur
     def engine_alone() -> float:
         alone.engine.cache.clear()
         requests = [_request_of(memory, jobs[number][0], renderer) for number, memory in enumerate(memories)]
-        # The worker is all that gives the servers work. Triton ends the call that it has, and then idles.
-        with frozen(processes_of(stack, "worker")):
-            time.sleep(2)
+        with idle(stack):
             started = time.perf_counter()
             answers = [alone.call(request, protocol.Encoded)[1][SOFT_TOKENS] for request in requests]
             elapsed = time.perf_counter() - started
@@ -111,12 +110,14 @@ def _behind_a_long_job(renderer: Renderer) -> Iterator[Figure]:
     chunk = seconds(lambda: encode(7 * 1024)) / 7
     probes, waits = [], []
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(long_job)
+        running = pool.submit(long_job)
         try:
             for _ in range(WAITS):
                 time.sleep(1)
                 probes.append(seconds(engine.describe))
                 waits.append(seconds(lambda: encode(SHORT_JOB_TOKENS)) - alone)
+            if running.done():
+                raise SystemExit(f"The long job ended early: {running.exception()}")
         finally:
             stop.set()
     yield Figure("short_job_wait_chunks", max(waits) / chunk, f"longest of {WAITS}; a mean chunk takes {chunk:.2f} s")

@@ -12,6 +12,8 @@ import psutil
 from benchmarks.timing import say
 from remory.local.stack import LocalStack
 
+_IDLE_PERCENT = 5
+
 
 @contextmanager
 def running_stack(**settings: object) -> Iterator[LocalStack]:
@@ -35,12 +37,15 @@ def processes_of(stack: LocalStack, *names: str) -> list[psutil.Process]:
 
 
 @contextmanager
-def frozen(processes: list[psutil.Process]) -> Iterator[None]:
-    """So that their idle work does not slow a baseline."""
+def idle(stack: LocalStack) -> Iterator[None]:
+    """Freezes the worker, whose indexing would slow a baseline, and lets Triton end the call that it has."""
+    workers, triton = processes_of(stack, "worker"), processes_of(stack, "triton")
     try:
-        for each in processes:
+        for each in workers:
             each.suspend()
+        while sum(each.cpu_percent(0.5) for each in triton) > _IDLE_PERCENT:
+            pass
         yield
     finally:
-        for each in processes:
+        for each in workers:
             each.resume()
