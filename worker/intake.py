@@ -4,6 +4,7 @@ A job's attempts last about three minutes, and a large model takes far longer to
 spends none of them.
 """
 
+import multiprocessing
 import socket
 import time
 from typing import Any
@@ -21,6 +22,12 @@ _CONNECT_TIMEOUT_S = 3
 
 log = structlog.get_logger()
 settings = load(IntakeSettings)
+# Shared with the pool's children, whose threads claim research and indexing. They start before the first look.
+_is_engine_awaited = multiprocessing.RawValue("b", bool(settings.engine_wait_s))
+
+
+def may_take_work() -> bool:
+    return not _is_engine_awaited.value
 
 
 class EngineWatch:
@@ -62,6 +69,7 @@ def watch_intake(sender: Any) -> None:
 
     def tick() -> None:
         engine.look()
+        _is_engine_awaited.value = engine.is_awaited
         sender.call_soon(steer)
 
     # The loop has not begun, so a worker that starts during the wait takes nothing either.

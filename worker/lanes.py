@@ -14,9 +14,11 @@ from worker.claims import Renewal
 from worker.repeating import repeating
 
 
-def work_through(queue: Queue, lease_s: float, work_on: Callable[[Pending], float]) -> None:
+def work_through(
+    queue: Queue, lease_s: float, work_on: Callable[[Pending], float], may_claim: Callable[[], bool] = lambda: True
+) -> None:
     """Until the lane has nothing that is due. `work_on` gives the seconds until the session's next turn."""
-    while claimed := queue.claim(lease_s):
+    while may_claim() and (claimed := queue.claim(lease_s)):
         pending, lease = claimed
         renewal = Renewal(queue, lease)
         # Not `job`, which names a compaction in every other line.

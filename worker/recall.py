@@ -1,6 +1,7 @@
 """The worker's part in recall: threads beside the pool that embed queries, index sessions and research."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -15,10 +16,12 @@ from remory.jobs.relay import Relay, Reply
 from remory.lookup.indexing import recipe_of
 from remory.recall.settings import RecallSettings
 from remory.settings import ServiceSettings, WorkerSettings, load
+from remory.store.keys import Lane
 from worker import recall_metrics
 from worker.chores import start_research_sweeps
 from worker.connections import connections
 from worker.indexing import Indexer
+from worker.intake import may_take_work
 from worker.lanes import work_through
 from worker.repeating import start_repeating
 from worker.research import ResearchWorker
@@ -39,18 +42,19 @@ class Recall:
         """In a process that will not fork."""
         queue, settings = connections().queue, self._settings
         research = ResearchWorker(connections(), settings, self._recall, self._has_embedder)
-        start_repeating(
-            "research", _POLL_S, partial(work_through, queue.in_lane("research"), settings.lease_s, research.work_on)
-        )
+        self._start_lane("research", research.work_on)
         start_research_sweeps(queue, connections().bucket, settings)
         if self._has_embedder:
-            index = Indexer(connections(), self._recall).work_on
-            start_repeating("index", _POLL_S, partial(work_through, queue.in_lane("index"), settings.lease_s, index))
+            self._start_lane("index", Indexer(connections(), self._recall).work_on)
             start_repeating("queries", _POLL_S, self._serve_queries)
 
     def after_compaction(self, ended: Pending) -> None:
         if self._has_embedder:
             request_index(connections().queue, ended.stored(connections().bucket))
+
+    def _start_lane(self, lane: Lane, work_on: Callable[[Pending], float]) -> None:
+        queue = connections().queue.in_lane(lane)
+        start_repeating(lane, _POLL_S, partial(work_through, queue, self._settings.lease_s, work_on, may_take_work))
 
     def _serve_queries(self) -> None:
         relay, wait_s = Relay(connections().queue.redis), min(_LISTEN_S, self._services.redis_timeout_s / 2)

@@ -10,6 +10,7 @@ import numpy as np
 import typer
 
 import remory
+from remory.settings import WorkerSettings, load
 
 _TENANT = "helm-test"
 _BUDGET = 1600
@@ -51,6 +52,8 @@ def _check_compaction(client: remory.Client, session: str, timeout_s: float) -> 
     memory = client.fetch(session)
     if memory is None or not memory.summary:
         raise CheckFailedError("the job ended, and the session has no summary")
+    if load(WorkerSettings).summary_url and (reason := memory._manifest.notes.get("summary_fallback")):
+        raise CheckFailedError(f"the server at REMORY_SUMMARY_URL wrote no summary. {reason}")
     context = memory.apply(history).messages
     if len(context) >= len(history):
         raise CheckFailedError("no message was folded")

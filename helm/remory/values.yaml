@@ -224,7 +224,7 @@ keda:
     maxReplicas: 4
     # Seconds of queue time a second for each replica, which is the mean number of calls that wait.
     waitingCallsPerReplica: 2
-    # A replica is not taken away if that would leave the others busier than this.
+    # Replicas are added, and kept, so that on average they are no busier than this.
     busyShare: 0.8
 
 # Lets a node drain take one pod of each kind at a time.

@@ -106,6 +106,19 @@ def test_every_switch_can_be_turned_on_and_off_in_a_running_release(cluster, nam
     assert not cluster.get(namespace, kinds)
 
 
+def test_an_installed_release_can_grow_to_replicas_that_share_a_cache(cluster, namespace):
+    cluster.deploy("install", namespace, QWEN, EXTERNAL)
+
+    shared = {"triton": {"replicas": 2, "cache": {"accessMode": "ReadWriteMany"}}}
+    cluster.deploy("upgrade", namespace, QWEN, EXTERNAL, shared)
+
+    claims = {each["metadata"]["name"]: each["spec"] for each in cluster.get(namespace, "pvc").values()}
+    (cache,) = (
+        each for each in state(cluster, namespace)[0]["r-remory-triton"]["spec"]["volumes"] if each["name"] == "cache"
+    )
+    assert claims[cache["persistentVolumeClaim"]["claimName"]]["accessModes"] == ["ReadWriteMany"]
+
+
 @pytest.mark.parametrize("release", ["remory", "team.a", "x" * 53])
 def test_any_release_name_gives_valid_names(cluster, namespace, release):
     output(cluster.gate(namespace, TRIAL, EVERYTHING, release=release))

@@ -28,7 +28,7 @@ from tests.helm.tools import HOST, OBSERVED, TRIAL, free_port, render
 from tests.support.models import WIDTH, write_actor, write_checkpoint
 from tests.support.paths import ROOT, SAMPLE
 from tests.support.stack import wait_until
-from worker import intake, probes
+from worker import intake, probes, smoke
 from worker.smoke import made_up_history
 
 PODS = ("triton", "redis", "s3", "sweeper", "gateway", "worker")
@@ -110,6 +110,16 @@ def test_helm_test_compacts_with_the_starter_and_leaves_nothing_behind(node, cli
     wait_until(lambda: client._bucket.first_key("v1/helm-test/") is None)
 
 
+def test_helm_test_fails_where_a_summary_server_is_named_and_writes_nothing(node, client, monkeypatch):
+    memory = submit(client, "unsummarised").result(600)
+    memory._manifest.notes["summary_fallback"] = "The summary is extractive, because the server is down."
+    monkeypatch.setattr(client, "fetch", lambda _: memory)
+    monkeypatch.setenv("REMORY_SUMMARY_URL", f"http://{HOST}:{free_port()}/v1")
+
+    with pytest.raises(smoke.CheckFailedError, match="the server is down"):
+        smoke._check_compaction(client, "unsummarised", 600)
+
+
 def test_the_generated_key_opens_the_gateway_as_the_notes_say(gateway):
     assert gateway.get("/first/memory", headers={"Authorization": "Bearer other"}).status_code == 401
     sample = json.loads(SAMPLE.read_text()) | {"budget": 1600}
@@ -132,8 +142,9 @@ def test_a_checkpoint_upgrade_with_no_spare_replica_loses_no_job(node, client, e
     # A worker that is replaced meanwhile must wait too. The pauses give each the time to do wrong.
     time.sleep(2)
     jobs = [submit(client, f"upgraded-{number}") for number in range(3)]
+    question = client.research("upgraded", "Did they match?")
     time.sleep(2)
-    assert worker.passes("liveness")
+    assert (worker.passes("liveness"), question.status()) == (True, "queued")
     assert node.stop("worker") == 0
     node.apply(render(TRIAL, OBSERVED, HASTY, NEXT_MODEL))
     node.start("worker")
@@ -141,6 +152,8 @@ def test_a_checkpoint_upgrade_with_no_spare_replica_loses_no_job(node, client, e
 
     assert [job.result(600).soft_tokens.shape[1] for job in jobs] == [WIDTH] * 3
     assert [job._log.state().attempt for job in jobs] == [1] * 3
+    with pytest.raises(remory.ConfigError, match="REMORY_SUMMARY_URL"):
+        question.result(60)
     assert client.fetch("upgraded").soft_tokens.tobytes() == before.soft_tokens.tobytes()
 
 

@@ -44,3 +44,8 @@ matchLabels:
 matchExpressions:
   - {key: app.kubernetes.io/component, operator: In, values: {{ toJson (last .) }}}
 {{- end }}
+
+{{- /* A claim's access mode cannot change, so each has a claim of its own. */}}
+{{- define "remory.cacheClaim" -}}
+{{- ternary "shared" "triton" (eq .Values.triton.cache.accessMode "ReadWriteMany") }}
+{{- end }}

@@ -5,5 +5,5 @@
 {{- if and (ne $cache.accessMode "ReadWriteMany") (or $triton.surge (gt (int $replicas) 1)) }}
 {{- fail "several Triton pods cannot share a ReadWriteOnce volume: set triton.cache.accessMode=ReadWriteMany, or triton.cache.persistent=false" }}
 {{- end }}
-{{ include "remory.claim" (list . "triton" $cache.size $cache.storageClass $cache.accessMode) }}
+{{ include "remory.claim" (list . (include "remory.cacheClaim" .) $cache.size $cache.storageClass $cache.accessMode) }}
 {{- end }}

@@ -26,7 +26,8 @@ spec:
       containers:
         - name: triton
           {{- include "remory.image" (list . .Values.image.tritonName .Values.image.tritonTag) | nindent 10 }}
-          command: [tritonserver]
+          # A killed server leaves its shared memory behind, and the volume outlives the container.
+          command: [sh, -c, 'rm -f "$0"/triton_python_backend_shm_region_*; exec tritonserver "$@"', /dev/shm]
           args:
             - --model-repository=/models
             - --disable-auto-complete-config
@@ -89,7 +90,7 @@ spec:
         - name: cache
           {{- if or $triton.cache.existingClaim $triton.cache.persistent }}
           persistentVolumeClaim:
-            claimName: {{ $triton.cache.existingClaim | default (include "remory.name" $component) | quote }}
+            claimName: {{ $triton.cache.existingClaim | default (include "remory.name" (list . (include "remory.cacheClaim" .))) | quote }}
           {{- else }}
           emptyDir: {sizeLimit: {{ quote $triton.cache.size }}}
           {{- end }}

@@ -7,6 +7,10 @@ metadata: {{- include "remory.metadata" (list $ .) | nindent 2 }}
 spec:
   # Not minAvailable, with which a single replica would block a node's drain for ever.
   maxUnavailable: 1
+  {{- if semverCompare ">=1.27.0-0" $.Capabilities.KubeVersion.Version }}
+  # Nor may a pod that never becomes ready, as on a node whose GPU is broken.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- end }}
   selector:
     matchLabels: {{- include "remory.selector" (list $ .) | nindent 6 }}
 {{- end }}
