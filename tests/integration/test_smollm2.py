@@ -47,7 +47,9 @@ def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp
             max_soft_tokens=output["num_soft_tokens"],
         ).memory
         start = end
-        assert torch.equal(load_file(tmp_path / "memory.safetensors")["soft_tokens"], expected.rows)
+        # Not the same bits: the service reads the system prompt in a pass of its own, to share it.
+        stored = load_file(tmp_path / "memory.safetensors")["soft_tokens"]
+        torch.testing.assert_close(stored, expected.rows, atol=1e-5, rtol=0)
         assert (output["version"], output["parent"]) == (version, version - 1 or None)
         assert output["context_tokens"] <= budget < output["history_tokens"]
         assert (output["trained"], output["summary_source"]) == (True, "extractive")
