@@ -137,7 +137,7 @@ class ModelSettings(Settings):
     max_memory: dict[str, str] | None = None
     context_limit: int | None = Field(default=None, ge=64)
     chunk_tokens: PositiveInt = 1024
-    blocks_per_batch: PositiveInt = 8
+    blocks_per_batch: PositiveInt | None = None
     engine_cache_bytes: ByteSize = ByteSize(2**31)
     stall_timeout_s: PositiveFloat = 600
 

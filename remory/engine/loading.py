@@ -35,7 +35,9 @@ def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Rendere
     name, revision = choose_actor(settings, checkpoint.config if checkpoint else None)
     actor, renderer, folder = load_actor(name, revision, settings, device, dtype)
     checkpoint = checkpoint or untrained_checkpoint(actor, name, renderer.derive_layout(), device)
-    encoder = Encoder(actor, checkpoint, blocks_per_batch=settings.blocks_per_batch)
+    # On a CPU a larger batch takes more memory and is no faster.
+    blocks_per_batch = settings.blocks_per_batch or (2 if device.type == "cpu" else 8)
+    encoder = Encoder(actor, checkpoint, blocks_per_batch=blocks_per_batch)
 
     config, dtype_name = checkpoint.config, str(dtype).removeprefix("torch.")
     hashes = [loading.hash_files(folder, files) for files in (loading.WEIGHT_FILES, loading.TOKENIZER_FILES)]

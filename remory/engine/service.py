@@ -3,6 +3,7 @@
 import gc
 import logging
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -32,7 +33,10 @@ class Engine:
     """Call `serve` from any number of threads. They take turns at the device, and `describe` waits for none."""
 
     def __init__(self, settings: ModelSettings, count: metrics.Count = metrics.count_nothing) -> None:
-        self.encoder, self.description, _ = load_encoder(settings)
+        # A thread keeps its OpenMP team until it ends. Beside an idle team, a call's own would outnumber the cores,
+        # and OpenMP would then put it to sleep after every operation.
+        with ThreadPoolExecutor(1) as loader:
+            self.encoder, self.description, _ = loader.submit(load_encoder, settings).result()
         self.cache = DeviceCache(settings.engine_cache_bytes)
         self._scheduler = Scheduler(settings.chunk_tokens, count)
         self._count, self._stall_timeout_s = count, settings.stall_timeout_s

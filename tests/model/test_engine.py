@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from remory.engine import metrics, protocol
+from remory.engine.loading import load_encoder
 from remory.engine.service import CallFailedError, Engine
 from remory.model.arrays import to_tensor
 from remory.model.source import SoftMemory
@@ -197,3 +198,26 @@ def test_a_broken_device_fails_the_probe_so_that_the_server_is_restarted(folders
         with pytest.raises(CallFailedError, match="must be restarted") as caught:
             call()
         assert caught.value.code == "UNAVAILABLE"
+
+
+def test_the_thread_that_loads_the_models_has_ended_and_its_openmp_team_with_it(folders, monkeypatch):
+    loaders = []
+
+    def load(settings):
+        loaders.append(threading.current_thread())
+        return load_encoder(settings)
+
+    monkeypatch.setattr("remory.engine.service.load_encoder", load)
+    Counted(folders)
+
+    assert [thread.is_alive() for thread in loaders] == [False]
+
+
+@pytest.mark.parametrize(("settings", "largest"), [({}, 2), ({"blocks_per_batch": 3}, 3)])
+def test_a_cpu_batches_two_blocks_unless_told_otherwise(folders, settings, largest):
+    counted, batches = Counted(folders, **settings), []
+    counted.engine.encoder.network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+
+    counted.encode()
+
+    assert max(batches) == largest
