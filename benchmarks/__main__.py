@@ -18,14 +18,16 @@ os.environ |= {
 }
 
 from benchmarks import engine, plumbing, service  # noqa: E402
-from benchmarks.timing import Figure, say  # noqa: E402
+from benchmarks.timing import Figure, Rounds, say  # noqa: E402
 
+USUAL_ROUNDS = 3
+# Each with the minutes that its rounds may take. What one leaves goes to the next.
 PARTS = {
-    "baselines": engine.against_baselines,
-    "later": engine.later_compaction,
-    "growth": engine.growth,
-    "service": service.whole_service,
-    "plumbing": plumbing.with_a_tiny_actor,
+    "plumbing": (plumbing.with_a_tiny_actor, 3),
+    "baselines": (engine.against_baselines, 6.5),
+    "later": (engine.later_compaction, 2),
+    "growth": (engine.growth, 4.5),
+    "service": (service.whole_service, 11),
 }
 TARGETS = {
     "speedup_vs_plain": (">=", 1.8),
@@ -50,14 +52,17 @@ def row_of(figure: Figure) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    rounds_help = f"by default {USUAL_ROUNDS}, or fewer where the whole run would otherwise pass 30 minutes"
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", help=rounds_help)
     options, started = parser.parse_args(), time.monotonic()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
-    figures = []
+    figures, deadline = [], started
     for name in options.parts or PARTS:
         say(f"[{time.monotonic() - started:4.0f} s] {name}")
-        for figure in PARTS[name](options.rounds):
+        part, minutes = PARTS[name]
+        deadline += 60 * minutes
+        for figure in part(Rounds(options.rounds) if options.rounds else Rounds(USUAL_ROUNDS, deadline)):
             figures.append(figure)
             print(row_of(figure), flush=True)
     say(f"[{time.monotonic() - started:4.0f} s] done")

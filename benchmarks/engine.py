@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.histories import first_run
 from benchmarks.plain import compact_plainly, read_to_layer
-from benchmarks.timing import Figure, ratio, ratio_of, seconds
+from benchmarks.timing import Figure, Rounds, ratio, ratio_of, seconds
 from remory.engine import protocol
 from remory.engine.service import Engine
 from remory.history.render import Renderer
@@ -27,7 +27,7 @@ RUNS = "mini-swe-agent-swebench"
 SOURCE_TOKENS = 4096
 SUMMARY_TOKENS = 32
 TOKENS_PER_COMPACTION = 1280
-# Smaller than the actor's own, so that ten times a history of two windows can be timed within the hour.
+# Smaller than the actor's own, so that ten times a history of two windows takes a minute or two.
 WINDOW_TOKENS = 2048
 TOLERANCE = 1e-4
 SUMMARY = "The agent read the failing test and the module behind it, and reproduced the error. It has not yet fixed it."
@@ -64,7 +64,7 @@ def default_renderer() -> Renderer:
     return Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
 
 
-def against_baselines(rounds: int) -> Iterator[Figure]:
+def against_baselines(rounds: Rounds) -> Iterator[Figure]:
     ours, renderer = LocalEngine(), default_renderer()
     encoder = ours.engine.encoder
     stock = AutoModelForCausalLM.from_pretrained(DEFAULT_ACTOR, dtype=encoder.actor.dtype)
@@ -109,7 +109,7 @@ def against_baselines(rounds: int) -> Iterator[Figure]:
     )
 
 
-def later_compaction(rounds: int) -> Iterator[Figure]:
+def later_compaction(rounds: Rounds) -> Iterator[Figure]:
     """Both sides have the prefix cached, as they would after four compactions."""
     ours, renderer = LocalEngine(), default_renderer()
     run, summary = first_run(renderer, RUNS, 5 * TOKENS_PER_COMPACTION), renderer.encode(SUMMARY)
@@ -125,7 +125,7 @@ def later_compaction(rounds: int) -> Iterator[Figure]:
     )
 
 
-def growth(rounds: int) -> Iterator[Figure]:
+def growth(rounds: Rounds) -> Iterator[Figure]:
     """Memory is what a job adds to the resident size of a process that has its models loaded."""
     renderer, usual = default_renderer(), 2 * WINDOW_TOKENS
     run, summary = first_run(renderer, "claude-code-long", 10 * usual), renderer.encode(SUMMARY)
@@ -134,7 +134,7 @@ def growth(rounds: int) -> Iterator[Figure]:
     ours.encode(prefix, run.history_ids[:16], summary)
     times: dict[int, list[float]] = {10 * usual: [], usual: []}
     peaks: dict[int, list[float]] = {10 * usual: [], usual: []}
-    for _ in range(rounds):
+    for _ in rounds:
         for length in sorted(times):
             before = _reset_peak_memory()
             times[length].append(seconds(lambda: ours.encode(prefix, run.history_ids[:length], summary)))  # noqa: B023

@@ -22,7 +22,7 @@ import remory
 from benchmarks.engine import RUNS, default_renderer
 from benchmarks.histories import beginnings
 from benchmarks.stack import processes_of, running_stack
-from benchmarks.timing import Figure, percentile, ratio, seconds
+from benchmarks.timing import Figure, Rounds, percentile, ratio, seconds
 from remory.history.messages import Message
 from remory.local.stack import LocalStack
 from remory.settings import DEFAULT_ACTOR, find_services
@@ -38,7 +38,7 @@ LARGEST_MEMORY = (4096, 5120)
 FETCHES_PER_ROUND = 10
 
 
-def with_a_tiny_actor(rounds: int) -> Iterator[Figure]:
+def with_a_tiny_actor(rounds: Rounds) -> Iterator[Figure]:
     histories = beginnings(default_renderer(), RUNS, 10, 2048)
     with tempfile.TemporaryDirectory() as actor, running_stack(actor=_tiny_actor(actor), allow_untrained=True) as stack:
         client, (messages, prefix_tokens) = remory.Client(), histories[0]
@@ -59,7 +59,7 @@ def _tiny_actor(folder: str) -> str:
     return folder
 
 
-def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: int) -> Figure:
+def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: Rounds) -> Figure:
     session, settings = memory._session, find_services()
     rows = np.random.default_rng(0).standard_normal(LARGEST_MEMORY, np.float32).astype(ml_dtypes.bfloat16)
     digest = session.write_tensor(save_tensors({SOFT_TOKENS: rows}))
@@ -82,7 +82,7 @@ def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: int
         "fetch_vs_get",
         lambda: seconds(lambda: client.fetch(session.id)),
         lambda: seconds(get),
-        FETCHES_PER_ROUND * rounds,
+        Rounds(FETCHES_PER_ROUND * rounds.most),
     )
 
 

@@ -14,7 +14,7 @@ import remory
 from benchmarks.engine import RUNS, SUMMARY, TOLERANCE, LocalEngine, default_renderer
 from benchmarks.histories import beginnings, first_run
 from benchmarks.stack import idle, running_stack
-from benchmarks.timing import Figure, ratio, seconds
+from benchmarks.timing import Figure, Rounds, ratio, seconds
 from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.engine.sharing import shared_length
@@ -27,14 +27,14 @@ from remory.stopping import CallStoppedError, stopped_by
 from remory.tensors import SOFT_TOKENS
 
 AGENTS = 16
-HISTORY_TOKENS = 2048
+HISTORY_TOKENS = 1536
 ROOM_TOKENS = 1024
 LONG_JOB_TOKENS = 1_000_000
 SHORT_JOB_TOKENS = 128
 WAITS = 8
 
 
-def whole_service(rounds: int) -> Iterator[Figure]:
+def whole_service(rounds: Rounds) -> Iterator[Figure]:
     renderer = default_renderer()
     with running_stack() as stack:
         yield _against_engine(stack, renderer, rounds)
@@ -42,7 +42,7 @@ def whole_service(rounds: int) -> Iterator[Figure]:
             yield from _behind_a_long_job(renderer)
 
 
-def _against_engine(stack: LocalStack, renderer: Renderer, rounds: int) -> Figure:
+def _against_engine(stack: LocalStack, renderer: Renderer, rounds: Rounds) -> Figure:
     """Each round is a new tenant, so both sides begin with nothing cached."""
     jobs, alone = beginnings(renderer, RUNS, AGENTS, HISTORY_TOKENS), LocalEngine()
     tenants = (f"round-{number}" for number in count())
