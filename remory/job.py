@@ -28,8 +28,9 @@ from remory.recall.answers import Answer
 
 T = TypeVar("T")
 
-# A notification can be lost, so S3 is asked now and then even while Redis is heard.
-_POLL_S = 5
+# A notification can be lost, so S3 is asked now and then even while Redis is heard. Ever less often, since a
+# long queue has many waiters.
+_POLL_S, _LONGEST_POLL_S = 5, 30
 _POLL_WITHOUT_REDIS_S = 0.5
 _LONGEST_OUTAGE_S = 60
 
@@ -201,7 +202,8 @@ class _Wait(Generic[T]):
 
     def __init__(self, job: _Handle[T], timeout: float | None) -> None:
         self._job, self._timeout = job, timeout
-        self._deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        self._began = time.monotonic()
+        self._deadline = self._began + (float("inf") if timeout is None else timeout)
         self._failing_since: float | None = None
 
     def poll(self) -> T | None:
@@ -220,4 +222,5 @@ class _Wait(Generic[T]):
             outage = ", and S3 does not answer" if self._failing_since else ""
             raise TimeoutError(f"job {self._job.id} has not ended after {self._timeout} s{outage}")
         is_heard = self._job._listener and self._job._listener.is_connected and not self._failing_since
-        return min(left_s, _POLL_S if is_heard else _POLL_WITHOUT_REDIS_S)
+        poll_s = max(_POLL_S, min(time.monotonic() - self._began, _LONGEST_POLL_S))
+        return min(left_s, poll_s if is_heard else _POLL_WITHOUT_REDIS_S)

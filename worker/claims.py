@@ -120,6 +120,6 @@ def backoff_s(failures: int, settings: WorkerSettings) -> float:
 def _is_wanted(job: JobLog) -> bool:
     try:
         job.session.check_live()
-        return not job.state().has_ended
+        return not job.state_since_update().has_ended
     except SessionDeletedError:
         return False

@@ -29,7 +29,7 @@ _CALL_TIMEOUT_S = 300
 """The first call also downloads and loads the model."""
 _TURN_S = 60
 _RETRY_S = 30
-_POLL_S = 0.25
+_POLL_S = 1
 _FIRST_REST_S, _LONGEST_REST_S = 30.0, 120.0
 
 log = structlog.get_logger()

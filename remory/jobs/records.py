@@ -123,6 +123,13 @@ class JobLog:
     def find_state(self) -> JobState | None:
         return self._states.last()
 
+    def state_since_update(self) -> JobState:
+        """`state` of a session that is known to be live, by one GET for as long as nobody else writes."""
+        for number, state in self._seen[-1:]:
+            if self._states.get(number + 1) is None:
+                return state
+        return self.state()
+
     def states(self) -> list[JobState]:
         """Oldest first."""
         return list(self._states.newest_first())[::-1] or [self.state()]

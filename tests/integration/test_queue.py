@@ -7,11 +7,14 @@ import subprocess
 import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import remory
+from remory.job import _Wait
+from remory.jobs.records import JobLog
 from remory.jobs.sweeper import sweep
 from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
@@ -278,6 +281,31 @@ def test_a_waiter_is_woken_and_need_not_poll(idle, monkeypatch, is_async):
 
         assert waiting.result(timeout=60).version == 1
     wait_until(lambda: job._listener._thread is None)
+
+
+@pytest.mark.parametrize(("is_connected", "pauses"), [(True, [5, 5, 10, 20, 30, 30]), (False, [0.5] * 6)])
+def test_a_waiter_that_redis_can_wake_asks_s3_ever_less_often(monkeypatch, is_connected, pauses):
+    waited = []
+    monkeypatch.setattr("remory.job.time", SimpleNamespace(monotonic=lambda: sum(waited)))
+    wait = _Wait(SimpleNamespace(_listener=SimpleNamespace(is_connected=is_connected)), None)
+
+    for _ in pauses:
+        waited.append(wait.pause_s())
+
+    assert waited == pauses
+
+
+def test_a_worker_watches_its_job_without_listing_and_sees_it_cancelled(idle, monkeypatch):
+    job = submit(idle.client(), "s")
+    own = JobLog(job._log.session, job.id)
+    own.update(lambda state: state.then("running"))
+
+    with monkeypatch.context() as patch:
+        patch.delattr(type(own.session.bucket), "dated_keys")
+        assert own.state_since_update().status == "running"
+    job.cancel()
+
+    assert own.state_since_update().status == "cancelled"
 
 
 def test_an_identical_request_runs_again_once_workers_serve_another_model(idle):
