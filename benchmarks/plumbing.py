@@ -14,6 +14,7 @@ import boto3
 import ml_dtypes
 import numpy as np
 import psutil
+from botocore.config import Config
 from celery import Celery
 from redis import Redis
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
@@ -23,6 +24,7 @@ from benchmarks.engine import RUNS, default_renderer
 from benchmarks.histories import beginnings
 from benchmarks.stack import processes_of, running_stack
 from benchmarks.timing import Figure, Rounds, percentile, ratio, seconds
+from remory.hashing import checksum
 from remory.history.messages import Message
 from remory.local.stack import LocalStack
 from remory.settings import DEFAULT_ACTOR, find_services
@@ -62,14 +64,16 @@ def _tiny_actor(folder: str) -> str:
 def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: Rounds) -> Figure:
     session, settings = memory._session, find_services()
     rows = np.random.default_rng(0).standard_normal(LARGEST_MEMORY, np.float32).astype(ml_dtypes.bfloat16)
-    digest = session.write_tensor(save_tensors({SOFT_TOKENS: rows}))
-    _add_versions(session, memory._manifest, digest)
+    data = save_tensors({SOFT_TOKENS: rows})
+    digest = session.write_tensor(data)
+    _add_versions(session, memory._manifest, {"sha256": digest, "xxh3_128": checksum(data), "count": len(rows)})
     s3 = boto3.client(
         "s3",
         endpoint_url=settings.s3_endpoint_url,
         region_name=settings.s3_region,
         aws_access_key_id=settings.s3_access_key_id,
         aws_secret_access_key=settings.require("s3_secret_access_key"),
+        config=Config(response_checksum_validation="when_required"),
     )
 
     def get() -> bytes:
@@ -86,8 +90,8 @@ def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: Rou
     )
 
 
-def _add_versions(session: Session, first: Manifest, digest: str) -> None:
-    soft_tokens = first.soft_tokens.model_copy(update={"sha256": digest, "count": LARGEST_MEMORY[0]})
+def _add_versions(session: Session, first: Manifest, tensor: dict[str, object]) -> None:
+    soft_tokens = first.soft_tokens.model_copy(update=tensor)
 
     def add(version: int) -> bool:
         return session.versions.create(

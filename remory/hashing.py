@@ -1,12 +1,18 @@
-"""SHA-256 over bytes, files and canonical JSON."""
+"""SHA-256 over bytes, files and canonical JSON, and a faster checksum that only finds damage."""
 
 import hashlib
 import json
 from pathlib import Path
 
+import xxhash
+
 
 def hash_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def checksum(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
 
 
 def hash_file(path: Path) -> str:

@@ -32,7 +32,7 @@ class Memory:
     def __init__(self, session: Session, manifest: Manifest) -> None:
         self._session = session
         self._manifest = manifest
-        self._soft_tokens = load_tensors(session.read_tensor(manifest.soft_tokens.sha256))[SOFT_TOKENS]
+        self._soft_tokens = load_tensors(session.read_tensor(manifest.soft_tokens))[SOFT_TOKENS]
         self._soft_tokens.flags.writeable = False
 
     @property

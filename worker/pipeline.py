@@ -4,7 +4,7 @@ from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.engine.sharing import shared_length
 from remory.errors import CorruptDataError
-from remory.hashing import hash_json
+from remory.hashing import checksum, hash_json
 from remory.history.budget import Budget, Draft
 from remory.history.chain import hash_chain
 from remory.history.fold import Fold, Marker
@@ -102,7 +102,7 @@ class Compaction:
         parent, start, earlier = self._parent, fold.start, None
         if self._has_network and parent and parent.fold and parent.soft_tokens.count:
             try:
-                rows = load_tensors(self._session.read_tensor(parent.soft_tokens.sha256))[SOFT_TOKENS]
+                rows = load_tensors(self._session.read_tensor(parent.soft_tokens))[SOFT_TOKENS]
             except CorruptDataError:
                 self._notes["parent_damaged"] = (
                     f"The soft tokens of version {parent.version} are damaged, and were not used."
@@ -174,8 +174,10 @@ class Compaction:
             return parent.soft_tokens.model_copy(update={"built_from": "parent"})
         encoded, tensors = source.encode(self._renderer.encode(fold.summary), room)
         self._notes |= _departures(encoded)
+        data = save_tensors(tensors)
         return SoftTokensInfo(
-            sha256=self._session.write_tensor(save_tensors(tensors)),
+            sha256=self._session.write_tensor(data),
+            xxh3_128=checksum(data),
             count=len(tensors[SOFT_TOKENS]),
             node_depths=encoded.node_depths,
             source_tokens=encoded.source_tokens,

@@ -1,8 +1,6 @@
 """The few S3 operations that we need, with S3's faults turned into ours."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import islice
@@ -10,7 +8,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import boto3
-import numpy as np
 from botocore.config import Config
 from botocore.exceptions import (
     BotoCoreError,
@@ -25,7 +22,6 @@ from remory.settings import ServiceSettings
 
 _CONFLICT_TRIES = 5
 _DELETES_AT_ONCE = 1000
-_PIECE_BYTES = 2**21
 
 
 class Bucket:
@@ -47,7 +43,7 @@ class Bucket:
                         read_timeout=settings.s3_timeout_s,
                         retries={"mode": "standard", "total_max_attempts": 3},
                         max_pool_connections=32,
-                        # Every object is checked against a SHA-256 of our own.
+                        # Every object is checked against a hash of our own.
                         response_checksum_validation="when_required",
                         s3={"addressing_style": "path" if endpoint else "auto"},
                         proxies={} if endpoint and urlsplit(endpoint).hostname == "127.0.0.1" else None,
@@ -67,23 +63,6 @@ class Bucket:
                 return self._s3.get_object(Bucket=self.name, Key=key)["Body"].read()
             except self._s3.exceptions.NoSuchKey:
                 return None
-
-    def get_hashed(self, key: str) -> tuple[memoryview, str] | None:
-        """An object and its SHA-256. Each piece is hashed while the next arrives."""
-        with self._translated_errors():
-            try:
-                answer = self._s3.get_object(Bucket=self.name, Key=key)
-            except self._s3.exceptions.NoSuchKey:
-                return None
-            # Not a bytearray, which would be filled with zeros first, and would hold the GIL as it copies.
-            data, digest, filled = np.empty(answer["ContentLength"], np.uint8), hashlib.sha256(), 0
-            with ThreadPoolExecutor(1) as hasher:
-                for piece in answer["Body"].iter_chunks(_PIECE_BYTES):
-                    part = data[filled : filled + len(piece)]
-                    part[:] = np.frombuffer(piece, np.uint8)
-                    hasher.submit(digest.update, part.data)
-                    filled += len(piece)
-        return data.data.toreadonly(), digest.hexdigest()
 
     def create(self, key: str, data: bytes) -> bool:
         """Write an object unless its key is taken. Of several racing writers, exactly one gets True."""

@@ -79,6 +79,7 @@ class ModelInfo(BaseModel, frozen=True):
 
 class SoftTokensInfo(BaseModel, frozen=True):
     sha256: str
+    xxh3_128: str | None = None
     count: int
     node_depths: list[int]
     source_tokens: int

@@ -34,7 +34,7 @@ def retire_versions(session: Session, keep: int) -> int:
     numbers = list(session.versions.numbers())[keep:]
     if numbers and (newest := session.versions.last()):
         # Raises if it is damaged, and the earlier ones are then all that opens.
-        session.read_tensor(newest.soft_tokens.sha256)
+        session.read_tensor(newest.soft_tokens)
     for number in reversed(numbers):
         if (data := session.bucket.get(session.versions.key(number))) is not None:
             session.bucket.create(session.retired.key(number), data)

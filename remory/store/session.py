@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from remory.errors import CorruptDataError, NewerFormatError, SessionDeletedError
-from remory.hashing import hash_bytes
+from remory.hashing import checksum, hash_bytes
 from remory.history.chain import hash_chain
 from remory.history.fold import find_markers
 from remory.history.messages import Message
 from remory.store.bucket import Bucket
 from remory.store.keys import head_key, number_of, numbered_key, session_prefix, tenant_prefix
-from remory.store.records import Manifest, Record, Segment, SessionHead, Span
+from remory.store.records import Manifest, Record, Segment, SessionHead, SoftTokensInfo, Span
 
 # Only the last, unfinished segment is uploaded again as a history grows.
 SEGMENT_BYTES = 32 * 1024
@@ -148,12 +148,15 @@ class Session:
             self.bucket.mend(key, data)
         return digest
 
-    def read_tensor(self, digest: str) -> memoryview:
-        key = self.tensor_key(digest)
-        found = self.bucket.get_hashed(key)
-        if found is None or found[1] != digest:
-            raise CorruptDataError(f"{key} is {'missing' if found is None else 'damaged: it fails its SHA-256'}")
-        return found[0]
+    def read_tensor(self, stated: SoftTokensInfo) -> bytes:
+        key = self.tensor_key(stated.sha256)
+        data = self.bucket.get(key)
+        if data is None:
+            raise CorruptDataError(f"{key} is missing")
+        # The checksum first: on a CPU with no instructions for it, SHA-256 takes longer than the download.
+        if checksum(data) != stated.xxh3_128 and hash_bytes(data) != stated.sha256:
+            raise CorruptDataError(f"{key} is damaged: it fails its SHA-256")
+        return data
 
     def write_history(self, messages: Sequence[Message]) -> Span:
         """Upload the segments that are not stored yet, oldest first, so that a stored one implies all before it."""

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import remory
-from remory.hashing import hash_bytes
+from remory.hashing import checksum, hash_bytes
 from remory.jobs.records import JobLog
+from remory.store.records import SoftTokensInfo
 from remory.store.session import SEGMENT_BYTES, Session
 from tests.support.histories import history, user
 from tests.support.paths import DATA
@@ -75,6 +76,30 @@ def test_damage_is_reported_and_the_earlier_version_still_opens(client, bucket, 
         with pytest.raises(remory.CorruptDataError, match=cause):
             client.fetch(session)
     assert client.fetch(session, version=1).version == 1
+
+
+def test_a_sound_tensor_is_read_without_its_sha256(client, session, monkeypatch):
+    memory = client.compact(session, history(20), budget=900).result(timeout=120)
+    monkeypatch.setattr("remory.store.session.hash_bytes", lambda _: pytest.fail("the tensor was hashed"))
+
+    data = memory._session.read_tensor(memory._manifest.soft_tokens)
+
+    assert len(memory.soft_tokens)
+    assert data.endswith(memory.soft_tokens.tobytes())
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+def test_one_changed_bit_of_a_tensor_is_found(bucket, session, has_checksum):
+    stored, data = Session.find_or_create(bucket, "default", session), bytes(range(256)) * 100
+    stated = SoftTokensInfo.model_construct(
+        sha256=stored.write_tensor(data), xxh3_128=checksum(data) if has_checksum else None
+    )
+    assert stored.read_tensor(stated) == data
+
+    for at in (0, len(data) // 2, len(data) - 1):
+        overwrite(bucket, stored.tensor_key(stated.sha256), data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+        with pytest.raises(remory.CorruptDataError, match="fails its SHA-256"):
+            stored.read_tensor(stated)
 
 
 @pytest.mark.parametrize(("name", "tenant"), [("session-v1", "fixture"), ("session-v1-ledger", "ledger")])
