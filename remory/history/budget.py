@@ -29,6 +29,8 @@ _TOKENS_PER_MEDIA_PART = 1000
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
 _MIN_SUMMARY_TOKENS = 48
+# A size that doubling from 0 also reaches, so starting there spares ten renderings and finds the same cut.
+_LIKELY_KEPT_CHARACTERS = 1023
 # Letters and digits in turn, which costs the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
 
@@ -231,5 +233,5 @@ def _shrink(
     if fits(whole):
         return whole
     longest = max((len(str(message)) for message in whole), default=0)
-    keep = largest(longest, lambda keep: fits(shortened(keep)))
+    keep = largest(longest, lambda keep: fits(shortened(keep)), likely=_LIKELY_KEPT_CHARACTERS)
     return None if keep is None else shortened(keep)

@@ -20,11 +20,14 @@ from remory.history.turns import origin_of
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
-def largest(limit: int, fits: Callable[[int], bool]) -> int | None:
-    """The largest size up to `limit` that fits, or None if 0 does not. It doubles first, so trials stay small."""
-    if not fits(0):
+def largest(limit: int, fits: Callable[[int], bool], likely: int = 0) -> int | None:
+    """The largest size up to `limit` that fits, or None if 0 does not. It doubles first, so trials stay small.
+
+    If `likely` fits, no smaller size is tried.
+    """
+    good, bad = likely if 0 < likely <= limit and fits(likely) else 0, limit + 1
+    if not good and not fits(0):
         return None
-    good, bad = 0, limit + 1
     while bad - good > 1:
         trial = min(good * 2 + 1, limit) if bad > limit else (good + bad) // 2
         good, bad = (trial, bad) if fits(trial) else (good, trial)

@@ -83,6 +83,6 @@ def test_an_edit_to_a_shortened_message_is_kept():
     assert fold.unfold(fold.context(edited, MARKER), fold.start, messages) == edited
 
 
-@given(st.integers(0, 300), st.integers(-1, 400))
-def test_largest_finds_the_boundary(limit, boundary):
-    assert largest(limit, lambda size: size <= boundary) == (None if boundary < 0 else min(limit, boundary))
+@given(st.integers(0, 300), st.integers(-1, 400), st.integers(0, 400))
+def test_largest_finds_the_boundary(limit, boundary, likely):
+    assert largest(limit, lambda size: size <= boundary, likely) == (None if boundary < 0 else min(limit, boundary))
