@@ -21,6 +21,7 @@ from remory.engine.sharing import shared_length
 from remory.history.budget import Budget
 from remory.history.messages import Message
 from remory.history.render import Renderer
+from remory.jobs.queue import Queue
 from remory.local.stack import LocalStack
 from remory.settings import find_services
 from remory.stopping import CallStoppedError, stopped_by
@@ -32,6 +33,7 @@ ROOM_TOKENS = 1024
 LONG_JOB_TOKENS = 1_000_000
 SHORT_JOB_TOKENS = 128
 WAITS = 8
+INDEXING_TIMEOUT_S = 600
 
 
 def whole_service(rounds: Rounds) -> Iterator[Figure]:
@@ -70,9 +72,19 @@ def _against_engine(stack: LocalStack, renderer: Renderer, rounds: Rounds) -> Fi
             np.testing.assert_allclose(memory.soft_tokens, rows, atol=TOLERANCE, rtol=0)
         return elapsed
 
+    # Both sides load their models first. The service loads its embedder when it first indexes.
     through_service(jobs[:2])
+    _wait_until_indexed()
     alone.encode([1], [1], [1])
     return ratio("service_vs_engine", lambda: through_service(jobs), engine_alone, rounds)
+
+
+def _wait_until_indexed() -> None:
+    indexing, deadline = Queue(find_services()).in_lane("index"), time.monotonic() + INDEXING_TIMEOUT_S
+    while indexing.is_busy():
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"Two sessions were not indexed within {INDEXING_TIMEOUT_S} s.")
+        time.sleep(0.5)
 
 
 def _request_of(memory: remory.Memory, history: list[Message], renderer: Renderer) -> protocol.EngineRequest:
