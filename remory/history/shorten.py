@@ -25,9 +25,13 @@ def largest(limit: int, fits: Callable[[int], bool], likely: int = 0) -> int | N
 
     If `likely` fits, no smaller size is tried.
     """
-    good, bad = likely if 0 < likely <= limit and fits(likely) else 0, limit + 1
-    if not good and not fits(0):
+    if 0 < likely <= limit and fits(likely):
+        good = likely
+    elif fits(0):
+        good = 0
+    else:
         return None
+    bad = limit + 1
     while bad - good > 1:
         trial = min(good * 2 + 1, limit) if bad > limit else (good + bad) // 2
         good, bad = (trial, bad) if fits(trial) else (good, trial)
