@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from remory.layout import PromptLayout
+from remory.envelopes import PromptLayout
 from remory.model.actor import Actor
 from remory.model.checkpoint import Checkpoint
 from remory.model.config import parse_config

@@ -19,7 +19,7 @@ from remory.history.files import read_transcript
 from remory.history.fold import Marker
 from remory.history.messages import Message
 from remory.history.render import Renderer
-from remory.recall.ledger_text import LedgerText
+from remory.ledger.ledger_text import LedgerText
 from remory.settings import DEFAULT_ACTOR
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask

@@ -15,6 +15,7 @@ from benchmarks.engine import RUNS, SUMMARY, TOLERANCE, LocalEngine, default_ren
 from benchmarks.histories import beginnings, first_run
 from benchmarks.stack import idle, running_stack
 from benchmarks.timing import Figure, Rounds, ratio, seconds
+from remory.cancellation import CallStoppedError, stopped_by
 from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.engine.sharing import shared_length
@@ -24,7 +25,6 @@ from remory.history.render import Renderer
 from remory.jobs.queue import Queue
 from remory.local.stack import LocalStack
 from remory.settings import find_services
-from remory.stopping import CallStoppedError, stopped_by
 from remory.tensors import SOFT_TOKENS
 
 AGENTS = 16

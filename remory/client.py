@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from remory.errors import ConfigError, CorruptDataError, InvalidInputError, UnavailableError
 from remory.history.chain import hash_chain
 from remory.history.checks import check_messages, check_tools
+from remory.history.estimate import CountTokens, estimate_tokens
 from remory.history.messages import Message
 from remory.job import AsyncJob, AsyncResearch, Job, Research
 from remory.jobs import control
@@ -20,7 +21,6 @@ from remory.lookup.meanings import Meanings
 from remory.memory import Memory, open_memory
 from remory.recall.archive import DEFAULT_BUDGET, Archive, check_query
 from remory.recall.cache import ArchiveCache
-from remory.recall.estimate import CountTokens, estimate_tokens
 from remory.recall.handover import Handover
 from remory.recall.hits import Hit
 from remory.recall.ranking import DEFAULT_METHOD, NEEDS_MEANING, Method, check_method

@@ -14,6 +14,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
+from remory.cancellation import stoppable
 from remory.client import Client, check_session
 from remory.errors import ConfigError, InvalidInputError, UnavailableError
 from remory.hashing import hash_json
@@ -27,7 +28,6 @@ from remory.policy.sizes import Limits
 from remory.policy.turn import Call, Prompt, Turn
 from remory.recall.archive import DEFAULT_BUDGET
 from remory.recall.tools import SMALLEST_BUDGET, archive_tools
-from remory.stopping import stoppable
 
 __all__ = ["RemoryMiddleware"]
 

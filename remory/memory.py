@@ -19,7 +19,7 @@ from remory.history.messages import Message, Tool
 from remory.history.template import Template
 from remory.history.torch_file import as_torch_file
 from remory.history.turns import prefix_length
-from remory.recall.ledger import build_ledger
+from remory.ledger.entries import build_ledger
 from remory.settings import DEFAULT_ACTOR
 from remory.store.records import Manifest
 from remory.store.session import Session

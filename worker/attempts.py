@@ -6,6 +6,7 @@ from itertools import takewhile
 
 import structlog
 
+from remory.cancellation import CallStoppedError
 from remory.engine.client import TritonClient
 from remory.errors import (
     BudgetError,
@@ -18,7 +19,6 @@ from remory.errors import (
 from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, JobState
 from remory.settings import WorkerSettings
-from remory.stopping import CallStoppedError
 from remory.store.records import Manifest, now
 from worker import metrics
 from worker.pipeline import Compaction

@@ -12,7 +12,7 @@ from remory.history.instructions import instructions_in
 from remory.history.render import RENDERER_VERSION
 from remory.history.turns import prefix_length
 from remory.jobs.records import JobLog
-from remory.recall.ledger_text import LedgerText
+from remory.ledger.ledger_text import LedgerText
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.summary.task import SummaryTask

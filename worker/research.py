@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import structlog
 
+from remory.cancellation import CallStoppedError, stopped_by
 from remory.embedding.protocol import embed_through
 from remory.errors import (
     ConfigError,
@@ -29,7 +30,6 @@ from remory.recall.pages import Page, page_at, pages_of
 from remory.recall.researcher import Researcher
 from remory.recall.settings import RecallSettings
 from remory.settings import WorkerSettings
-from remory.stopping import CallStoppedError, stopped_by
 from remory.store.memos import read_memos, write_memo
 from remory.store.session import Session
 from remory.store.vectors import StoredIndex

@@ -11,7 +11,7 @@ from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
 from remory.history.files import Transcript, read_transcript
 from remory.history.messages import calls_of, text_of
 from remory.history.turns import origin_of
-from remory.recall.ledger import build_ledger
+from remory.ledger.entries import build_ledger
 
 
 def inspect(

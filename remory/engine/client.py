@@ -13,11 +13,11 @@ import tritonclient.grpc as triton
 from pydantic import BaseModel
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from remory.cancellation import await_answer
 from remory.engine import protocol
 from remory.errors import ConfigError, InvalidInputError, RemoryError, UnavailableError
 from remory.history.render import Renderer
 from remory.settings import ServiceSettings
-from remory.stopping import await_answer
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
 
 R = TypeVar("R", bound=BaseModel)

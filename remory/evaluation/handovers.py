@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from remory.evaluation.shares import Tally, share_of
-from remory.history.actions import actions_of
 from remory.history.exchanges import all_exchanges
 from remory.history.messages import Message, calls_of, text_of
+from remory.ledger.actions import actions_of
 from remory.recall.anchors import anchors_in
 from remory.recall.handover import write_note
 from remory.training.conversations import Conversation

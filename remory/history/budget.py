@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from remory.envelopes import PromptLayout
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
 from remory.history.chat_form_search import find_chat_form
@@ -14,7 +15,6 @@ from remory.history.notes import LedgerWriter, NotesRoom, write_notes
 from remory.history.render import Prefix, Renderer
 from remory.history.shorten import archived_at, clean_message, largest, shorten_message, shorten_text
 from remory.history.turns import opening_summaries, prefix_length
-from remory.layout import PromptLayout
 
 # Caps. The first two are shares of what the parts before them leave; the others, of what both then leave.
 TASK_SHARE = 1 / 2

@@ -2,12 +2,12 @@
 
 import re
 
+from remory.envelopes import MEMORY_HEADING, SUMMARY_HEADING, PromptLayout
 from remory.errors import InvalidInputError
 from remory.history.chat_form import ChatForm
 from remory.history.messages import Message
 from remory.history.render import Renderer
 from remory.history.template import USER_FILLER
-from remory.layout import MEMORY_HEADING, SUMMARY_HEADING, PromptLayout
 
 _ROWS = "remoryrows"
 

@@ -122,3 +122,8 @@ def _with_texts_changed(
     if message.get("function_call"):
         changed["function_call"] = change_call(message["function_call"])
     return changed
+
+
+def one_line(text: str, limit: int) -> str:
+    text = " ".join(without_base64(valid_unicode(text)).split())
+    return text if len(text) <= limit else text[:limit] + "..."

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from remory.envelopes import SUMMARY_HEADING
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
 from remory.history.text_calls import calls_in_text
-from remory.layout import SUMMARY_HEADING
 
 _MOST_GREETINGS = 2
 _OPENINGS = {

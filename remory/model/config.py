@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from remory.envelopes import PromptLayout
 from remory.errors import ConfigError
-from remory.layout import PromptLayout
 
 Variant = Literal["Q1", "Q2", "G"]
 TapKind = Literal["layer_output", "stream_mix"]

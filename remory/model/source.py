@@ -7,8 +7,8 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from remory.envelopes import PromptLayout
 from remory.errors import InvalidInputError
-from remory.layout import PromptLayout
 from remory.model.actor import Actor
 from remory.model.config import CheckpointConfig
 from remory.model.tokens import Tokens

@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from remory.envelopes import PromptLayout
 from remory.hashing import hash_bytes, hash_json
-from remory.layout import PromptLayout
 from remory.model.actor import Actor
 from remory.model.checkpoint import Checkpoint
 from remory.model.config import Q2_ARCHITECTURE, NetworkConfig, parse_config

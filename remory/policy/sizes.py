@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from remory.history.estimate import estimate_tokens
 from remory.history.messages import MEDIA_PARTS, SYSTEM_ROLES, Message, Tool, calls_of, text_of
-from remory.recall.estimate import estimate_tokens
 from remory.store.records import Span
 
 _ASSUMED_ROOM = 32_768

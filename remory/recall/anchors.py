@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from remory.history.actions import Action, actions_of
 from remory.history.annotations import flags_from_text
 from remory.history.exchanges import Exchange, all_exchanges
-from remory.history.exit_codes import split_exit_code
-from remory.history.json_results import fields_of
 from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
-from remory.history.outcomes import outcome_of
-from remory.history.shell import Program
+from remory.ledger.actions import Action, actions_of
+from remory.ledger.exit_codes import split_exit_code
+from remory.ledger.json_results import fields_of
+from remory.ledger.outcomes import outcome_of
+from remory.ledger.shell import Program
+from remory.ledger.statements import Statement, statements_in
 from remory.recall import programs
-from remory.recall.statements import Statement, statements_in
 
 ANCHORS_VERSION = 4
 """Raise it when the same messages come to give other anchors."""

@@ -5,10 +5,10 @@ from copy import deepcopy
 from functools import cached_property
 
 from remory.errors import InvalidInputError
+from remory.history.estimate import MOST_CHARACTERS_PER_TOKEN, CountTokens, estimate_tokens
 from remory.history.messages import RESULT_ROLES, Message, calls_of, valid_unicode
 from remory.history.shorten import largest
 from remory.recall.dense import Meaning, Place
-from remory.recall.estimate import MOST_CHARACTERS_PER_TOKEN, CountTokens, estimate_tokens
 from remory.recall.hits import Hit, pack_hits
 from remory.recall.index import Index, Passage
 from remory.recall.packing import pack_chunks

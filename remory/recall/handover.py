@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from remory.history.outcomes import one_line
+from remory.history.shorten import one_line
 from remory.recall.anchors import Anchor, Kind, same_path
 
 MOST_CHARACTERS = 1200

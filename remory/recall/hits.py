@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from remory.history.estimate import CountTokens
 from remory.history.messages import Message
 from remory.history.shorten import largest
-from remory.recall.estimate import CountTokens
 from remory.recall.index import Match
 
 HEADING_TOKENS = 40

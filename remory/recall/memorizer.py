@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from remory.history.outcomes import one_line
+from remory.history.shorten import one_line
 from remory.recall.pages import Page
 from remory.recall.prompts import memo_prompt, newest_memos
 

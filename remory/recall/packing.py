@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
+from remory.history.estimate import CountTokens
 from remory.history.messages import Message
-from remory.recall.estimate import CountTokens
 from remory.recall.hits import HEADING_TOKENS, Hit
 from remory.recall.index import Passage
 

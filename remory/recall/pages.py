@@ -8,8 +8,8 @@ from itertools import groupby
 
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
+from remory.history.estimate import estimate_tokens
 from remory.history.messages import Message
-from remory.recall.estimate import estimate_tokens
 from remory.recall.index import Passage, passages_of
 from remory.recall.pieces import pieces_of
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from remory.history.shell import Program
+from remory.ledger.shell import Program
 
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|bash|sh|deno|tsx|ts-node|Rscript")
 _LAUNCHER = re.compile(r"(?:(?:uv|poetry|pipenv|hatch|pdm|coverage|conda) run|npx|bunx|(?:bundle|pnpm|npm) exec) ")

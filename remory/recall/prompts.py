@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator
 
+from remory.history.estimate import estimate_tokens
 from remory.history.messages import map_strings, valid_unicode
-from remory.recall.estimate import estimate_tokens
 from remory.recall.pages import Page
 
 R = TypeVar("R", bound=BaseModel)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from remory.layout import PromptLayout
+from remory.envelopes import PromptLayout
 from remory.summary.checks import check_written_summary
 from remory.summary.task import SummaryTask
 from remory.summary.windows import summarise_in_windows

@@ -6,11 +6,11 @@ from typing import Any
 
 import httpx
 
+from remory.cancellation import stoppable
+from remory.envelopes import SUMMARY_HEADING
 from remory.errors import ConfigError, UnavailableError
 from remory.history.messages import Message, calls_of, text_of
-from remory.layout import SUMMARY_HEADING
 from remory.settings import WorkerSettings
-from remory.stopping import stoppable
 from remory.summary.checks import UnusableSummaryError, check_written_summary
 from remory.summary.task import SummaryTask
 from remory.summary.windows import summarise_in_windows

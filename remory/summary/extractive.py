@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from remory.history.actions import actions_of
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.fold import summary_text
 from remory.history.messages import Message, calls_of, text_of
-from remory.history.outcomes import one_line, outcome_of
-from remory.history.shorten import largest
+from remory.history.shorten import largest, one_line
 from remory.history.turns import opening_summaries, origin_of, prefix_length
+from remory.ledger.actions import actions_of
+from remory.ledger.outcomes import outcome_of
 from remory.summary.task import SummaryTask
 
 _HEADING = "Excerpts from earlier steps, oldest first:"

@@ -15,8 +15,8 @@ from remory.history.render import Prefix, Renderer
 from remory.history.repair import repair_prefix
 from remory.history.shorten import clean_message, largest, shorten_message
 from remory.history.turns import prefix_length
+from remory.ledger.ledger_text import LedgerText
 from remory.model.config import CheckpointConfig
-from remory.recall.ledger_text import LedgerText
 from remory.summary.checks import UnusableSummaryError
 from remory.summary.task import SummaryTask
 from remory.training.conversations import Conversation

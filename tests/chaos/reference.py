@@ -8,8 +8,8 @@ from remory.engine.loading import load_encoder
 from remory.history.budget import Budget
 from remory.history.chain import hash_chain
 from remory.history.fold import Fold, Marker
+from remory.ledger.ledger_text import LedgerText
 from remory.model.source import SoftMemory
-from remory.recall.ledger_text import LedgerText
 from remory.settings import ModelSettings
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask

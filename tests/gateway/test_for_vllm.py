@@ -20,8 +20,8 @@ from remory.history.chain import hash_chain
 from remory.history.fold import Marker
 from remory.history.render import Renderer
 from remory.history.torch_file import as_torch_file
+from remory.ledger.ledger_text import LedgerText
 from remory.memory import Memory, resume_prompt
-from remory.recall.ledger_text import LedgerText
 from remory.settings import DEFAULT_ACTOR
 from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span
 from remory.tensors import load_tensors, save_tensors

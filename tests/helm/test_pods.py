@@ -17,10 +17,10 @@ import pytest
 from redis import Redis
 
 import remory
+from remory.cancellation import CallStoppedError, stopped_by
 from remory.engine.client import TritonClient
 from remory.jobs.queue import Lease, Queue
 from remory.settings import ServiceSettings
-from remory.stopping import CallStoppedError, stopped_by
 from remory.store.keys import session_prefix, tenant_prefix
 from tests.helm.node import Node
 from tests.helm.prometheus import queries_in, running_prometheus

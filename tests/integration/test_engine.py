@@ -13,6 +13,7 @@ import tritonclient.grpc as triton
 from tritonclient.grpc import service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
+from remory.cancellation import CallStoppedError, stopped_by
 from remory.engine import metrics, protocol
 from remory.engine.client import EngineBusyError, EngineError, TritonClient
 from remory.errors import InvalidInputError, UnavailableError
@@ -20,7 +21,6 @@ from remory.local.programs import why_triton_cannot_run
 from remory.model.arrays import to_array, to_tensor
 from remory.model.source import SoftMemory
 from remory.settings import ServiceSettings
-from remory.stopping import CallStoppedError, stopped_by
 from remory.tensors import load_tensors, save_tensors
 from tests.support.metrics import engine_metrics
 from tests.support.stack import Stack, wait_until

@@ -14,12 +14,12 @@ import remory
 from remory.embedding.protocol import embed_through
 from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import TritonClient
+from remory.history.estimate import estimate_tokens
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
 from remory.jobs.relay import Relay
 from remory.jobs.sweeper import sweep
 from remory.jobs.tidy import tidy
-from remory.recall.estimate import estimate_tokens
 from remory.recall.settings import RecallSettings
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket

@@ -7,7 +7,7 @@ from remory.history.budget import Budget
 from remory.history.fold import Marker, split_context
 from remory.history.messages import text_of
 from remory.history.render import Renderer
-from remory.recall.ledger_text import LedgerText
+from remory.ledger.ledger_text import LedgerText
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
 from tests.support.histories import user

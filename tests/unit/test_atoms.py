@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from remory.history.estimate import estimate_tokens
 from remory.lookup.indexing import further_segments, joined
 from remory.recall.archive import Archive
 from remory.recall.atoms import CALIBRATION_CHUNKS, Atoms, unit
 from remory.recall.bm25 import terms_of
 from remory.recall.dense import DenseIndex, Meaning
-from remory.recall.estimate import estimate_tokens
 from remory.recall.packing import render_hits
 from remory.recall.ranking import fuse
 from remory.recall.tools import run_tool

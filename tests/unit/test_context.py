@@ -8,7 +8,7 @@ from remory.errors import BudgetError
 from remory.history.chain import hash_message
 from remory.history.fold import split_context
 from remory.history.messages import text_of, valid_unicode
-from remory.recall.ledger import build_ledger
+from remory.ledger.entries import build_ledger
 from tests.support.contexts import MARKER, check_context, check_conversation, plan, renderer
 from tests.support.histories import assistant, call, calls, history, result, steps, user
 from tests.support.paths import DATA

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remory.recall.ledger import build_ledger
-from remory.recall.ledger_text import LedgerText
+from remory.ledger.entries import build_ledger
+from remory.ledger.ledger_text import LedgerText
 from tests.support.histories import assistant, call, calls, history, result, user
 from tests.support.paths import DATA, shared_file
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remory.errors import UnavailableError
-from remory.recall.estimate import estimate_tokens
+from remory.history.estimate import estimate_tokens
 from remory.recall.memorizer import Model, write_memos
 from remory.recall.pages import PAGE_TOKENS, page_at, pages_of
 from remory.recall.prompts import Findings, Plan, parse_reply

@@ -10,8 +10,8 @@ from remory.gateway.dependencies import StoredSession
 from remory.gateway.responses import Json, documented
 from remory.gateway.routes.jobs import Messages
 from remory.hashing import hash_json
+from remory.ledger.entries import build_ledger
 from remory.memory import Memory, open_memory
-from remory.recall.ledger import build_ledger
 from remory.store.keys import LAST_NUMBER
 from remory.store.records import Manifest
 from remory.store.session import Session

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from remory.history.shell import Program, programs_in
+from remory.ledger.shell import Program, programs_in
 
 _LONGEST_CONTEXT = 1000
 _PART = re.compile(

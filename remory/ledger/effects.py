@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from remory.history.actions import Action
 from remory.history.messages import Message, text_of
-from remory.history.shell import Program, programs_in
+from remory.ledger.actions import Action
+from remory.ledger.shell import Program, programs_in
 
 _LONGEST_PATH = 4096
 _ONCE_ONLY = {

@@ -3,13 +3,13 @@
 import re
 from typing import Literal, NamedTuple
 
-from remory.history.actions import Action
 from remory.history.annotations import flags_from_text
-from remory.history.exit_codes import split_exit_code
-from remory.history.json_results import fields_of, reported_error, unwrapped
-from remory.history.media import without_base64
-from remory.history.messages import Message, text_of, valid_unicode
-from remory.history.shell import Program, programs_in
+from remory.history.messages import Message, text_of
+from remory.history.shorten import one_line
+from remory.ledger.actions import Action
+from remory.ledger.exit_codes import split_exit_code
+from remory.ledger.json_results import fields_of, reported_error, unwrapped
+from remory.ledger.shell import Program, programs_in
 
 _REASON_CHARACTERS = 200
 _SHORT_CHARACTERS = 400
@@ -95,11 +95,6 @@ def outcome_of(action: Action, result: Message) -> Outcome:
         return Outcome("failed", one_line(reason, _REASON_CHARACTERS))
     is_sure = fields_of(text) or result.get("exit_code") == 0 or split_exit_code(text, {})[0] == 0
     return Outcome("done", "" if is_sure else one_line(text[:_SHORT_CHARACTERS], _EXCERPT_CHARACTERS))
-
-
-def one_line(text: str, limit: int) -> str:
-    text = " ".join(without_base64(valid_unicode(text)).split())
-    return text if len(text) <= limit else text[:limit] + "..."
 
 
 def _read_failure(path: str, text: str, result: Message) -> str | None:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from remory.history.actions import Action, Kind, actions_of
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, valid_unicode
-from remory.history.outcomes import Outcome, one_line, outcome_of
-from remory.recall.effects import effects_of
+from remory.history.shorten import one_line
+from remory.ledger.actions import Action, Kind, actions_of
+from remory.ledger.effects import effects_of
+from remory.ledger.outcomes import Outcome, outcome_of
 
 _TARGET_CHARACTERS = 240
 _DONE: dict[Kind, str] = {"write": "changed", "url": "visited"}

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from remory.history.messages import Message
-from remory.history.outcomes import one_line
-from remory.history.shorten import largest
-from remory.recall.ledger import Entry, build_ledger
+from remory.history.shorten import largest, one_line
+from remory.ledger.entries import Entry, build_ledger
 
 _HEADING = "Already done (#n is a message of the raw history):"
 _BRIEF_CHARACTERS = 80
