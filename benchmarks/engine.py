@@ -13,9 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.histories import first_run
 from benchmarks.plain import compact_plainly, read_to_layer
 from benchmarks.timing import Figure, Rounds, ratio, ratio_of, seconds
+from remory.context.render import Renderer
 from remory.engine import protocol
 from remory.engine.service import Engine
-from remory.history.render import Renderer
 from remory.model.arrays import to_array
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.summary.task import SummaryTask

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from remory.context.render import Renderer
 from remory.history.messages import Message
-from remory.history.render import Renderer
 from remory.history.turns import prefix_length
 
 CORPUS = Path(__file__).parents[2] / "shared" / "data" / "corpus"

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
-from remory.history.budget import Budget
+from remory.context.budget import Budget
+from remory.context.fold import Marker
+from remory.context.render import Renderer
 from remory.history.files import read_transcript
-from remory.history.fold import Marker
 from remory.history.messages import Message
-from remory.history.render import Renderer
 from remory.ledger.ledger_text import LedgerText
 from remory.settings import DEFAULT_ACTOR
 from remory.summary.extractive import summarise_extractively

@@ -16,12 +16,12 @@ from benchmarks.histories import beginnings, first_run
 from benchmarks.stack import idle, running_stack
 from benchmarks.timing import Figure, Rounds, ratio, seconds
 from remory.cancellation import CallStoppedError, stopped_by
+from remory.context.budget import Budget
+from remory.context.render import Renderer
+from remory.context.sharing import shared_length
 from remory.engine import protocol
 from remory.engine.client import TritonClient
-from remory.engine.sharing import shared_length
-from remory.history.budget import Budget
 from remory.history.messages import Message
-from remory.history.render import Renderer
 from remory.jobs.queue import Queue
 from remory.local.stack import LocalStack
 from remory.settings import find_services

@@ -16,9 +16,9 @@ from langgraph.config import get_config
 
 from remory.cancellation import stoppable
 from remory.client import Client, check_session
+from remory.context.vllm import escape_reserved
 from remory.errors import ConfigError, InvalidInputError, UnavailableError
 from remory.hashing import hash_json
-from remory.history.chat_form import escape_reserved
 from remory.history.checks import check_messages
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, Tool, calls_of, parse_arguments
 from remory.policy.lru import Lru

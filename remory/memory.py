@@ -8,16 +8,16 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from remory.context.fold import split_context
+from remory.context.template import Template
+from remory.context.torch_file import as_torch_file
+from remory.context.vllm import RESERVED, ChatForm, escape_reserved
 from remory.errors import CorruptDataError, HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.annotations import without_annotations
 from remory.history.chain import hash_chain
-from remory.history.chat_form import RESERVED, ChatForm, escape_reserved
 from remory.history.checks import check_messages
-from remory.history.fold import split_context
 from remory.history.messages import Message, Tool
-from remory.history.template import Template
-from remory.history.torch_file import as_torch_file
 from remory.history.turns import prefix_length
 from remory.ledger.entries import build_ledger
 from remory.settings import DEFAULT_ACTOR
@@ -203,7 +203,7 @@ def resume_prompt(
     manifest: Manifest, context: list[Message], tokenizer: Any, num_soft_tokens: int
 ) -> tuple[list[int], int]:
     """The ids that the actor resumes from, and the index of the first soft token among them."""
-    from remory.history.render import Renderer  # It needs Jinja, which the base install lacks.
+    from remory.context.render import Renderer  # It needs Jinja, which the base install lacks.
 
     renderer, fold = Renderer(tokenizer), manifest.fold
     found = split_context(context, manifest.marker)

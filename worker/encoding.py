@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from remory.context.render import Prefix
 from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.history.messages import Message
-from remory.history.render import Prefix
 from remory.tensors import SOFT_TOKENS, Array
 
 

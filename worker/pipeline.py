@@ -1,15 +1,15 @@
 """One compaction, from a stored request to the manifest of a new version."""
 
+from remory.context.budget import Budget, Draft
+from remory.context.fold import Fold, Marker
+from remory.context.instructions import instructions_in
+from remory.context.render import RENDERER_VERSION
+from remory.context.sharing import shared_length
 from remory.engine import protocol
 from remory.engine.client import TritonClient
-from remory.engine.sharing import shared_length
 from remory.errors import CorruptDataError
 from remory.hashing import checksum, hash_json
-from remory.history.budget import Budget, Draft
 from remory.history.chain import hash_chain
-from remory.history.fold import Fold, Marker
-from remory.history.instructions import instructions_in
-from remory.history.render import RENDERER_VERSION
 from remory.history.turns import prefix_length
 from remory.jobs.records import JobLog
 from remory.ledger.ledger_text import LedgerText

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from remory.cancellation import await_answer
+from remory.context.render import Renderer
 from remory.engine import protocol
 from remory.errors import ConfigError, InvalidInputError, RemoryError, UnavailableError
-from remory.history.render import Renderer
 from remory.settings import ServiceSettings
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
+from remory.context.render import Renderer
 from remory.engine.protocol import Description
 from remory.errors import ConfigError, ModelMismatchError
 from remory.hashing import hash_json
-from remory.history.render import Renderer
 from remory.model import loading
 from remory.model.actor import Actor
 from remory.model.checkpoint import load_checkpoint

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
+from remory.context.sharing import common_length
 from remory.engine.loading import load_encoder
-from remory.engine.sharing import common_length
 from remory.errors import InvalidInputError
 from remory.evaluation import summhay
 from remory.evaluation.conditions import Case, Reading, compact_in_turn, read_conditions, score, wrong_rows

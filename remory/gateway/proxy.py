@@ -9,10 +9,10 @@ import httpx
 from fastapi import Request, Response
 
 from remory.client import Client
+from remory.context.vllm import escape_reserved
 from remory.gateway.metrics import PROXY_EVENTS
 from remory.gateway.settings import GatewaySettings
 from remory.gateway.upstream import Relayed, Upstream, no_answer
-from remory.history.chat_form import escape_reserved
 from remory.history.limits import MAX_DEPTH, depth_of
 from remory.policy.policy import Policy
 from remory.policy.served import REFUSAL_STATUSES, is_overflow

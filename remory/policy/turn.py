@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from remory.client import Client
+from remory.context.vllm import escape_reserved
 from remory.errors import InvalidInputError, JobFailedError, QueueFullError, RemoryError, UnavailableError
-from remory.history.chat_form import escape_reserved
 from remory.history.checks import check_messages, check_tools
 from remory.history.messages import Message, Tool
 from remory.job import AsyncJob, Job

@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
+from remory.context.fold import Fold, Marker
 from remory.envelopes import PromptLayout
 from remory.errors import CorruptDataError, NewerFormatError
 from remory.hashing import hash_bytes
-from remory.history.fold import Fold, Marker
 from remory.history.messages import Message, Tool
 from remory.store.keys import FORMAT_VERSION
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
+from remory.context.fold import find_markers
 from remory.errors import CorruptDataError, NewerFormatError, SessionDeletedError
 from remory.hashing import checksum, hash_bytes
 from remory.history.chain import hash_chain
-from remory.history.fold import find_markers
 from remory.history.messages import Message
 from remory.store.bucket import Bucket
 from remory.store.keys import head_key, number_of, numbered_key, session_prefix, tenant_prefix

@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from remory.context.fold import summary_text
 from remory.history.exchanges import Exchange, all_exchanges
-from remory.history.fold import summary_text
 from remory.history.messages import Message, calls_of, text_of
 from remory.history.shorten import largest, one_line
 from remory.history.turns import opening_summaries, origin_of, prefix_length

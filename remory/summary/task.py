@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from remory.context.render import Prefix
 from remory.history.messages import Message
-from remory.history.render import Prefix
 
 _PROMPT = (
     "Stop working for a moment. The conversation above is about to be replaced by your summary of it, and you "

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate, takewhile
 
-from remory.engine.sharing import common_length, shared_length
+from remory.context.budget import Budget
+from remory.context.fold import Fold, Marker
+from remory.context.render import Prefix, Renderer
+from remory.context.repair import repair_prefix
+from remory.context.sharing import common_length, shared_length
 from remory.errors import BudgetError, InvalidInputError
-from remory.history.budget import Budget
-from remory.history.fold import Fold, Marker
 from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, text_of
-from remory.history.render import Prefix, Renderer
-from remory.history.repair import repair_prefix
 from remory.history.shorten import clean_message, largest, shorten_message
 from remory.history.turns import prefix_length
 from remory.ledger.ledger_text import LedgerText

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
+from remory.context.budget import Budget
+from remory.context.fold import Fold, Marker
 from remory.engine.loading import load_encoder
-from remory.history.budget import Budget
 from remory.history.chain import hash_chain
-from remory.history.fold import Fold, Marker
 from remory.ledger.ledger_text import LedgerText
 from remory.model.source import SoftMemory
 from remory.settings import ModelSettings

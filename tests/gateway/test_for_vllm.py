@@ -14,12 +14,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import remory
+from remory.context.budget import Budget
+from remory.context.fold import Marker
+from remory.context.render import Renderer
+from remory.context.torch_file import as_torch_file
 from remory.hashing import hash_json
-from remory.history.budget import Budget
 from remory.history.chain import hash_chain
-from remory.history.fold import Marker
-from remory.history.render import Renderer
-from remory.history.torch_file import as_torch_file
 from remory.ledger.ledger_text import LedgerText
 from remory.memory import Memory, resume_prompt
 from remory.settings import DEFAULT_ACTOR

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoTokenizer
 
 import remory
-from remory.history.render import Renderer
+from remory.context.render import Renderer
 from remory.model.arrays import to_tensor
 from tests.support.contexts import check_conversation
 from tests.support.histories import assistant, history, steps, user

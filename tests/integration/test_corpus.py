@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from transformers import AutoTokenizer
 
+from remory.context.render import Renderer
 from remory.errors import BudgetError
 from remory.history.checks import check_messages
-from remory.history.render import Renderer
 from remory.settings import DEFAULT_ACTOR
 from tests.support.contexts import check_context, plan
 from tests.support.paths import shared_file

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
+from remory.context.render import Renderer
 from remory.engine.loading import load_encoder
-from remory.history.render import Renderer
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from tests.support.paths import ROOT, read_sample, shared_file
 from tests.support.stack import Stack

@@ -4,8 +4,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from remory.context.render import Renderer
 from remory.errors import ConfigError, InvalidInputError
-from remory.history.render import Renderer
 from remory.model.actor import Actor
 from remory.model.arrays import to_array
 from remory.model.checkpoint import load_checkpoint

@@ -3,10 +3,10 @@
 import json
 from functools import cache
 
-from remory.history.budget import Budget
-from remory.history.fold import Marker, split_context
+from remory.context.budget import Budget
+from remory.context.fold import Marker, split_context
+from remory.context.render import Renderer
 from remory.history.messages import text_of
-from remory.history.render import Renderer
 from remory.ledger.ledger_text import LedgerText
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask

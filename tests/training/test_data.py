@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
+from remory.context.render import Renderer
 from remory.errors import InvalidInputError
-from remory.history.render import Renderer
 from remory.model.config import parse_config
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations, split_by_task

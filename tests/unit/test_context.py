@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from remory.context.fold import split_context
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
-from remory.history.fold import split_context
 from remory.history.messages import text_of, valid_unicode
 from remory.ledger.entries import build_ledger
 from tests.support.contexts import MARKER, check_context, check_conversation, plan, renderer

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from remory.context.budget import Budget
+from remory.context.render import Renderer
 from remory.errors import InvalidInputError
-from remory.history.budget import Budget
-from remory.history.render import Renderer
 from tests.support.histories import assistant, call, calls, history, result, user
 from tests.support.tokenizers import PLAIN, TEMPLATES, tiny_tokenizer
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from remory.context.render import Renderer
 from remory.errors import ConfigError, InvalidInputError, UnavailableError
-from remory.history.render import Renderer
 from remory.settings import WorkerSettings
 from remory.summary.actor import ActorSummariser
 from remory.summary.checks import UnusableSummaryError, check_given_summary, check_written_summary

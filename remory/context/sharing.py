@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
+from remory.context.render import Prefix
 from remory.history.messages import SYSTEM_ROLES, Message, Tool
-from remory.history.render import Prefix
 
 
 def common_length(one: Sequence[int], other: Sequence[int]) -> int:

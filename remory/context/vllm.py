@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from remory.context.template import Template
 from remory.envelopes import MEMORY_HEADING, SUMMARY_HEADING
 from remory.history.messages import Message, Tool, has_media, map_strings, parse_arguments, text_of, valid_unicode
-from remory.history.template import Template
 
 RESERVED = "<prompt_embeds>"
 """vLLM's placeholder for rows. It refuses a request whose text holds it."""

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from remory.context.fold import Fold, Marker, Replacement, summary_text
+from remory.context.notes import LedgerWriter, NotesRoom, write_notes
+from remory.context.render import Prefix, Renderer
+from remory.context.vllm_probe import find_chat_form
 from remory.envelopes import PromptLayout
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
-from remory.history.chat_form_search import find_chat_form
 from remory.history.exchanges import native_exchanges, uncuttable_positions
-from remory.history.fold import Fold, Marker, Replacement, summary_text
 from remory.history.media import find_media
 from remory.history.messages import SYSTEM_ROLES, Message, Tool
-from remory.history.notes import LedgerWriter, NotesRoom, write_notes
-from remory.history.render import Prefix, Renderer
 from remory.history.shorten import archived_at, clean_message, largest, shorten_message, shorten_text
 from remory.history.turns import opening_summaries, prefix_length
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from remory.context.template import ASSISTANT_FILLER, USER_FILLER, Template
 from remory.envelopes import MEMORY_HEADING, SUMMARY_HEADING, PromptLayout
 from remory.errors import InvalidInputError
 from remory.history.messages import Message, Tool, map_strings, valid_unicode
-from remory.history.template import ASSISTANT_FILLER, USER_FILLER, Template
 
 RENDERER_VERSION = 1
 """Part of each memory's fingerprint. Raise it when the same messages come to give other ids."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from remory.history.instructions import write_instructions
+from remory.context.instructions import write_instructions
 from remory.history.media import Media, point_to_media
 from remory.history.messages import Message
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from remory.context.repair import Placed, alternate, is_filler, repair_prefix, repair_tail
+from remory.context.vllm import ChatForm
 from remory.envelopes import SUMMARY_HEADING
 from remory.hashing import hash_json
 from remory.history.annotations import flags_from_text
 from remory.history.chain import hash_message
-from remory.history.chat_form import ChatForm
 from remory.history.messages import RESULT_ROLES, Message, calls_of, parse_arguments, text_of
-from remory.history.repair import Placed, alternate, is_filler, repair_prefix, repair_tail
 
 _MARKER = re.compile(r"\[remory v([1-9][0-9]{0,8}) ([0-9a-f]{12})\]\s*\Z")
 

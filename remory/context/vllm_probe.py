@@ -2,12 +2,12 @@
 
 import re
 
+from remory.context.render import Renderer
+from remory.context.template import USER_FILLER
+from remory.context.vllm import ChatForm
 from remory.envelopes import MEMORY_HEADING, SUMMARY_HEADING, PromptLayout
 from remory.errors import InvalidInputError
-from remory.history.chat_form import ChatForm
 from remory.history.messages import Message
-from remory.history.render import Renderer
-from remory.history.template import USER_FILLER
 
 _ROWS = "remoryrows"
 

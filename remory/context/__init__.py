@@ -1,0 +1,1 @@
+"""What the agent gets back: choosing what fits a budget, and writing it for a model."""
