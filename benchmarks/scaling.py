@@ -17,12 +17,12 @@ from transformers import AutoTokenizer
 from remory.context.budget import Budget
 from remory.context.fold import Marker
 from remory.context.render import Renderer
-from remory.history.files import read_transcript
 from remory.history.messages import Message
 from remory.ledger.ledger_text import LedgerText
 from remory.settings import DEFAULT_ACTOR
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
+from remory.transcripts.files import read_transcript
 
 BUDGET = 8000
 REPEATS = 3

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
-from remory.history.files import Transcript, read_transcript
 from remory.history.messages import calls_of, text_of
 from remory.history.turns import origin_of
 from remory.ledger.entries import build_ledger
+from remory.transcripts.files import Transcript, read_transcript
 
 
 def inspect(

@@ -12,7 +12,6 @@ from remory.cli.output import JsonFlag, clear_errors, print_json, printable, rep
 from remory.cli.stack import start_stack
 from remory.client import Client, check_session
 from remory.errors import InvalidInputError, RemoryError
-from remory.history.files import read_text, read_transcript
 from remory.history.messages import Message
 from remory.job import Job
 from remory.memory import Memory
@@ -21,6 +20,7 @@ from remory.store.bucket import Bucket
 from remory.store.session import Session
 from remory.summary.checks import check_given_summary
 from remory.tensors import SOFT_TOKENS, save_tensors
+from remory.transcripts.files import read_text, read_transcript
 
 SessionArgument = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
 VersionOption = Annotated[int | None, typer.Option(min=1, help="A version other than the newest.")]

@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from remory.errors import InvalidInputError
-from remory.history.files import read_json_values
 from remory.history.messages import Message
 from remory.training.conversations import Conversation
+from remory.transcripts.files import read_json_values
 
 NUMBERS = ("1", "2", "3")
 ANSWER_OPENING = "It is in document ["

@@ -11,10 +11,10 @@ from typing import Any, Literal
 from remory.errors import InvalidInputError
 from remory.hashing import hash_json
 from remory.history.checks import check_messages, check_tools
-from remory.history.files import read_json_values
 from remory.history.messages import Message, Tool
 from remory.history.turns import prefix_length
 from remory.summary.checks import check_given_summary
+from remory.transcripts.files import read_json_values
 
 Split = Literal["train", "validation", "test"]
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from remory.errors import InvalidInputError
 from remory.history import limits
 from remory.history.checks import check_messages, check_tools
-from remory.history.files import read_json_values, read_transcript
 from remory.history.messages import calls_of
+from remory.transcripts.files import read_json_values, read_transcript
 from tests.support.logs import ANTHROPIC, CALL, LANGCHAIN, OPENAI, RESPONSES, says, text, tool_result
 
 APIS = {"anthropic": ANTHROPIC, "responses": RESPONSES, "langchain": LANGCHAIN}

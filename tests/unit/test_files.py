@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from remory.errors import InvalidInputError
-from remory.history.files import read_json_values, read_text, read_transcript
+from remory.transcripts.files import read_json_values, read_text, read_transcript
 from tests.support.histories import history, user
 
 MESSAGES = history(1, task="Répare 明細書\u2028 now")

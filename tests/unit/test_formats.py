@@ -6,8 +6,8 @@ import pytest
 
 from remory.errors import InvalidInputError
 from remory.history.checks import check_messages
-from remory.history.files import read_transcript
 from remory.history.messages import calls_of, text_of
+from remory.transcripts.files import read_transcript
 from tests.support import logs
 from tests.support.logs import LOGS, claude, event, pi, rollout, says, text, tool_result
 

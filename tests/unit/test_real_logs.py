@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from remory.history.files import read_transcript
 from remory.history.messages import calls_of, map_strings
+from remory.transcripts.files import read_transcript
 from tests.support.paths import shared_file
 
 FORMATS = [

@@ -4,9 +4,9 @@ import re
 
 from remory.history.formats.anthropic import read_reply
 from remory.history.formats.blocks import parts_of
-from remory.history.formats.branches import Node
 from remory.history.formats.fields import Record, optional, required, tag, text
 from remory.history.formats.reading import Log, Reading, plain_text
+from remory.transcripts.branches import Node
 
 _MESSAGES = ("message", "message_end")
 _BOOKKEEPING = {

@@ -3,11 +3,12 @@
 from itertools import takewhile
 from typing import Any
 
-from remory.history.formats import bodies, mixed, responses
-from remory.history.formats.branches import Node
+from remory.history.formats import mixed, responses
 from remory.history.formats.fields import Record, children, required, tag
 from remory.history.formats.reading import Log, Reading
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
+from remory.transcripts import bodies
+from remory.transcripts.branches import Node
 
 Atom = tuple[str, object]
 """A text, call or result: what stays the same when a client sends a message again in another form."""

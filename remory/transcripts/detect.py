@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from remory.errors import InvalidInputError
-from remory.history.formats import (
+from remory.history.formats.fields import Record, children, embedded_json, optional
+from remory.history.formats.reading import Log, Reading
+from remory.transcripts import (
     atif,
     bodies,
     claude_code,
@@ -18,9 +20,7 @@ from remory.history.formats import (
     tau2,
     traffic,
 )
-from remory.history.formats.branches import Node, records_up_to
-from remory.history.formats.fields import Record, children, embedded_json, optional
-from remory.history.formats.reading import Log, Reading
+from remory.transcripts.branches import Node, records_up_to
 
 
 class Format(NamedTuple):

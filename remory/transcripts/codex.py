@@ -5,9 +5,9 @@ from typing import Any
 
 from remory.history.formats import anthropic, responses
 from remory.history.formats.blocks import blocks_of
-from remory.history.formats.branches import Node
 from remory.history.formats.fields import Record, child, required, tag, text
 from remory.history.formats.reading import Log, Part, Reading
+from remory.transcripts.branches import Node
 
 _HARNESS = re.compile(
     r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|user_shell_command|user_action"

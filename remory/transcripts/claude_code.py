@@ -6,9 +6,9 @@ from typing import Any
 
 from remory.history.formats import anthropic
 from remory.history.formats.blocks import blocks_of, parts_of
-from remory.history.formats.branches import Node
 from remory.history.formats.fields import Record, child, required, tag, text
 from remory.history.formats.reading import Log, Part, Reading
+from remory.transcripts.branches import Node
 
 _BOOKKEEPING = {
     *("summary", "system", "progress", "attachment", "result", "stream_event", "rate_limit_event", "tool_progress"),

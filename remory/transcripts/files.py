@@ -15,13 +15,13 @@ from typing import Any, BinaryIO
 
 from remory.errors import InvalidInputError
 from remory.history.checks import check_messages, check_tools
-from remory.history.formats.detect import Conversation, find_conversations
-from remory.history.formats.json_text import Parsed, parse_values
 from remory.history.formats.openai import with_tool_calls
 from remory.history.formats.reading import Reading
 from remory.history.formats.tools import wrapped
 from remory.history.limits import check_bytes, check_depth, too_deep
 from remory.history.messages import Message, Tool
+from remory.transcripts.detect import Conversation, find_conversations
+from remory.transcripts.json_text import Parsed, parse_values
 
 _CHUNK_BYTES = 1 << 20
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x00\x81\x8d\x8f\x90\x9d]")

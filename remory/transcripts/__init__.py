@@ -1,0 +1,1 @@
+"""Reading agents' log files. Only the commands, training and evaluation need it."""
