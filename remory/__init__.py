@@ -49,8 +49,8 @@ if TYPE_CHECKING:
     from remory.memory import Context, Memory
     from remory.recall.answers import Answer
     from remory.recall.handover import Handover
-    from remory.recall.hits import Hit
-    from remory.recall.tools import archive_tools
+    from remory.search.hits import Hit
+    from remory.search.tools import archive_tools
 else:
     _MODULES = {
         "AsyncJob": "job",

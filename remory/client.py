@@ -17,14 +17,14 @@ from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, Request
 from remory.jobs.research import Question, ResearchLog
 from remory.lookup.handovers import repository_note, session_note
-from remory.lookup.meanings import Meanings
 from remory.memory import Memory, open_memory
-from remory.recall.archive import DEFAULT_BUDGET, Archive, check_query
-from remory.recall.cache import ArchiveCache
 from remory.recall.handover import Handover
-from remory.recall.hits import Hit
-from remory.recall.ranking import DEFAULT_METHOD, NEEDS_MEANING, Method, check_method
-from remory.recall.tools import SMALLEST_BUDGET, run_tool
+from remory.search.archive import DEFAULT_BUDGET, Archive, check_query
+from remory.search.cache import ArchiveCache
+from remory.search.hits import Hit
+from remory.search.ranking import DEFAULT_METHOD, NEEDS_MEANING, Method, check_method
+from remory.search.semantic import Meanings
+from remory.search.tools import SMALLEST_BUDGET, run_tool
 from remory.settings import find_services
 from remory.store.bucket import Bucket
 from remory.store.keys import LAST_NUMBER

@@ -26,8 +26,8 @@ from remory.policy.policy import Policy
 from remory.policy.served import REFUSAL_STATUSES, ServedModel, is_overflow, read_listing
 from remory.policy.sizes import Limits
 from remory.policy.turn import Call, Prompt, Turn
-from remory.recall.archive import DEFAULT_BUDGET
-from remory.recall.tools import SMALLEST_BUDGET, archive_tools
+from remory.search.archive import DEFAULT_BUDGET
+from remory.search.tools import SMALLEST_BUDGET, archive_tools
 
 __all__ = ["RemoryMiddleware"]
 

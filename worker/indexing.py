@@ -14,10 +14,10 @@ from remory.history.chain import hash_chain
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog
-from remory.lookup.indexing import further_segments, recipe_of
 from remory.recall.settings import RecallSettings
+from remory.search.indexing import further_segments, recipe_of
+from remory.search.stored import StoredIndex
 from remory.store.session import Session
-from remory.store.vectors import StoredIndex
 from remory.tensors import Array
 from worker import recall_metrics
 from worker.connections import Connections

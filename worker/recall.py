@@ -12,9 +12,9 @@ from remory.engine.client import TritonClient
 from remory.errors import RemoryError
 from remory.jobs.control import request_index
 from remory.jobs.pending import Pending
-from remory.jobs.relay import Relay, Reply
-from remory.lookup.indexing import recipe_of
 from remory.recall.settings import RecallSettings
+from remory.search.indexing import recipe_of
+from remory.search.relay import Relay, Reply
 from remory.settings import ServiceSettings, WorkerSettings, load
 from remory.store.keys import Lane
 from worker import recall_metrics

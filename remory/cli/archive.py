@@ -8,11 +8,11 @@ import typer
 from remory.cli.memories import SessionArgument
 from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
 from remory.client import Client
-from remory.recall.archive import DEFAULT_BUDGET
-from remory.recall.hits import HEADING_TOKENS
-from remory.recall.packing import render_hits
-from remory.recall.pieces import pieces_of
-from remory.recall.ranking import Method
+from remory.search.archive import DEFAULT_BUDGET
+from remory.search.hits import HEADING_TOKENS
+from remory.search.packing import render_hits
+from remory.search.pieces import pieces_of
+from remory.search.ranking import Method
 
 
 def search(

@@ -11,9 +11,9 @@ from remory.embedding.protocol import Embed
 from remory.errors import ConfigError
 from remory.hashing import hash_json
 from remory.history.messages import Message
-from remory.lookup.indexing import further_segments, joined
-from remory.recall.dense import DenseIndex, Meaning
-from remory.recall.ranking import DEFAULT_QUANTILE
+from remory.search.dense import DenseIndex, Meaning
+from remory.search.indexing import further_segments, joined
+from remory.search.ranking import DEFAULT_QUANTILE
 from remory.tensors import Array
 
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 from remory.errors import InvalidInputError
 from remory.evaluation.embeddings import CachedEmbedder
 from remory.evaluation.shares import Tally, share_of
-from remory.recall.archive import Archive
-from remory.recall.ranking import DEFAULT_METHOD, DEFAULT_QUANTILE, METHODS, NEEDS_MEANING, Method, Tuning
+from remory.search.archive import Archive
+from remory.search.ranking import DEFAULT_METHOD, DEFAULT_QUANTILE, METHODS, NEEDS_MEANING, Method, Tuning
 from remory.transcripts.files import read_json_values
 
 BUDGETS = (2000, 4000)

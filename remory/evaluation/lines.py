@@ -14,9 +14,9 @@ from remory.evaluation.embeddings import CachedEmbedder
 from remory.evaluation.shares import Tally, share_of
 from remory.history.messages import Message, calls_of, text_of, valid_unicode
 from remory.history.turns import origin_of
-from remory.lookup.indexing import further_segments
-from remory.recall.archive import Archive
-from remory.recall.ranking import DEFAULT_METHOD, DEFAULT_QUANTILE
+from remory.search.archive import Archive
+from remory.search.indexing import further_segments
+from remory.search.ranking import DEFAULT_METHOD, DEFAULT_QUANTILE
 from remory.training.conversations import Conversation
 
 _BUDGET = 2000

@@ -9,12 +9,12 @@ from remory.errors import RemoryError
 from remory.history.estimate import estimate_tokens
 from remory.recall import prompts
 from remory.recall.answers import Answer, Citation, find_quote
-from remory.recall.bm25 import Bm25
-from remory.recall.escapes import Unescaped
 from remory.recall.memorizer import Model
 from remory.recall.pages import Page
 from remory.recall.prompts import Findings, Plan, Reflection
-from remory.recall.ranking import fuse
+from remory.search.bm25 import Bm25
+from remory.search.escapes import Unescaped
+from remory.search.ranking import fuse
 
 R = TypeVar("R", bound=BaseModel)
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from remory.recall.ranking import DEFAULT_QUANTILE
+from remory.search.ranking import DEFAULT_QUANTILE
 from remory.settings import Settings
 
 

@@ -17,14 +17,14 @@ from remory.engine.client import TritonClient
 from remory.history.estimate import estimate_tokens
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
-from remory.jobs.relay import Relay
 from remory.jobs.sweeper import sweep
 from remory.jobs.tidy import tidy
 from remory.recall.settings import RecallSettings
+from remory.search.relay import Relay
+from remory.search.stored import StoredIndex
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.session import Session
-from remory.store.vectors import StoredIndex
 from tests.support.endpoint import scripted_endpoint
 from tests.support.gateway import serving
 from tests.support.histories import call, calls, history, result, steps, user

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import remory
 from remory.history.checks import check_tools
 from remory.history.estimate import estimate_tokens
-from remory.recall.archive import Archive
-from remory.recall.tools import SMALLEST_BUDGET, run_tool
+from remory.search.archive import Archive
+from remory.search.tools import SMALLEST_BUDGET, run_tool
 from tests.support.histories import call, calls, history, result, user
 from tests.support.paths import DATA
 

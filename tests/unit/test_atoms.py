@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remory.history.estimate import estimate_tokens
-from remory.lookup.indexing import further_segments, joined
-from remory.recall.archive import Archive
-from remory.recall.atoms import CALIBRATION_CHUNKS, Atoms, unit
-from remory.recall.bm25 import terms_of
-from remory.recall.dense import DenseIndex, Meaning
-from remory.recall.packing import render_hits
-from remory.recall.ranking import fuse
-from remory.recall.tools import run_tool
-from remory.store.vectors import IndexSegment
+from remory.search.archive import Archive
+from remory.search.atoms import CALIBRATION_CHUNKS, Atoms, unit
+from remory.search.bm25 import terms_of
+from remory.search.dense import DenseIndex, Meaning
+from remory.search.indexing import further_segments, joined
+from remory.search.packing import render_hits
+from remory.search.ranking import fuse
+from remory.search.stored import IndexSegment
+from remory.search.tools import run_tool
 from tests.support.histories import calls, history, result, user
 
 WORDS = st.lists(st.sampled_from(["gale", "berth", "QX-7", "港", "12345", "\n", "invoice"]), min_size=1, max_size=9)

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 
 from remory.gateway.dependencies import SessionId, StoredSession, TenantClient, no_session
 from remory.gateway.responses import Json
-from remory.recall.archive import DEFAULT_BUDGET
-from remory.recall.hits import Hit
-from remory.recall.ranking import Method
+from remory.search.archive import DEFAULT_BUDGET
+from remory.search.hits import Hit
+from remory.search.ranking import Method
 from remory.store.keys import LAST_NUMBER, tenant_prefix
 from remory.store.session import Session
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from remory.recall.bm25 import terms_of
-from remory.recall.escapes import Unescaped
+from remory.search.bm25 import terms_of
+from remory.search.escapes import Unescaped
 
 _FEWEST_TERMS = 3
 _LONGEST_LINE = 3000

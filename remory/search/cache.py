@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from remory.history.messages import Message
-from remory.recall.archive import Archive
+from remory.search.archive import Archive
 
 
 class ArchiveCache:

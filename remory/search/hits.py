@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from remory.history.estimate import CountTokens
 from remory.history.messages import Message
 from remory.history.shorten import largest
-from remory.recall.index import Match
+from remory.search.index import Match
 
 HEADING_TOKENS = 40
 """Charged between hits, for whatever tells a reader where the next one is from."""

@@ -8,12 +8,12 @@ from remory.errors import InvalidInputError
 from remory.history.estimate import MOST_CHARACTERS_PER_TOKEN, CountTokens, estimate_tokens
 from remory.history.messages import RESULT_ROLES, Message, calls_of, valid_unicode
 from remory.history.shorten import largest
-from remory.recall.dense import Meaning, Place
-from remory.recall.hits import Hit, pack_hits
-from remory.recall.index import Index, Passage
-from remory.recall.packing import pack_chunks
-from remory.recall.pieces import Piece, pieces_of
-from remory.recall.ranking import Method, Tuning, fuse
+from remory.search.dense import Meaning, Place
+from remory.search.hits import Hit, pack_hits
+from remory.search.index import Index, Passage
+from remory.search.packing import pack_chunks
+from remory.search.pieces import Piece, pieces_of
+from remory.search.ranking import Method, Tuning, fuse
 
 DEFAULT_BUDGET = 2000
 SEARCH_TOOL = "search_raw_history"

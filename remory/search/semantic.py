@@ -13,14 +13,14 @@ from remory.errors import ConfigError, UnavailableError
 from remory.history.chain import hash_chain
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
-from remory.jobs.relay import Relay
-from remory.lookup.indexing import joined
-from remory.recall.archive import Archive
-from remory.recall.dense import DenseIndex, Meaning
 from remory.recall.settings import RecallSettings
+from remory.search.archive import Archive
+from remory.search.dense import DenseIndex, Meaning
+from remory.search.indexing import joined
+from remory.search.relay import Relay
+from remory.search.stored import IndexSegment, StoredIndex
 from remory.settings import ServiceSettings, load
 from remory.store.session import Session
-from remory.store.vectors import IndexSegment, StoredIndex
 
 _REST_S = 30
 _REPLY_MARGIN_S = 0.5

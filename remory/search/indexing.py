@@ -7,12 +7,12 @@ import numpy as np
 
 from remory.hashing import hash_json
 from remory.history.messages import Message
-from remory.recall.atoms import Atoms
-from remory.recall.dense import DenseIndex
-from remory.recall.index import Passage, passages_of
-from remory.recall.pieces import pieces_of
+from remory.search.atoms import Atoms
+from remory.search.dense import DenseIndex
+from remory.search.index import Passage, passages_of
+from remory.search.pieces import pieces_of
+from remory.search.stored import IndexSegment, as_stored
 from remory.store.keys import FORMAT_VERSION
-from remory.store.vectors import IndexSegment, as_stored
 from remory.tensors import Array
 
 _CHUNKING_VERSION = 1

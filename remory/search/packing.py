@@ -5,8 +5,8 @@ from itertools import groupby
 
 from remory.history.estimate import CountTokens
 from remory.history.messages import Message
-from remory.recall.hits import HEADING_TOKENS, Hit
-from remory.recall.index import Passage
+from remory.search.hits import HEADING_TOKENS, Hit
+from remory.search.index import Passage
 
 ATOM_HEADING_TOKENS = 16
 """Charged with an atom's first chunk. Each chunk's own heading pays for its position in the atom's."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from remory.recall.atoms import unit
+from remory.search.atoms import unit
 from remory.tensors import Array
 
 _TOP_ATOMS = 8

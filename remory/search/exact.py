@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from remory.recall.escapes import Unescaped
+from remory.search.escapes import Unescaped
 
 
 class Occurrence(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from remory.recall.bm25 import Bm25, terms_of
-from remory.recall.escapes import Unescaped
-from remory.recall.exact import Haystack, Occurrence
-from remory.recall.lines import lines_holding
-from remory.recall.pieces import Piece
+from remory.search.bm25 import Bm25, terms_of
+from remory.search.escapes import Unescaped
+from remory.search.exact import Haystack, Occurrence
+from remory.search.lines import lines_holding
+from remory.search.pieces import Piece
 
 _PASSAGE_CHARACTERS = 500
 """About 256 tokens of a log or of code, and fewer of prose."""
