@@ -15,10 +15,10 @@ from remory.jobs import control
 from remory.jobs.events import Listener
 from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, Request
-from remory.jobs.research import Question, ResearchLog
 from remory.lookup.handovers import repository_note, session_note
 from remory.memory import Memory, open_memory
 from remory.recall.handover import Handover
+from remory.research.log import Question, ResearchLog
 from remory.search.archive import DEFAULT_BUDGET, Archive, check_query
 from remory.search.cache import ArchiveCache
 from remory.search.hits import Hit

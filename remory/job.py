@@ -22,9 +22,9 @@ from remory.jobs import control
 from remory.jobs.events import Listener
 from remory.jobs.queue import Queue, events_channel
 from remory.jobs.records import JobLog
-from remory.jobs.research import ResearchLog
 from remory.memory import Memory, open_memory
-from remory.recall.answers import Answer
+from remory.research.answers import Answer
+from remory.research.log import ResearchLog
 
 T = TypeVar("T")
 

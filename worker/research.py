@@ -22,16 +22,16 @@ from remory.errors import (
 from remory.history.chain import hash_chain
 from remory.jobs.control import finish
 from remory.jobs.pending import Pending
-from remory.jobs.research import Ending, ResearchLog
-from remory.recall.answers import Answer
-from remory.recall.memorizer import Model, write_memos
-from remory.recall.pages import Page, page_at, pages_of
-from remory.recall.researcher import Researcher
 from remory.recall.settings import RecallSettings
+from remory.research.answers import Answer
+from remory.research.log import Ending, ResearchLog
+from remory.research.memorizer import Model, write_memos
+from remory.research.memos import read_memos, write_memo
+from remory.research.pages import Page, page_at, pages_of
+from remory.research.researcher import Researcher
 from remory.search.indexing import joined, recipe_of
 from remory.search.stored import StoredIndex
 from remory.settings import WorkerSettings
-from remory.store.memos import read_memos, write_memo
 from remory.store.session import Session
 from remory.summary.checks import UnusableSummaryError, answer_of
 from remory.summary.endpoint import complete

@@ -8,7 +8,7 @@ from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, Un
 from remory.jobs.pending import Pending, clear_pending, pending_ids, read_pending
 from remory.jobs.queue import Place, Queue
 from remory.jobs.records import JobLog, JobState, Request
-from remory.jobs.research import Ending, Question, ResearchLog
+from remory.research.log import Ending, Question, ResearchLog
 from remory.store.bucket import Bucket
 from remory.store.keys import Lane, session_prefix, tenant_prefix
 from remory.store.removal import end_generation, purge_ended_generations

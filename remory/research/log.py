@@ -10,7 +10,7 @@ from pydantic import Field
 
 from remory.errors import CorruptDataError
 from remory.jobs.pending import Pending
-from remory.recall.answers import Answer
+from remory.research.answers import Answer
 from remory.store.records import Record, Span, now
 from remory.store.session import Series, Session, read_record
 

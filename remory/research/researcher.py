@@ -7,11 +7,11 @@ from pydantic import BaseModel
 
 from remory.errors import RemoryError
 from remory.history.estimate import estimate_tokens
-from remory.recall import prompts
-from remory.recall.answers import Answer, Citation, find_quote
-from remory.recall.memorizer import Model
-from remory.recall.pages import Page
-from remory.recall.prompts import Findings, Plan, Reflection
+from remory.research import prompts
+from remory.research.answers import Answer, Citation, find_quote
+from remory.research.memorizer import Model
+from remory.research.pages import Page
+from remory.research.prompts import Findings, Plan, Reflection
 from remory.search.bm25 import Bm25
 from remory.search.escapes import Unescaped
 from remory.search.ranking import fuse

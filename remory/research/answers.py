@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from remory.recall.pages import Page
+from remory.research.pages import Page
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from remory.history.estimate import estimate_tokens
 from remory.history.messages import map_strings, valid_unicode
-from remory.recall.pages import Page
+from remory.research.pages import Page
 
 R = TypeVar("R", bound=BaseModel)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from remory.history.shorten import one_line
-from remory.recall.pages import Page
-from remory.recall.prompts import memo_prompt, newest_memos
+from remory.research.pages import Page
+from remory.research.prompts import memo_prompt, newest_memos
 
 _MEMO_TOKENS = 256
 _MEMO_CHARACTERS = 1200
