@@ -45,9 +45,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from remory.client import AsyncClient, Client
+    from remory.handover.note import Handover
     from remory.job import AsyncJob, AsyncResearch, Job, Research
     from remory.memory import Context, Memory
-    from remory.recall.handover import Handover
     from remory.research.answers import Answer
     from remory.search.hits import Hit
     from remory.search.tools import archive_tools

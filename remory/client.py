@@ -6,6 +6,8 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from remory.errors import ConfigError, CorruptDataError, InvalidInputError, UnavailableError
+from remory.handover.note import Handover
+from remory.handover.stored import repository_note, session_note
 from remory.history.chain import hash_chain
 from remory.history.checks import check_messages, check_tools
 from remory.history.estimate import CountTokens, estimate_tokens
@@ -15,9 +17,7 @@ from remory.jobs import control
 from remory.jobs.events import Listener
 from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, Request
-from remory.lookup.handovers import repository_note, session_note
 from remory.memory import Memory, open_memory
-from remory.recall.handover import Handover
 from remory.research.log import Question, ResearchLog
 from remory.search.archive import DEFAULT_BUDGET, Archive, check_query
 from remory.search.cache import ArchiveCache

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from remory.evaluation.shares import Tally, share_of
+from remory.handover.anchors import anchors_in
+from remory.handover.note import write_note
 from remory.history.exchanges import all_exchanges
 from remory.history.messages import Message, calls_of, text_of
 from remory.ledger.actions import actions_of
-from remory.recall.anchors import anchors_in
-from remory.recall.handover import write_note
 from remory.training.conversations import Conversation
 
 _DIFFED = re.compile(r"^diff --git a/\S+ b/(\S+)", re.MULTILINE)

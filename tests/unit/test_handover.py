@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remory.recall.anchors import anchors_in
-from remory.recall.handover import merge, targets_in, write_note
+from remory.handover.anchors import anchors_in
+from remory.handover.note import merge, targets_in, write_note
 from tests.support.histories import user
 from tests.support.paths import DATA
 from tests.support.runs import shell_run, tool_step

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from remory.gateway.dependencies import StoredSession, TenantClient
 from remory.gateway.responses import Json, documented
 from remory.gateway.waiting import Wait, wait_for_end
+from remory.handover.note import Handover
 from remory.job import AsyncResearch, Research
-from remory.recall.handover import Handover
 from remory.research.answers import Answer
 
 router = APIRouter(prefix="/v1", tags=["recall"])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from remory.handover import commands as programs
 from remory.history.annotations import flags_from_text
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
@@ -16,7 +17,6 @@ from remory.ledger.json_results import fields_of
 from remory.ledger.outcomes import outcome_of
 from remory.ledger.shell import Program
 from remory.ledger.statements import Statement, statements_in
-from remory.recall import programs
 
 ANCHORS_VERSION = 4
 """Raise it when the same messages come to give other anchors."""

@@ -9,15 +9,15 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 
 from remory.errors import InvalidInputError
+from remory.handover.anchors import anchors_in, exit_code_of, same_path
+from remory.handover.commands import is_checker, script_of
+from remory.handover.rewards import check_steps
 from remory.history.checks import check_messages
 from remory.history.estimate import CountTokens, estimate_tokens
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import calls_of, text_of
 from remory.ledger.actions import Action, actions_of
 from remory.ledger.statements import statements_in
-from remory.recall.anchors import anchors_in, exit_code_of, same_path
-from remory.recall.programs import is_checker, script_of
-from remory.training.rewards import check_steps
 
 Task = TypeVar("Task")
 

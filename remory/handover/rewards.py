@@ -8,14 +8,14 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from remory.errors import InvalidInputError
+from remory.handover.anchors import anchors_in, same_path
+from remory.handover.commands import files_edited_by, locations_read_by
+from remory.handover.note import targets_in, write_note
 from remory.history.checks import check_messages
 from remory.history.exchanges import all_exchanges
 from remory.history.messages import Call, Message, text_of
 from remory.ledger.actions import actions_of
 from remory.ledger.statements import statements_in
-from remory.recall.anchors import anchors_in, same_path
-from remory.recall.handover import targets_in, write_note
-from remory.recall.programs import files_edited_by, locations_read_by
 
 
 @dataclass(frozen=True, kw_only=True)

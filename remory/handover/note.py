@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from remory.handover.anchors import Anchor, Kind, same_path
 from remory.history.shorten import one_line
-from remory.recall.anchors import Anchor, Kind, same_path
 
 MOST_CHARACTERS = 1200
 _HEADINGS: dict[Kind, str] = {"changed": "Files changed:", "check": "Checks:", "read": "Read, newest first:"}
