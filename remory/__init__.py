@@ -44,31 +44,31 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from remory.client import AsyncClient, Client
+    from remory.client.client import AsyncClient, Client
+    from remory.client.handles import AsyncJob, AsyncResearch, Job, Research
+    from remory.client.memory import Context, Memory
     from remory.handover.note import Handover
-    from remory.job import AsyncJob, AsyncResearch, Job, Research
-    from remory.memory import Context, Memory
     from remory.research.answers import Answer
     from remory.search.hits import Hit
     from remory.search.tools import archive_tools
 else:
     _MODULES = {
-        "AsyncJob": "job",
-        "Job": "job",
-        "AsyncResearch": "job",
-        "Research": "job",
-        "Answer": "recall.answers",
-        "Handover": "recall.handover",
-        "Context": "memory",
-        "Memory": "memory",
-        "Hit": "recall.hits",
-        "archive_tools": "recall.tools",
+        "AsyncJob": "client.handles",
+        "Job": "client.handles",
+        "AsyncResearch": "client.handles",
+        "Research": "client.handles",
+        "Answer": "research.answers",
+        "Handover": "handover.note",
+        "Context": "client.memory",
+        "Memory": "client.memory",
+        "Hit": "search.hits",
+        "archive_tools": "search.tools",
     }
 
     def __getattr__(name: str) -> object:
         # On first use, so that `remory.model` can be imported where only torch and Transformers are installed.
         if name in __all__:
-            return getattr(import_module(f"remory.{_MODULES.get(name, 'client')}"), name)
+            return getattr(import_module(f"remory.{_MODULES.get(name, 'client.client')}"), name)
         raise AttributeError(f"module 'remory' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
 from remory.cancellation import stoppable
-from remory.client import Client, check_session
+from remory.client.client import Client, check_session
 from remory.context.vllm import escape_reserved
 from remory.errors import ConfigError, InvalidInputError, UnavailableError
 from remory.hashing import hash_json

@@ -7,7 +7,7 @@ import typer
 
 from remory.cli.memories import SessionArgument
 from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
-from remory.client import Client
+from remory.client.client import Client
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.hits import HEADING_TOKENS
 from remory.search.packing import render_hits

@@ -9,7 +9,7 @@ import typer
 
 from remory.cli.memories import SessionArgument
 from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
-from remory.client import Client, check_session
+from remory.client.client import Client, check_session
 from remory.errors import CorruptDataError, InvalidInputError, RemoryError
 from remory.jobs import control
 from remory.jobs.pending import pending_ids, read_pending

@@ -10,11 +10,11 @@ import typer
 
 from remory.cli.output import JsonFlag, clear_errors, print_json, printable, report, say, stderr
 from remory.cli.stack import start_stack
-from remory.client import Client, check_session
+from remory.client.client import Client, check_session
+from remory.client.handles import Job
+from remory.client.memory import Memory
 from remory.errors import InvalidInputError, RemoryError
 from remory.history.messages import Message
-from remory.job import Job
-from remory.memory import Memory
 from remory.settings import ServiceSettings, find_services, load
 from remory.store.bucket import Bucket
 from remory.store.session import Session

@@ -7,7 +7,7 @@ import typer
 
 from remory.cli.memories import SessionArgument
 from remory.cli.output import JsonFlag, clear_errors, print_json, report, say, stderr
-from remory.client import Client
+from remory.client.client import Client
 
 
 def research(

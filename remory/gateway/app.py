@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from remory.client import Client
+from remory.client.client import Client
 from remory.gateway.dependencies import Tenants
 from remory.gateway.guard import Guard
 from remory.gateway.keys import Keys

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from fastapi import Depends, HTTPException, Path, Request
 from fastapi.security import HTTPBearer
 
-from remory.client import Client
+from remory.client.client import Client
 from remory.errors import InvalidInputError
 from remory.store.session import Session
 

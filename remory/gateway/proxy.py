@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 from fastapi import Request, Response
 
-from remory.client import Client
+from remory.client.client import Client
 from remory.context.vllm import escape_reserved
 from remory.gateway.metrics import PROXY_EVENTS
 from remory.gateway.settings import GatewaySettings

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
-from remory.client import Client
+from remory.client.client import Client
 from remory.errors import ConfigError
 from remory.gateway.app import create_app
 from remory.gateway.guard import is_loopback

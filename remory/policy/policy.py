@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from remory.client import Client
+from remory.client.client import Client
 from remory.errors import InvalidInputError, RemoryError, UnavailableError
 from remory.hashing import hash_json
 from remory.policy.lru import Lru

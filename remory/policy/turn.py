@@ -9,12 +9,12 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from remory.client import Client
+from remory.client.client import Client
+from remory.client.handles import AsyncJob, Job
 from remory.context.vllm import escape_reserved
 from remory.errors import InvalidInputError, JobFailedError, QueueFullError, RemoryError, UnavailableError
 from remory.history.checks import check_messages, check_tools
 from remory.history.messages import Message, Tool
-from remory.job import AsyncJob, Job
 from remory.jobs import control
 from remory.jobs.records import JobLog, JobState
 from remory.policy.policy import Policy

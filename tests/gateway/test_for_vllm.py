@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import remory
+from remory.client.memory import Memory, resume_prompt
 from remory.context.budget import Budget
 from remory.context.fold import Marker
 from remory.context.render import Renderer
@@ -21,7 +22,6 @@ from remory.context.torch_file import as_torch_file
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.ledger.ledger_text import LedgerText
-from remory.memory import Memory, resume_prompt
 from remory.settings import DEFAULT_ACTOR
 from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span
 from remory.tensors import load_tensors, save_tensors

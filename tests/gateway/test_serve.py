@@ -95,7 +95,7 @@ def test_waits_hold_no_threads_and_sigterm_ends_them_but_lets_streams_finish(set
         assert gateway.process.wait(60) == 0
 
 
-@pytest.mark.parametrize("module", ["remory.gateway.server", "remory.memory"])
+@pytest.mark.parametrize("module", ["remory.gateway.server", "remory.client.memory"])
 def test_neither_the_gateway_nor_for_vllm_loads_a_model_library(module):
     code = f"import json, sys, {module}; print(json.dumps(list(sys.modules)))"
     loaded = set(json.loads(subprocess.check_output([sys.executable, "-c", code])))

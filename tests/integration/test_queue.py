@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import remory
-from remory.job import _Wait
+from remory.client.handles import _Wait
 from remory.jobs.records import JobLog
 from remory.jobs.sweeper import sweep
 from remory.store.session import Session
@@ -270,8 +270,8 @@ def test_on_sigterm_a_worker_finishes_its_job_and_leaves_the_rest_queued(idle, s
 
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_waiter_is_woken_and_need_not_poll(idle, monkeypatch, is_async):
-    monkeypatch.setattr("remory.job._POLL_S", 3600)
-    monkeypatch.setattr("remory.job._POLL_WITHOUT_REDIS_S", 3600)
+    monkeypatch.setattr("remory.client.handles._POLL_S", 3600)
+    monkeypatch.setattr("remory.client.handles._POLL_WITHOUT_REDIS_S", 3600)
     job = submit(idle.client(), "s")
 
     with ThreadPoolExecutor() as pool:
@@ -286,7 +286,7 @@ def test_a_waiter_is_woken_and_need_not_poll(idle, monkeypatch, is_async):
 @pytest.mark.parametrize(("is_connected", "pauses"), [(True, [5, 5, 10, 20, 30, 30]), (False, [0.5] * 6)])
 def test_a_waiter_that_redis_can_wake_asks_s3_ever_less_often(monkeypatch, is_connected, pauses):
     waited = []
-    monkeypatch.setattr("remory.job.time", SimpleNamespace(monotonic=lambda: sum(waited)))
+    monkeypatch.setattr("remory.client.handles.time", SimpleNamespace(monotonic=lambda: sum(waited)))
     wait = _Wait(SimpleNamespace(_listener=SimpleNamespace(is_connected=is_connected)), None)
 
     for _ in pauses:

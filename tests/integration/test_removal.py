@@ -55,7 +55,7 @@ def test_a_session_deleted_under_its_job_stays_deleted(idle, monkeypatch, owner,
 
 
 def test_a_deleted_id_begins_afresh_and_its_old_job_cannot_touch_it(idle, monkeypatch):
-    monkeypatch.setattr("remory.job._POLL_S", 3600)
+    monkeypatch.setattr("remory.client.handles._POLL_S", 3600)
     client = idle.client()
     compact(idle, "s", history(20, task="Secret."))
     old = client.compact("s", history(30, task="Secret."), budget=900)

@@ -8,8 +8,8 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from langsmith import tracing_context
 
+from remory.client.memory import resume_prompt
 from remory.langchain import RemoryMiddleware
-from remory.memory import resume_prompt
 from remory.settings import DEFAULT_ACTOR
 from tests.support.gateway import conversation, report, serving
 from tests.support.histories import assistant, user

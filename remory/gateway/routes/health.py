@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 
-from remory.client import Client
+from remory.client.client import Client
 from remory.gateway.metrics import REGISTRY
 from remory.gateway.responses import Json
 from remory.store.keys import ROOT_PREFIX

@@ -7,12 +7,12 @@ from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from remory.client import Client
+from remory.client.client import Client
+from remory.client.handles import AsyncJob, Job
 from remory.errors import ConfigError, UnavailableError
 from remory.gateway.dependencies import SessionId, TenantClient
 from remory.gateway.responses import Json, documented
 from remory.gateway.waiting import Wait, wait_for_end
-from remory.job import AsyncJob, Job
 from remory.jobs.connection import translated_errors
 from remory.jobs.records import JobLog
 from remory.store.keys import LAST_NUMBER, tenant_prefix

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel, Field
 
+from remory.client.memory import Memory, open_memory
 from remory.gateway.dependencies import StoredSession
 from remory.gateway.responses import Json, documented
 from remory.gateway.routes.jobs import Messages
 from remory.hashing import hash_json
 from remory.ledger.entries import build_ledger
-from remory.memory import Memory, open_memory
 from remory.store.keys import LAST_NUMBER
 from remory.store.records import Manifest
 from remory.store.session import Session

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+from remory.client.handles import AsyncJob, AsyncResearch, Job, Research
+from remory.client.memory import Memory, open_memory
 from remory.errors import ConfigError, CorruptDataError, InvalidInputError, UnavailableError
 from remory.handover.note import Handover
 from remory.handover.stored import repository_note, session_note
@@ -12,12 +14,10 @@ from remory.history.chain import hash_chain
 from remory.history.checks import check_messages, check_tools
 from remory.history.estimate import CountTokens, estimate_tokens
 from remory.history.messages import Message
-from remory.job import AsyncJob, AsyncResearch, Job, Research
 from remory.jobs import control
 from remory.jobs.events import Listener
 from remory.jobs.queue import Queue
 from remory.jobs.records import JobLog, Request
-from remory.memory import Memory, open_memory
 from remory.research.log import Question, ResearchLog
 from remory.search.archive import DEFAULT_BUDGET, Archive, check_query
 from remory.search.cache import ArchiveCache

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Generic, TypeVar
 
+from remory.client.memory import Memory, open_memory
 from remory.errors import (
     BudgetError,
     ConfigError,
@@ -22,7 +23,6 @@ from remory.jobs import control
 from remory.jobs.events import Listener
 from remory.jobs.queue import Queue, events_channel
 from remory.jobs.records import JobLog
-from remory.memory import Memory, open_memory
 from remory.research.answers import Answer
 from remory.research.log import ResearchLog
 

@@ -1,0 +1,1 @@
+"""What an agent holds: the client, and the jobs and memories that it returns."""
