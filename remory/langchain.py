@@ -14,6 +14,11 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
+from remory.autocompact.call import Call, Prompt, Turn
+from remory.autocompact.compactor import Policy
+from remory.autocompact.lru import Lru
+from remory.autocompact.model_server import REFUSAL_STATUSES, ServedModel, is_overflow, read_listing
+from remory.autocompact.sizes import Limits
 from remory.cancellation import stoppable
 from remory.client.client import Client, check_session
 from remory.context.vllm import escape_reserved
@@ -21,11 +26,6 @@ from remory.errors import ConfigError, InvalidInputError, UnavailableError
 from remory.hashing import hash_json
 from remory.history.checks import check_messages
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, Tool, calls_of, parse_arguments
-from remory.policy.lru import Lru
-from remory.policy.policy import Policy
-from remory.policy.served import REFUSAL_STATUSES, ServedModel, is_overflow, read_listing
-from remory.policy.sizes import Limits
-from remory.policy.turn import Call, Prompt, Turn
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.tools import SMALLEST_BUDGET, archive_tools
 

@@ -8,16 +8,16 @@ from typing import Any
 import httpx
 from fastapi import Request, Response
 
+from remory.autocompact.call import Call, Prompt, Turn
+from remory.autocompact.compactor import Policy
+from remory.autocompact.model_server import REFUSAL_STATUSES, is_overflow
+from remory.autocompact.sizes import Limits
 from remory.client.client import Client
 from remory.context.vllm import escape_reserved
 from remory.gateway.metrics import PROXY_EVENTS
 from remory.gateway.settings import GatewaySettings
 from remory.gateway.upstream import Relayed, Upstream, no_answer
 from remory.history.limits import MAX_DEPTH, depth_of
-from remory.policy.policy import Policy
-from remory.policy.served import REFUSAL_STATUSES, is_overflow
-from remory.policy.sizes import Limits
-from remory.policy.turn import Call, Prompt, Turn
 
 _ROUTE = "chat/completions"
 # Within a JSON string the quotes would be escaped, so nothing that the model writes can match.

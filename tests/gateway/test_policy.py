@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remory.policy.lru import Lru
-from remory.policy.served import is_overflow, read_listing, stated_limit
-from remory.policy.sizes import Limits
+from remory.autocompact.lru import Lru
+from remory.autocompact.model_server import is_overflow, read_listing, stated_limit
+from remory.autocompact.sizes import Limits
 
 TOKENS = st.integers(100, 1_000_000)
 

@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
+from remory.autocompact.lru import Lru
 from remory.client.client import Client
 from remory.client.memory import Memory, open_memory
 from remory.errors import CorruptDataError
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
-from remory.policy.lru import Lru
 from remory.store.records import Manifest, Span
 from remory.store.session import Session
 

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
+from remory.autocompact.lru import Lru
+from remory.autocompact.sizes import Count, Limits
+from remory.autocompact.versions import History, Versions
 from remory.client.client import Client
 from remory.errors import InvalidInputError, RemoryError, UnavailableError
 from remory.hashing import hash_json
-from remory.policy.lru import Lru
-from remory.policy.sizes import Count, Limits
-from remory.policy.versions import History, Versions
 
 T = TypeVar("T")
 

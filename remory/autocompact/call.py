@@ -9,6 +9,10 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from remory.autocompact.compactor import Policy
+from remory.autocompact.model_server import ServedModel, stated_limit
+from remory.autocompact.sizes import Count, Size, estimate, fixed_tokens
+from remory.autocompact.versions import History
 from remory.client.client import Client
 from remory.client.handles import AsyncJob, Job
 from remory.context.vllm import escape_reserved
@@ -17,10 +21,6 @@ from remory.history.checks import check_messages, check_tools
 from remory.history.messages import Message, Tool
 from remory.jobs import control
 from remory.jobs.records import JobLog, JobState
-from remory.policy.policy import Policy
-from remory.policy.served import ServedModel, stated_limit
-from remory.policy.sizes import Count, Size, estimate, fixed_tokens
-from remory.policy.versions import History
 from remory.store.records import now
 from remory.store.session import Session
 
