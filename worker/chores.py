@@ -8,12 +8,12 @@ import structlog
 from remory.errors import RemoryError, UnavailableError
 from remory.jobs.queue import Queue
 from remory.jobs.sweeper import sweep
-from remory.jobs.tidy import tidy
 from remory.settings import ServiceSettings, WorkerSettings
 from remory.store.bucket import Bucket
 from worker import metrics
 from worker.connections import connections
 from worker.repeating import repeating, start_repeating
+from worker.retention import tidy
 
 _TICK_S = 1
 _LONGEST_TURN_S = 60

@@ -10,12 +10,12 @@ import structlog
 from remory.cancellation import stopped_by
 from remory.errors import ConfigError, CorruptDataError, NewerFormatError, SessionDeletedError, UnavailableError
 from remory.jobs.control import finish
+from remory.jobs.log import JobLog
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Lease, Queue
-from remory.jobs.records import JobLog
 from remory.settings import WorkerSettings
 from remory.store.removal import purge_ended_generations
-from worker.attempts import attempt
+from worker.compaction.attempt import attempt
 from worker.connections import Connections
 from worker.repeating import repeating
 

@@ -11,9 +11,9 @@ import structlog
 from remory.embedding.protocol import embed_through
 from remory.errors import RemoryError, SessionDeletedError, UnavailableError
 from remory.history.chain import hash_chain
+from remory.jobs.log import JobLog
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
-from remory.jobs.records import JobLog
 from remory.recall.settings import RecallSettings
 from remory.search.indexing import further_segments, recipe_of
 from remory.search.stored import StoredIndex

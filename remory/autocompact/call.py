@@ -20,7 +20,7 @@ from remory.errors import InvalidInputError, JobFailedError, QueueFullError, Rem
 from remory.history.checks import check_messages, check_tools
 from remory.history.messages import Message, Tool
 from remory.jobs import control
-from remory.jobs.records import JobLog, JobState
+from remory.jobs.log import JobLog, JobState
 from remory.store.records import now
 from remory.store.session import Session
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from remory.cli.output import needs_extra, report, say
-from remory.embedding.service import load_embedder
 from remory.embedding.settings import EmbedderSettings
+from remory.engine.embedder import load_embedder
 from remory.errors import InvalidInputError
 from remory.settings import LocalSettings, load
 from remory.training.conversations import Conversation

@@ -12,8 +12,8 @@ from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
 from remory.client.client import Client, check_session
 from remory.errors import CorruptDataError, InvalidInputError, RemoryError
 from remory.jobs import control
+from remory.jobs.log import JobLog, Status
 from remory.jobs.pending import pending_ids, read_pending
-from remory.jobs.records import JobLog, Status
 from remory.jobs.sweeper import reporting
 from remory.store.keys import tenant_prefix
 from remory.store.session import Session

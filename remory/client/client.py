@@ -15,9 +15,9 @@ from remory.history.checks import check_messages, check_tools
 from remory.history.estimate import CountTokens, estimate_tokens
 from remory.history.messages import Message
 from remory.jobs import control
-from remory.jobs.events import Listener
+from remory.jobs.listener import Listener
+from remory.jobs.log import JobLog, Request
 from remory.jobs.queue import Queue
-from remory.jobs.records import JobLog, Request
 from remory.research.log import Question, ResearchLog
 from remory.search.archive import DEFAULT_BUDGET, Archive, check_query
 from remory.search.cache import ArchiveCache

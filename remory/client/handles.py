@@ -20,9 +20,9 @@ from remory.errors import (
     UnavailableError,
 )
 from remory.jobs import control
-from remory.jobs.events import Listener
+from remory.jobs.listener import Listener
+from remory.jobs.log import JobLog
 from remory.jobs.queue import Queue, events_channel
-from remory.jobs.records import JobLog
 from remory.research.answers import Answer
 from remory.research.log import ResearchLog
 

@@ -8,7 +8,7 @@ from itertools import islice
 from remory.errors import CorruptDataError, SessionDeletedError
 from remory.handover.anchors import ANCHORS_VERSION, Anchor, anchors_in
 from remory.handover.note import Handover, merge, write_note
-from remory.jobs.records import JobLog
+from remory.jobs.log import JobLog
 from remory.store.bucket import Bucket
 from remory.store.records import Record
 from remory.store.removal import purge_ended_generations

@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from itertools import product
 
 from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, UnavailableError
+from remory.jobs.log import JobLog, JobState, Request
 from remory.jobs.pending import Pending, clear_pending, pending_ids, read_pending
 from remory.jobs.queue import Place, Queue
-from remory.jobs.records import JobLog, JobState, Request
 from remory.research.log import Ending, Question, ResearchLog
 from remory.store.bucket import Bucket
 from remory.store.keys import Lane, session_prefix, tenant_prefix

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-from remory.jobs.records import JobLog, JobState
+from remory.jobs.log import JobLog, JobState
 from remory.store.bucket import Bucket
 from remory.store.keys import Lane, pending_prefix, session_prefix, tenant_prefix
 from remory.store.records import Record

@@ -10,7 +10,7 @@ from tritonclient import utils
 from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, service_pb2, service_pb2_grpc
 
 from remory.embedding import protocol as embedding
-from remory.embedding.service import Embedder, failure_of
+from remory.engine.embedder import Embedder, failure_of
 from remory.engine.protocol import GRPC_CODES
 from remory.engine.service import CallFailedError, Engine
 from remory.settings import ModelSettings, load

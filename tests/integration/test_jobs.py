@@ -10,14 +10,14 @@ import remory
 from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.engine.metrics import TOKENS
-from remory.jobs.records import JobLog, Request
+from remory.jobs.log import JobLog, Request
 from remory.settings import WorkerSettings
 from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.histories import history, steps, user
 from tests.support.metrics import engine_metrics
-from worker import attempts
-from worker.attempts import attempt
+from worker.compaction import attempt as attempts
+from worker.compaction.attempt import attempt
 
 EXTRACTIVE = WorkerSettings(summary_source="extractive")
 

@@ -18,7 +18,6 @@ from remory.history.estimate import estimate_tokens
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
 from remory.jobs.sweeper import sweep
-from remory.jobs.tidy import tidy
 from remory.recall.settings import RecallSettings
 from remory.search.relay import Relay
 from remory.search.stored import StoredIndex
@@ -36,6 +35,7 @@ from worker.connections import Connections
 from worker.lanes import work_through
 from worker.recall import answer_query
 from worker.research import ResearchWorker
+from worker.retention import tidy
 
 # It shares no word with the fact.
 PARAPHRASE = "boat trip called off in stormy weather"

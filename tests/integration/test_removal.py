@@ -6,14 +6,14 @@ from datetime import timedelta
 import pytest
 
 import remory
-from remory.jobs.records import JobLog, Request
-from remory.jobs.tidy import tidy
+from remory.jobs.log import JobLog, Request
 from remory.settings import WorkerSettings
 from remory.store.records import now
 from remory.store.session import Session
 from tests.support.histories import history, steps
 from tests.support.stack import wait_until
-from worker import attempts
+from worker.compaction import attempt as attempts
+from worker.retention import tidy
 
 
 def compact(idle, session, messages, **client_settings):

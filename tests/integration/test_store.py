@@ -5,7 +5,7 @@ import pytest
 
 import remory
 from remory.hashing import checksum, hash_bytes
-from remory.jobs.records import JobLog
+from remory.jobs.log import JobLog
 from remory.store.records import SoftTokensInfo
 from remory.store.session import SEGMENT_BYTES, Session
 from tests.support.histories import history, user

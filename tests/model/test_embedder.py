@@ -8,10 +8,10 @@ import torch
 from transformers import BertModel
 from tritonclient.grpc import service_pb2_grpc
 
-from remory.embedding.model import SentenceModel
 from remory.embedding.protocol import embed_through
 from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import EngineError, TritonClient
+from remory.engine.sentence_model import SentenceModel
 from remory.errors import ConfigError
 from remory.local.plain_engine import _Servicer
 from remory.settings import ServiceSettings
@@ -70,7 +70,7 @@ def test_the_plain_engine_serves_the_embedder_and_tries_a_failed_load_again(tmp_
         with pytest.raises(EngineError, match="REMORY_EMBEDDER: the model in"):
             embed(TEXTS, "query")
         expected = load(tmp_path)(TEXTS, "query")
-        monkeypatch.setattr("remory.embedding.service._LOAD_AGAIN_AFTER_S", 0)
+        monkeypatch.setattr("remory.engine.embedder._LOAD_AGAIN_AFTER_S", 0)
 
         served = embed(TEXTS, "query")
     finally:

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import openai
 
-from remory.jobs.records import JobLog, Request
+from remory.jobs.log import JobLog, Request
 from remory.store.session import Session
 from tests.support.histories import assistant, user
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import triton_python_backend_utils as triton
 
-from remory.embedding.service import Embedder, failure_of
+from remory.engine.embedder import Embedder, failure_of
 
 
 class TritonPythonModel:

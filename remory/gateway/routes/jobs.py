@@ -14,7 +14,7 @@ from remory.gateway.dependencies import SessionId, TenantClient
 from remory.gateway.responses import Json, documented
 from remory.gateway.waiting import Wait, wait_for_end
 from remory.jobs.connection import translated_errors
-from remory.jobs.records import JobLog
+from remory.jobs.log import JobLog
 from remory.store.keys import LAST_NUMBER, tenant_prefix
 from remory.store.session import Session
 

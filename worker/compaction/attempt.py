@@ -16,12 +16,12 @@ from remory.errors import (
     SessionDeletedError,
     UnavailableError,
 )
+from remory.jobs.log import JobLog, JobState
 from remory.jobs.queue import Queue
-from remory.jobs.records import JobLog, JobState
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, now
 from worker import metrics
-from worker.pipeline import Compaction
+from worker.compaction.pipeline import Compaction
 
 # Other errors may carry a template's or the engine's own words, which may quote the history.
 _SAFE_TO_LOG = (BudgetError, ConfigError, CorruptDataError, UnavailableError)

@@ -47,7 +47,7 @@ def load_embedder() -> Embed:
     settings = load(EmbedderSettings)
     if not settings.is_on:
         raise ConfigError("REMORY_EMBEDDER is off")
-    from remory.embedding.model import SentenceModel
+    from remory.engine.sentence_model import SentenceModel
 
     return SentenceModel(settings)
 

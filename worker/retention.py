@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 
 from remory.errors import RemoryError
 from remory.jobs import control
+from remory.jobs.log import JobLog
 from remory.jobs.pending import pending_ids
 from remory.jobs.queue import Lease, Queue
-from remory.jobs.records import JobLog
 from remory.jobs.sweeper import reporting
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket

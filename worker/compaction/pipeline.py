@@ -11,15 +11,15 @@ from remory.errors import CorruptDataError
 from remory.hashing import checksum, hash_json
 from remory.history.chain import hash_chain
 from remory.history.turns import prefix_length
-from remory.jobs.records import JobLog
+from remory.jobs.log import JobLog
 from remory.ledger.ledger_text import LedgerText
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.summary.task import SummaryTask
 from remory.tensors import SOFT_TOKENS, load_tensors, no_rows, save_tensors
-from worker.encoding import EncoderInput
+from worker.compaction.engine_calls import EncoderInput
+from worker.compaction.summaries import Summary, write_summary
 from worker.metrics import STAGE_SECONDS
-from worker.summaries import Summary, write_summary
 
 _LARGEST_DEFAULT_BUDGET = 32_768
 _NOTHING_FOLDED = "Nothing has been summarised yet. Long messages were shortened."

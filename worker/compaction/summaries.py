@@ -12,7 +12,7 @@ from remory.summary.checks import UnusableSummaryError
 from remory.summary.endpoint import EndpointSummariser
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
-from worker.encoding import EncoderInput
+from worker.compaction.engine_calls import EncoderInput
 
 
 class Summary(NamedTuple):
