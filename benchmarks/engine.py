@@ -16,7 +16,7 @@ from benchmarks.timing import Figure, Rounds, ratio, ratio_of, seconds
 from remory.context.render import Renderer
 from remory.engine import protocol
 from remory.engine.service import Engine
-from remory.model.arrays import to_array
+from remory.model.tokens import to_array
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.summary.task import SummaryTask
 from remory.tensors import SOFT_TOKENS, Array, load_tensors

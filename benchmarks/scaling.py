@@ -18,7 +18,7 @@ from remory.context.budget import Budget
 from remory.context.fold import Marker
 from remory.context.render import Renderer
 from remory.history.messages import Message
-from remory.ledger.ledger_text import LedgerText
+from remory.ledger.entries import LedgerText
 from remory.settings import DEFAULT_ACTOR
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask

@@ -17,8 +17,7 @@ from benchmarks.stack import idle, running_stack
 from benchmarks.timing import Figure, Rounds, ratio, seconds
 from remory.cancellation import CallStoppedError, stopped_by
 from remory.context.budget import Budget
-from remory.context.render import Renderer
-from remory.context.sharing import shared_length
+from remory.context.render import Renderer, shared_length
 from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.history.messages import Message

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args
 
@@ -124,9 +123,6 @@ def _free_settings(component: str) -> Iterator[str]:
 
 
 def _fields(component: str) -> dict[str, FieldInfo]:
-    root = CHART.parents[1]
-    for module in (*root.glob("remory/*/settings.py"), root / "worker" / "settings.py"):
-        import_module(".".join(module.relative_to(root).with_suffix("").parts))
     kinds = (kind for kind in Settings.__subclasses__() if component in _READERS.get(kind.__name__, _ALL))
     return {name: field for kind in kinds for name, field in kind.model_fields.items()}
 

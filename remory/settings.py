@@ -10,7 +10,9 @@ from pydantic import (
     ByteSize,
     Field,
     FilePath,
+    HttpUrl,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -21,9 +23,11 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from remory.errors import ConfigError
+from remory.history.limits import MAX_BYTES
 
 DEFAULT_ACTOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_QUEUE_LIMIT = 1000
+DEFAULT_QUANTILE = 0.7
 
 
 def _is_redis_url(url: str) -> bool:
@@ -204,3 +208,48 @@ def find_services(**overrides: Any) -> ServiceSettings:
             f"no stack is running in {local.home}: run `remory up`, or set REMORY_REDIS_URL and REMORY_S3_BUCKET"
         ) from None
     return load(ServiceSettings, **{**overrides, **connection})
+
+
+class RecallSettings(Settings):
+    search_deadline_s: PositiveFloat = 1
+    atom_quantile: float = Field(default=DEFAULT_QUANTILE, ge=0, le=1)
+    index_busy_share: float = Field(default=0.02, gt=0, le=1)
+    research_rounds: PositiveInt = 3
+    research_memos: NonNegativeInt = 32
+
+
+class EmbedderSettings(Settings):
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    embedder_revision: str | None = None
+    embedder_device: str = "cpu"
+
+    @property
+    def is_on(self) -> bool:
+        return self.embedder.lower() not in ("off", "none", "false")
+
+
+class GatewaySettings(Settings):
+    api_keys: SecretStr | None = None
+    api_keys_file: Path | None = None
+    max_body_bytes: int = Field(default=32_000_000, ge=1, le=MAX_BYTES)
+    gateway_drain_s: PositiveInt = 25
+    upstream_url: HttpUrl | None = None
+    upstream_api_key: SecretStr | None = None
+    upstream_timeout_s: PositiveFloat = 600
+    upstream_context_tokens: PositiveInt | None = None
+    upstream_actor_names: list[str] = Field(default_factory=list)
+    proxy_text_only: bool = False
+    proxy_threshold: PositiveInt | None = None
+    proxy_budget: PositiveInt | None = None
+    proxy_wait_s: NonNegativeFloat = 300
+    proxy_cache_bytes: PositiveInt = 256_000_000
+
+    @model_validator(mode="after")
+    def _budget_is_below_threshold(self) -> Self:
+        if self.proxy_budget and self.proxy_threshold and self.proxy_budget >= self.proxy_threshold:
+            raise ValueError("REMORY_PROXY_BUDGET must be below REMORY_PROXY_THRESHOLD")
+        return self
+
+
+class IntakeSettings(Settings):
+    engine_wait_s: NonNegativeFloat = 0

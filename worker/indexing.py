@@ -8,18 +8,17 @@ from functools import partial
 import numpy as np
 import structlog
 
-from remory.embedding.protocol import embed_through
+from remory.engine.protocol import embed_through
 from remory.errors import RemoryError, SessionDeletedError, UnavailableError
 from remory.history.chain import hash_chain
 from remory.jobs.log import JobLog
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
-from remory.recall.settings import RecallSettings
-from remory.search.indexing import further_segments, recipe_of
-from remory.search.stored import StoredIndex
+from remory.search.stored import StoredIndex, further_segments, recipe_of
+from remory.settings import RecallSettings
 from remory.store.session import Session
 from remory.tensors import Array
-from worker import recall_metrics
+from worker import metrics
 from worker.connections import Connections
 from worker.lanes import purging_if_deleted
 
@@ -75,7 +74,7 @@ class Indexer:
         except SessionDeletedError:
             queue.remove(pending)
         except Exception as error:
-            recall_metrics.INDEX_FAILURES.inc()
+            metrics.INDEX_FAILURES.inc()
             detail = {"error": str(error)} if isinstance(error, RemoryError) else {"exc_info": True}
             log.warning("index_failed", **detail)
             if isinstance(error, UnavailableError):
@@ -98,7 +97,7 @@ class Indexer:
         for segment in further_segments(messages, segments, embed, self._quantile):
             stored.write(segment, chain)
             session.check_live()
-            recall_metrics.INDEXED_CHUNKS.inc(len(segment.places))
+            metrics.INDEXED_CHUNKS.inc(len(segment.places))
             if time.monotonic() > turn_ends:
                 return None
         stored.drop_other_recipes()

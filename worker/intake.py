@@ -12,10 +12,9 @@ from typing import Any
 import structlog
 from celery import bootsteps
 
-from remory.settings import ServiceSettings, load
+from remory.settings import IntakeSettings, ServiceSettings, load
 from worker.probes import PULSE
 from worker.repeating import start_repeating
-from worker.settings import IntakeSettings
 
 _TICK_S = 1
 _CONNECT_TIMEOUT_S = 3

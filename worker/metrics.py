@@ -102,3 +102,10 @@ def serve_metrics(host: str, port: int, queue: Queue) -> None:
     except OSError as error:
         raise ConfigError(f"metrics cannot be served on {host}:{port}: {error.strerror}") from error
     threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+
+
+INDEXED_CHUNKS = Counter("remory_indexed_chunks", "Chunks that were embedded and stored")
+INDEX_FAILURES = Counter("remory_index_failures", "Turns at indexing a session that failed")
+EMBEDDED_QUERIES = Counter("remory_embedded_queries", "Queries that a worker was asked to embed", ["outcome"])
+RESEARCH_JOBS = Counter("remory_research_jobs", "Research jobs that a worker ended", ["outcome"])
+RESEARCH_CALLS = Counter("remory_research_model_calls", "Calls to the endpoint for memos and research")

@@ -6,18 +6,16 @@ from functools import partial
 
 import structlog
 
-from remory.embedding.protocol import embed_through
-from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import TritonClient
+from remory.engine.protocol import embed_through
 from remory.errors import RemoryError
 from remory.jobs.control import request_index
 from remory.jobs.pending import Pending
-from remory.recall.settings import RecallSettings
-from remory.search.indexing import recipe_of
-from remory.search.relay import Relay, Reply
-from remory.settings import ServiceSettings, WorkerSettings, load
+from remory.search.semantic import Relay, Reply
+from remory.search.stored import recipe_of
+from remory.settings import EmbedderSettings, RecallSettings, ServiceSettings, WorkerSettings, load
 from remory.store.keys import Lane
-from worker import recall_metrics
+from worker import metrics
 from worker.chores import start_research_sweeps
 from worker.connections import connections
 from worker.indexing import Indexer
@@ -75,5 +73,5 @@ def answer_query(relay: Relay, engine: TritonClient, quantile: float, wait_s: fl
         log.warning("query_not_embedded", error=str(error))
         reply = Reply(error="the embedder did not answer; the workers' logs say why")
     relay.answer(ask, reply)
-    recall_metrics.EMBEDDED_QUERIES.labels("failed" if reply.error else "done").inc()
+    metrics.EMBEDDED_QUERIES.labels("failed" if reply.error else "done").inc()
     return not reply.error

@@ -10,7 +10,7 @@ import numpy as np
 import structlog
 
 from remory.cancellation import CallStoppedError, stopped_by
-from remory.embedding.protocol import embed_through
+from remory.engine.protocol import embed_through
 from remory.errors import (
     ConfigError,
     CorruptDataError,
@@ -22,20 +22,16 @@ from remory.errors import (
 from remory.history.chain import hash_chain
 from remory.jobs.control import finish
 from remory.jobs.pending import Pending
-from remory.recall.settings import RecallSettings
 from remory.research.answers import Answer
-from remory.research.log import Ending, ResearchLog
-from remory.research.memorizer import Model, write_memos
-from remory.research.memos import read_memos, write_memo
+from remory.research.log import Ending, ResearchLog, read_memos, write_memo
 from remory.research.pages import Page, page_at, pages_of
-from remory.research.researcher import Researcher
-from remory.search.indexing import joined, recipe_of
-from remory.search.stored import StoredIndex
-from remory.settings import WorkerSettings
+from remory.research.researcher import Model, Researcher, write_memos
+from remory.search.stored import StoredIndex, joined, recipe_of
+from remory.settings import RecallSettings, WorkerSettings
 from remory.store.session import Session
 from remory.summary.checks import UnusableSummaryError, answer_of
 from remory.summary.endpoint import complete
-from worker import recall_metrics
+from worker import metrics
 from worker.claims import backoff_s
 from worker.connections import Connections
 from worker.lanes import purging_if_deleted
@@ -97,7 +93,7 @@ class ResearchWorker:
         job.session.check_live()
         if job.end(ending):
             log.info(f"research_{ending.status}", **ending.model_dump(include={"error_type"}, exclude_none=True))
-            recall_metrics.RESEARCH_JOBS.labels(ending.status).inc()
+            metrics.RESEARCH_JOBS.labels(ending.status).inc()
         return None
 
     def _watched(self, job: ResearchLog) -> Answer:
@@ -142,7 +138,7 @@ class ResearchWorker:
         name = settings.summary_model or self.connections.engine.describe(_TRITON_TIMEOUT_S).model.actor
 
         def ask(prompt: str, max_tokens: int, temperature: float) -> str:
-            recall_metrics.RESEARCH_CALLS.inc()
+            metrics.RESEARCH_CALLS.inc()
             body = {"model": name, "messages": [{"role": "user", "content": prompt}]}
             try:
                 return answer_of(complete(settings, body | {"max_tokens": max_tokens, "temperature": temperature})[0])

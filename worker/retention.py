@@ -10,13 +10,13 @@ from remory.jobs import control
 from remory.jobs.log import JobLog
 from remory.jobs.pending import pending_ids
 from remory.jobs.queue import Lease, Queue
-from remory.jobs.sweeper import reporting
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.keys import ROOT_PREFIX, is_session_folder, tenant_prefix
 from remory.store.records import now
 from remory.store.removal import purge_ended_generations, retire_versions, unneeded_tensors
 from remory.store.session import Session
+from worker.chores import reporting
 
 
 def tidy(

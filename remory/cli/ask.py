@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from remory.cli.memories import SessionArgument, VersionOption, fetch_memory, submitted_context
-from remory.cli.output import JsonFlag, clear_errors, needs_extra, print_json, report, say
+from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, report, say
 from remory.client.memory import resume_prompt
 from remory.errors import InvalidInputError, ModelMismatchError
 from remory.settings import find_services

@@ -7,9 +7,22 @@ from typing import Annotated, Any
 
 import typer
 
-from remory.cli.data import ActorName, MaxHistory, MaxTargets, MoreFiles, Room, given
 from remory.cli.evaluate_recall import Measure, measure_recall, show_recall
-from remory.cli.output import JsonFlag, clear_errors, needs_extra, print_json, report, say, stderr
+from remory.cli.options import (
+    ActorName,
+    JsonFlag,
+    MaxHistory,
+    MaxTargets,
+    MoreFiles,
+    Room,
+    clear_errors,
+    given,
+    needs_extra,
+    print_json,
+    report,
+    say,
+    stderr,
+)
 from remory.errors import InvalidInputError
 from remory.evaluation.summhay import read_questions
 from remory.settings import ModelSettings, load

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from remory.cli.output import needs_extra, report, say
-from remory.embedding.settings import EmbedderSettings
+from remory.cli.options import needs_extra, report, say
 from remory.engine.embedder import load_embedder
 from remory.errors import InvalidInputError
-from remory.settings import LocalSettings, load
+from remory.settings import EmbedderSettings, LocalSettings, load
 from remory.training.conversations import Conversation
 
 Measure = Literal["memory", "recall", "tuning", "timings", "handover"]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
+from remory.cli.options import JsonFlag, clear_errors, print_json, report, say
 from remory.history.messages import calls_of, text_of
 from remory.history.turns import origin_of
 from remory.ledger.entries import build_ledger

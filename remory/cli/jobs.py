@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import typer
 
 from remory.cli.memories import SessionArgument
-from remory.cli.output import JsonFlag, clear_errors, print_json, report, say
+from remory.cli.options import JsonFlag, clear_errors, print_json, report, say
 from remory.client.client import Client, check_session
 from remory.errors import CorruptDataError, InvalidInputError, RemoryError
 from remory.jobs import control
 from remory.jobs.log import JobLog, Status
 from remory.jobs.pending import pending_ids, read_pending
-from remory.jobs.sweeper import reporting
 from remory.store.keys import tenant_prefix
 from remory.store.session import Session
+from worker.chores import reporting
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 SessionOption = Annotated[str | None, typer.Option(help="Look in this session alone, which is quicker.")]

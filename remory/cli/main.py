@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from remory.cli import archive, ask, evaluate, inspect, jobs, memories, recall, serve, stack, train
-from remory.cli.output import print_json
+from remory.cli import ask, evaluate, inspect, jobs, memories, recall, serve, stack, train
+from remory.cli.options import print_json
 
 app = typer.Typer(
     help="Compact long agent histories into a summary and soft tokens.",
@@ -17,8 +17,8 @@ app = typer.Typer(
 for command in (stack.up, stack.down, stack.status, memories.compact, memories.fetch, ask.ask, memories.sessions):
     app.command()(command)
 app.command()(inspect.inspect)
-app.command()(archive.search)
-app.command()(archive.read)
+app.command()(recall.search)
+app.command()(recall.read)
 app.command()(recall.research)
 app.command()(recall.handover)
 app.add_typer(jobs.app, name="jobs")

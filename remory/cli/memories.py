@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from remory.cli.output import JsonFlag, clear_errors, print_json, printable, report, say, stderr
+from remory.cli.options import JsonFlag, clear_errors, print_json, printable, report, say, stderr
 from remory.cli.stack import start_stack
 from remory.client.client import Client, check_session
 from remory.client.handles import Job

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from remory.cli.output import JsonFlag, clear_errors, needs_extra, print_json, say
+from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, say
 
 
 def serve(

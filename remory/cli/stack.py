@@ -6,7 +6,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from remory.cli.output import JsonFlag, clear_errors, needs_extra, print_json, report, say
+from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, report, say
 from remory.settings import ServiceSettings, load
 
 if TYPE_CHECKING:

@@ -5,8 +5,20 @@ from typing import Annotated
 
 import typer
 
-from remory.cli.data import ActorName, MaxHistory, MaxTargets, MoreFiles, Room, given
-from remory.cli.output import JsonFlag, clear_errors, needs_extra, print_json, say, stderr
+from remory.cli.options import (
+    ActorName,
+    JsonFlag,
+    MaxHistory,
+    MaxTargets,
+    MoreFiles,
+    Room,
+    clear_errors,
+    given,
+    needs_extra,
+    print_json,
+    say,
+    stderr,
+)
 from remory.settings import ModelSettings, load
 from remory.training.conversations import read_conversations
 from remory.training.options import Architecture, Lengths, Recipe, SummarySource

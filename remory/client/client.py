@@ -19,8 +19,7 @@ from remory.jobs.listener import Listener
 from remory.jobs.log import JobLog, Request
 from remory.jobs.queue import Queue
 from remory.research.log import Question, ResearchLog
-from remory.search.archive import DEFAULT_BUDGET, Archive, check_query
-from remory.search.cache import ArchiveCache
+from remory.search.archive import DEFAULT_BUDGET, Archive, ArchiveCache, check_query
 from remory.search.hits import Hit
 from remory.search.ranking import DEFAULT_METHOD, NEEDS_MEANING, Method, check_method
 from remory.search.semantic import Meanings

@@ -10,14 +10,12 @@ from typing import Any
 
 from remory.context.fold import split_context
 from remory.context.template import Template
-from remory.context.torch_file import as_torch_file
-from remory.context.vllm import RESERVED, ChatForm, escape_reserved
+from remory.context.vllm import RESERVED, ChatForm, as_torch_file, escape_reserved
 from remory.errors import CorruptDataError, HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
-from remory.history.annotations import without_annotations
 from remory.history.chain import hash_chain
 from remory.history.checks import check_messages
-from remory.history.messages import Message, Tool
+from remory.history.messages import Message, Tool, without_annotations
 from remory.history.turns import prefix_length
 from remory.ledger.entries import build_ledger
 from remory.settings import DEFAULT_ACTOR

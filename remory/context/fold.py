@@ -11,9 +11,8 @@ from remory.context.repair import Placed, alternate, is_filler, repair_prefix, r
 from remory.context.vllm import ChatForm
 from remory.envelopes import SUMMARY_HEADING
 from remory.hashing import hash_json
-from remory.history.annotations import flags_from_text
 from remory.history.chain import hash_message
-from remory.history.messages import RESULT_ROLES, Message, calls_of, parse_arguments, text_of
+from remory.history.messages import RESULT_ROLES, Message, calls_of, flags_from_text, parse_arguments, text_of
 
 _MARKER = re.compile(r"\[remory v([1-9][0-9]{0,8}) ([0-9a-f]{12})\]\s*\Z")
 

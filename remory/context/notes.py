@@ -1,12 +1,64 @@
 """The message after the summary: the user's instructions, the ledger, and where folded images are."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from remory.context.instructions import write_instructions
 from remory.history.media import Media, point_to_media
 from remory.history.messages import Message
+from remory.history.shorten import archived_at, is_rule, largest, shorten_users_text
+from remory.history.turns import user_words
+
+_HEADING = "What the user said earlier, word for word:"
+_SHORTEST_CHARACTERS = 200
+_WORD = re.compile(r"[^\W\d]+")
+_OPENING_WORDS = 4
+
+
+def instructions_in(history: Sequence[Message], start: int, end: int) -> list[tuple[int, str]]:
+    return [(at, text) for at in range(start, end) if (text := user_words(history, at)).strip()]
+
+
+def write_instructions(history: Sequence[Message], start: int, end: int, fits: Callable[[str], bool]) -> str | None:
+    """Over the cap, repeats go first, then the middles of long turns, then the oldest turns. Rules go last."""
+    said = instructions_in(history, start, end)
+    if not said:
+        return None
+    if largest(len(said), lambda count: fits(_write(said[:count], [], None))) == len(said):
+        return _write(said, [], None)
+    by_worth = _by_worth(said)
+
+    def write(count: int, extra_characters: int) -> str:
+        return _write(by_worth[:count], by_worth[count:], _SHORTEST_CHARACTERS + extra_characters)
+
+    count = largest(len(by_worth), lambda count: fits(write(count, 0)))
+    if count is None:
+        notice = f"[{len(said)} user turns left out]"
+        return notice if fits(notice) else None
+    longest = max((len(text) for _, text in by_worth[:count]), default=0)
+    return write(count, largest(longest, lambda extra: fits(write(count, extra))) or 0)
+
+
+def _write(kept: list[tuple[int, str]], left_out: list[tuple[int, str]], keep: int | None) -> str:
+    lines = [_HEADING]
+    if left_out:
+        lines.append(f"[{len(left_out)} left out; see the raw history up to message {max(left_out)[0]}]")
+    lines += [
+        f"- {text if keep is None else shorten_users_text(text, keep, archived_at(at))}" for at, text in sorted(kept)
+    ]
+    return "\n".join(lines)
+
+
+def _by_worth(said: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Rules first, then the newest. A turn that opens as many others do is likely chatter."""
+    last_said = {text: at for at, text in said}
+    openings = {text: tuple(_WORD.findall(text[:_SHORTEST_CHARACTERS].lower())[:_OPENING_WORDS]) for text in last_said}
+    uses = Counter(openings[text] for _, text in said)
+    worth = {text: (is_rule(text), uses[openings[text]] <= 2, at) for text, at in last_said.items()}
+    return [(last_said[text], text) for text in sorted(worth, key=worth.__getitem__, reverse=True)]
+
 
 # Shares of the room that the prefix leaves.
 ASSURED_INSTRUCTIONS_SHARE = 1 / 6

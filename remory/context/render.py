@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from jinja2 import TemplateError
@@ -10,7 +11,7 @@ from jinja2 import TemplateError
 from remory.context.template import ASSISTANT_FILLER, USER_FILLER, Template
 from remory.envelopes import MEMORY_HEADING, SUMMARY_HEADING, PromptLayout
 from remory.errors import InvalidInputError
-from remory.history.messages import Message, Tool, map_strings, valid_unicode
+from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings, valid_unicode
 
 RENDERER_VERSION = 1
 """Part of each memory's fingerprint. Raise it when the same messages come to give other ids."""
@@ -158,3 +159,15 @@ class Renderer:
             {"role": "tool", "tool_call_id": call["id"], "content": "OK."},
         ]
         return self._shows_probe([USER_FILLER], [tool]) and self._shows_probe(exchange)
+
+
+def common_length(one: Sequence[int], other: Sequence[int]) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+
+def shared_length(prefix: Prefix, opening: Sequence[Message], tools: list[Tool]) -> int:
+    """The ids of the system prompt and tools, up to where the task begins."""
+    system = [message for message in opening if message["role"] in SYSTEM_ROLES]
+    # Two stand-in tasks, since the real one may begin as either does.
+    stand_ins = (prefix.renderer.prefix([*system, {"role": "user", "content": task}], tools) for task in "A?")
+    return min(common_length(prefix.ids, each.ids) for each in stand_ins)

@@ -4,9 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from remory.history.annotations import flags_as_text, without_annotations
 from remory.history.exchanges import Exchange, native_exchanges
-from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
+from remory.history.messages import (
+    RESULT_ROLES,
+    SYSTEM_ROLES,
+    Message,
+    calls_of,
+    flags_as_text,
+    text_of,
+    without_annotations,
+)
 
 _NO_RESULT = "[No result: this call was interrupted.]"
 _BRIDGES = {"assistant": "(Noted; continuing.)", "user": "(Continue from here.)"}

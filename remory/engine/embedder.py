@@ -4,10 +4,9 @@ import threading
 import time
 from collections.abc import Mapping
 
-from remory.embedding.protocol import Embed, Purpose, as_strings
-from remory.embedding.settings import EmbedderSettings
+from remory.engine.protocol import Embed, Purpose, as_strings
 from remory.errors import ConfigError, InvalidInputError
-from remory.settings import load
+from remory.settings import EmbedderSettings, load
 from remory.tensors import Array
 
 _LOAD_AGAIN_AFTER_S = 60

@@ -15,7 +15,7 @@ from remory.model.actor import Actor
 from remory.model.checkpoint import load_checkpoint
 from remory.model.config import CheckpointConfig
 from remory.model.encoder import Encoder
-from remory.model.hub import is_folder, locate
+from remory.model.loading import is_folder, locate
 from remory.model.untrained import untrained_checkpoint
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.store.records import ModelInfo

@@ -9,12 +9,11 @@ from remory.engine import protocol
 from remory.errors import InvalidInputError
 from remory.hashing import hash_bytes, hash_json
 from remory.model.actor import WORK_PER_WRITTEN_TOKEN
-from remory.model.arrays import to_array, to_tensor
 from remory.model.cache import DeviceCache, read_prefix
 from remory.model.encoder import Encoder
 from remory.model.source import SoftMemory, check_ids, check_rows
 from remory.model.state import ActorState
-from remory.model.tokens import Tokens
+from remory.model.tokens import Tokens, to_array, to_tensor
 from remory.tensors import SOFT_TOKENS, Array
 
 Answer = tuple[BaseModel, dict[str, Array]]

@@ -1,17 +1,18 @@
-"""What crosses the wire between a worker and the engine. It matches model_repo/compactor/config.pbtxt.
+"""What crosses the wire between a worker and Triton's two models. It matches model_repo/*/config.pbtxt.
 
-A call is JSON in CALL, with its token ids as INT32 inputs. Soft tokens travel both ways as the bytes of a
+A call to the engine is JSON in CALL, with its token ids as INT32 inputs. Soft tokens travel both ways as the bytes of a
 safetensors file, so one model configuration serves every dtype, bit for bit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from remory.errors import InvalidInputError
+from remory.history.messages import valid_unicode
 from remory.store.records import ModelInfo
 from remory.tensors import Array, load_tensors, save_tensors
 
@@ -133,3 +134,33 @@ def pack(json_name: str, message: BaseModel, tensors_name: str, tensors: Mapping
         json_name: np.array([message.model_dump_json().encode()], dtype=object),
         tensors_name: np.frombuffer(save_tensors(tensors), dtype=np.uint8),
     }
+
+
+EMBEDDER_NAME = "embedder"
+
+Purpose = Literal["query", "document"]
+"""Some models are trained to see a different prompt before each."""
+
+
+class Embeddings(NamedTuple):
+    vectors: Array
+    """Unit rows in float32, one for each text."""
+    fingerprint: str
+    """Of the model's files. Vectors can be compared only if theirs is the same."""
+
+
+Embed = Callable[[Sequence[str], Purpose], Embeddings]
+
+
+def embed_through(infer: Callable[[str, dict[str, Array]], Mapping[str, Array]]) -> Embed:
+    """`infer` calls one of Triton's models by its name."""
+
+    def embed(texts: Sequence[str], purpose: Purpose) -> Embeddings:
+        outputs = infer(EMBEDDER_NAME, {"TEXTS": as_strings(texts), "PURPOSE": as_strings([purpose])})
+        return Embeddings(outputs["VECTORS"], outputs["FINGERPRINT"].item().decode())
+
+    return embed
+
+
+def as_strings(texts: Sequence[str]) -> Array:
+    return np.array([valid_unicode(text).encode() for text in texts], dtype=object)

@@ -10,13 +10,12 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModel, AutoTokenizer
 
-from remory.embedding.protocol import Embeddings, Purpose
-from remory.embedding.settings import EmbedderSettings
+from remory.engine.protocol import Embeddings, Purpose
 from remory.errors import ConfigError
 from remory.hashing import hash_json
 from remory.history.messages import valid_unicode
-from remory.model.hub import is_folder
-from remory.model.loading import TOKENIZER_FILES, WEIGHT_FILES, choose_device, hash_files
+from remory.model.loading import TOKENIZER_FILES, WEIGHT_FILES, choose_device, hash_files, is_folder
+from remory.settings import EmbedderSettings
 
 _RECIPE_FILES = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
 _POOLING_FILES = "*_Pooling/config.json"

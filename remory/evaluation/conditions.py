@@ -10,9 +10,8 @@ from torch import Tensor
 from remory.model.encoder import Encoder
 from remory.model.source import SoftMemory
 from remory.training.examples import Example
-from remory.training.loss import POSITIONS_AT_ONCE, divergence, log_probabilities
-from remory.training.prefixes import PrefixCache
-from remory.training.student import Student
+from remory.training.objectives import POSITIONS_AT_ONCE, divergence, log_probabilities
+from remory.training.student import PrefixCache, Student
 from remory.training.teacher import read_as_teacher
 
 CONTROLS = ("summary", "summary_plus_text", "wrong_memory")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from remory.embedding.protocol import Embed
+from remory.engine.protocol import Embed
 from remory.errors import ConfigError
 from remory.hashing import hash_json
 from remory.history.messages import Message
-from remory.search.dense import DenseIndex, Meaning
-from remory.search.indexing import further_segments, joined
-from remory.search.ranking import DEFAULT_QUANTILE
+from remory.search.stored import further_segments, joined
+from remory.search.vectors import DenseIndex, Meaning
+from remory.settings import DEFAULT_QUANTILE
 from remory.tensors import Array
 
 

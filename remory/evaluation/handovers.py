@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from remory.evaluation.shares import Tally, share_of
+from remory.evaluation.intervals import Tally, share_of
 from remory.handover.anchors import anchors_in
 from remory.handover.note import write_note
 from remory.history.exchanges import all_exchanges

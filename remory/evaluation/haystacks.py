@@ -11,9 +11,10 @@ from pydantic import BaseModel, ValidationError
 
 from remory.errors import InvalidInputError
 from remory.evaluation.embeddings import CachedEmbedder
-from remory.evaluation.shares import Tally, share_of
+from remory.evaluation.intervals import Tally, share_of
 from remory.search.archive import Archive
-from remory.search.ranking import DEFAULT_METHOD, DEFAULT_QUANTILE, METHODS, NEEDS_MEANING, Method, Tuning
+from remory.search.ranking import DEFAULT_METHOD, METHODS, NEEDS_MEANING, Method, Tuning
+from remory.settings import DEFAULT_QUANTILE
 from remory.transcripts.files import read_json_values
 
 BUDGETS = (2000, 4000)

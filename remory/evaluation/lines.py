@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from remory.evaluation.embeddings import CachedEmbedder
-from remory.evaluation.shares import Tally, share_of
+from remory.evaluation.intervals import Tally, share_of
 from remory.history.messages import Message, calls_of, text_of, valid_unicode
 from remory.history.turns import origin_of
 from remory.search.archive import Archive
-from remory.search.indexing import further_segments
-from remory.search.ranking import DEFAULT_METHOD, DEFAULT_QUANTILE
+from remory.search.ranking import DEFAULT_METHOD
+from remory.search.stored import further_segments
+from remory.settings import DEFAULT_QUANTILE
 from remory.training.conversations import Conversation
 
 _BUDGET = 2000

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
-from remory.context.sharing import common_length
+from remory.context.render import common_length
 from remory.engine.loading import load_encoder
 from remory.errors import InvalidInputError
 from remory.evaluation import summhay
@@ -17,11 +17,11 @@ from remory.evaluation.statistics import summarise_marks, with_breakdowns
 from remory.settings import ModelSettings
 from remory.training.conversations import Conversation
 from remory.training.examples import Example, ExampleBuilder, take
-from remory.training.loss import log_probabilities
+from remory.training.objectives import log_probabilities
 from remory.training.options import Lengths, SummarySource
-from remory.training.prefixes import PrefixCache
 from remory.training.processes import join_processes
 from remory.training.reporting import Reporter
+from remory.training.student import PrefixCache
 from remory.training.summaries import choose_summariser
 
 

@@ -3,24 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from remory.evaluation.conditions import CONDITIONS, CONTROLS, MEASURES, Score
+from remory.evaluation.intervals import clustered_interval
 from remory.evaluation.summhay import NUMBERS, Mark
-
-_RESAMPLES = 4000
-
-
-def clustered_interval(tasks: Sequence[str], sums: Sequence[float], counts: Sequence[int]) -> list[float] | None:
-    """A 95% bootstrap interval on sum / count. Whole tasks are drawn, since a task's examples are not independent."""
-    names, task_of = np.unique(np.array(tasks, dtype=object), return_inverse=True)
-    if len(names) < 2:
-        return None
-    task_sums, task_counts = np.bincount(task_of, sums), np.bincount(task_of, counts)
-    generator = np.random.default_rng(0)
-    draws = (generator.integers(len(names), size=len(names)) for _ in range(_RESAMPLES))
-    means = [task_sums[drawn].sum() / task_counts[drawn].sum() for drawn in draws]
-    return [float(bound) for bound in np.percentile(means, [2.5, 97.5])]
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, Any]:

@@ -7,12 +7,11 @@ from fastapi import FastAPI
 
 from remory.client.client import Client
 from remory.gateway.dependencies import Tenants
-from remory.gateway.guard import Guard
-from remory.gateway.keys import Keys
+from remory.gateway.guard import Guard, Keys
 from remory.gateway.proxy import Proxy
 from remory.gateway.responses import documented, explain_errors
 from remory.gateway.routes import chat, health, jobs, memories, recall, sessions
-from remory.gateway.settings import GatewaySettings
+from remory.settings import GatewaySettings
 
 API_ROUTERS = (jobs.router, memories.router, sessions.router, recall.router, chat.router)
 

@@ -1,17 +1,18 @@
-"""What routes ask for. A route that takes `TenantClient` can reach the caller's tenant and no other."""
+"""What routes ask for: the caller's tenant, a session, and a wait that ends when the caller leaves."""
 
 import asyncio
 import copy
 from collections.abc import Awaitable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, TypeVar
 from urllib.parse import unquote
 
-from fastapi import Depends, HTTPException, Path, Request
+from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.security import HTTPBearer
 
 from remory.client.client import Client
-from remory.errors import InvalidInputError
+from remory.errors import InvalidInputError, RemoryError
 from remory.store.session import Session
 
 T = TypeVar("T")
@@ -79,3 +80,14 @@ async def unless(work: Awaitable[T], *interruptions: Awaitable[object]) -> T | N
     finally:
         for each in (task, *others):
             each.cancel()
+
+
+_LONGEST_WAIT_S = 300
+
+Wait = Annotated[float, Query(ge=0, le=_LONGEST_WAIT_S, description="Seconds to wait for its end.")]
+
+
+async def wait_for_end(request: Request, result: Awaitable[object]) -> None:
+    """Or until the caller leaves or the server drains. How the job ended is then read from its record."""
+    with suppress(RemoryError, TimeoutError):
+        await unless(result, hung_up(request), request.app.state.draining.wait())

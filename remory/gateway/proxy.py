@@ -15,9 +15,9 @@ from remory.autocompact.sizes import Limits
 from remory.client.client import Client
 from remory.context.vllm import escape_reserved
 from remory.gateway.metrics import PROXY_EVENTS
-from remory.gateway.settings import GatewaySettings
 from remory.gateway.upstream import Relayed, Upstream, no_answer
 from remory.history.limits import MAX_DEPTH, depth_of
+from remory.settings import GatewaySettings
 
 _ROUTE = "chat/completions"
 # Within a JSON string the quotes would be escaped, so nothing that the model writes can match.

@@ -11,10 +11,8 @@ import uvicorn
 from remory.client.client import Client
 from remory.errors import ConfigError
 from remory.gateway.app import create_app
-from remory.gateway.guard import is_loopback
-from remory.gateway.keys import Keys
-from remory.gateway.settings import GatewaySettings
-from remory.settings import load
+from remory.gateway.guard import Keys, is_loopback
+from remory.settings import GatewaySettings, load
 from worker.logs import configure_logging
 
 # Longer than a load balancer's, which would otherwise send a request into a connection that is being closed.

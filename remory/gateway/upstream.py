@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from remory.autocompact.model_server import ServedModel, read_listing
 from remory.gateway.guard import bearer_key
-from remory.gateway.settings import GatewaySettings
+from remory.settings import GatewaySettings
 
 _OF_ONE_CONNECTION = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host"}
 _CREDENTIALS = {"authorization", "proxy-authorization", "api-key", "x-api-key", "cookie"}

@@ -7,16 +7,12 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from remory.handover import commands as programs
-from remory.history.annotations import flags_from_text
+from remory.handover import commands
 from remory.history.exchanges import Exchange, all_exchanges
-from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
+from remory.history.messages import Message, flags_from_text, parse_arguments, text_of, valid_unicode
 from remory.ledger.actions import Action, actions_of
-from remory.ledger.exit_codes import split_exit_code
-from remory.ledger.json_results import fields_of
-from remory.ledger.outcomes import outcome_of
-from remory.ledger.shell import Program
-from remory.ledger.statements import Statement, statements_in
+from remory.ledger.outcomes import fields_of, outcome_of, split_exit_code
+from remory.ledger.shell import Program, Statement, statements_in
 
 ANCHORS_VERSION = 4
 """Raise it when the same messages come to give other anchors."""
@@ -122,7 +118,7 @@ class _Trail:
         # From here on, `&&` joins all. An exit code is the last statement's, and 0 also vouches for those.
         joined_from = max((at + 1 for at, each in enumerate(statements[:-1]) if each.ending != "&&"), default=0)
         # When `ruff check && pytest` fails, pytest may never have run.
-        follows_check = any(programs.is_checker(each) for one in statements[joined_from:-1] for each in one.programs)
+        follows_check = any(commands.is_checker(each) for one in statements[joined_from:-1] for each in one.programs)
         for at, statement in enumerate(statements):
             is_last = at == len(statements) - 1
             if (is_last and not follows_check) or (at >= joined_from and not has_failed):
@@ -134,15 +130,15 @@ class _Trail:
                 if not (is_refused and (program.name in ("sed", "mv", "cp", "patch") or " " in program.name)):
                     self._follow_program(program, statement, text_of(result))
             self._follow_check(statement, *ending)
-            for file, detail in programs.locations_read_by(statement.programs) if statement.programs else ():
+            for file, detail in commands.locations_read_by(statement.programs) if statement.programs else ():
                 if not is_refused:
                     self._add("read", statement.path(file), detail)
 
     def _follow_program(self, program: Program, statement: Statement, output: str) -> None:
-        paths = [statement.path(word) for word in programs.operands(program)]
+        paths = [statement.path(word) for word in commands.operands(program)]
         for file in program.outputs:
             self._write(statement.path(file), statement.heredoc or " ".join(program.arguments))
-        for file in programs.files_edited_by(program):
+        for file in commands.files_edited_by(program):
             self._write(statement.path(file), statement.heredoc if program.name in ("touch", "tee") else None)
         if program.name in ("rm", "git rm"):
             for path in paths:
@@ -162,18 +158,18 @@ class _Trail:
             self._committed.update(self._found["changed"])
         elif program.name in ("patch", "git apply", "apply_patch") and "--check" not in program.arguments:
             sources = (self._contents.get(statement.path(word), "") for word in statement.text.split())
-            for file in programs.files_patched_by("\n".join([statement.heredoc, *sources])):
+            for file in commands.files_patched_by("\n".join([statement.heredoc, *sources])):
                 self._write(statement.path(file), None)
-        elif program.name == "git diff" and not any(map(_REVISION.fullmatch, programs.operands(program))):
+        elif program.name == "git diff" and not any(map(_REVISION.fullmatch, commands.operands(program))):
             # It shows edits made in ways that no rule here follows. A diff of commits does not.
             for file in _DIFFED.findall(output):
                 if not any(same_path(file, each) for each in self._found["changed"]):
                     self._write(file, None)
-        self._follow_code(programs.code_of(program, statement.heredoc), statement.folder)
+        self._follow_code(commands.code_of(program, statement.heredoc), statement.folder)
 
     def _follow_check(self, statement: Statement, ending: str, code: int | None) -> None:
-        is_tool = any(map(programs.is_checker, statement.programs))
-        script = programs.script_of(statement.programs[0], statement.text) if statement.programs else None
+        is_tool = any(map(commands.is_checker, statement.programs))
+        script = commands.script_of(statement.programs[0], statement.text) if statement.programs else None
         edits = script and self._follow_code(self._contents.get(statement.path(script), ""), statement.folder)
         if statement.heredoc or not (is_tool or (script and not edits)):
             return
@@ -185,7 +181,7 @@ class _Trail:
 
     def _follow_code(self, code: str, folder: str) -> bool:
         """Whether it edits the repository. A bare name that nobody has looked at is a script's own scratch file."""
-        files = [posixpath.normpath(posixpath.join(folder, each)) for each in programs.files_written_by(code)]
+        files = [posixpath.normpath(posixpath.join(folder, each)) for each in commands.files_written_by(code)]
         files = [each for each in files if "/" in each or each in self._found["read"]]
         for file in files:
             self._write(file, None)

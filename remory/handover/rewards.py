@@ -15,7 +15,7 @@ from remory.history.checks import check_messages
 from remory.history.exchanges import all_exchanges
 from remory.history.messages import Call, Message, text_of
 from remory.ledger.actions import actions_of
-from remory.ledger.statements import statements_in
+from remory.ledger.shell import statements_in
 
 
 @dataclass(frozen=True, kw_only=True)

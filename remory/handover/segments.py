@@ -17,7 +17,7 @@ from remory.history.estimate import CountTokens, estimate_tokens
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import calls_of, text_of
 from remory.ledger.actions import Action, actions_of
-from remory.ledger.statements import statements_in
+from remory.ledger.shell import statements_in
 
 Task = TypeVar("Task")
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from remory.history.messages import RESULT_ROLES, Call, Message, calls_of, text_of
-from remory.history.text_calls import calls_in_text
-from remory.history.turns import origin_of
+from remory.history.turns import calls_in_text, origin_of
 
 _MOST_WAITED = 8
 """Messages after which an unanswered call no longer holds the tail for its result."""

@@ -1,15 +1,98 @@
-"""Whether a call failed, and why, from its result alone."""
+"""Whether a call failed, and why, from its result alone: an exit code, an error field or an error's text."""
 
+import ast
 import re
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from remory.history.annotations import flags_from_text
-from remory.history.messages import Message, text_of
+from remory.history.messages import Message, flags_from_text, parse_arguments, text_of
 from remory.history.shorten import one_line
 from remory.ledger.actions import Action
-from remory.ledger.exit_codes import split_exit_code
-from remory.ledger.json_results import fields_of, reported_error, unwrapped
 from remory.ledger.shell import Program, programs_in
+
+_LAST_CHARACTERS = 400
+_STATED_EXIT = (
+    r"[\[(]?(?:(?:the )?(?:command|process|script) )?(?:(?:finished|completed|failed|exited) with )?"
+    r"(?:(?:exit|return)[ _]?(?:code|status)|(?<=exited with )(?:code|status))[:= ]{1,3}(-?\d{1,10})"
+)
+_EXIT_AT_START = re.compile(
+    rf"(?:(?:Chunk ID|Wall time): .*\n|<exception>.*\n|Error: )*"
+    rf"(?:<returncode>(-?\d{{1,10}})</returncode>|{_STATED_EXIT})",
+    re.IGNORECASE,
+)
+_EXIT_AT_END = re.compile(rf"(?:^|(?=[\[(])){_STATED_EXIT}\.?[\])]?\Z", re.IGNORECASE | re.MULTILINE)
+# Gemini CLI lists more facts after it.
+_EXIT_BEFORE_FACTS = re.compile(r"^Exit Code: (-?\d{1,10})(?:\n[A-Z][\w ]{1,30}: .*){1,4}\Z", re.MULTILINE)
+_EXIT_KEYS = ("exit_code", "exitCode", "returncode", "return_code", "exit_status", "rc")
+
+
+def split_exit_code(text: str, fields: dict[str, Any]) -> tuple[int | None, str]:
+    """The code, and the output without the words that state it. `fields` is the text as JSON, if it is that."""
+    details = fields | fields["metadata"] if isinstance(fields.get("metadata"), dict) else fields
+    keys = (*_EXIT_KEYS, "code") if fields.keys() & {"stdout", "stderr"} else _EXIT_KEYS
+    if stated := [details[key] for key in keys if type(details.get(key)) is int]:
+        output = (str(fields[key]) for key in ("output", "stdout", "stderr", "error") if fields.get(key))
+        return stated[0], "\n".join(output).strip()
+    if found := _EXIT_AT_START.match(text):
+        return int(found[1] or found[2]), text[found.end() :].lstrip("])").strip()
+    code, text = _split_ending(text)
+    # OpenHands states it twice.
+    return code, text if code is None else _split_ending(text)[1]
+
+
+def _split_ending(text: str) -> tuple[int | None, str]:
+    start = max(0, len(text) - _LAST_CHARACTERS)
+    found = _EXIT_AT_END.search(text, start) or _EXIT_BEFORE_FACTS.search(text, start)
+    return (int(found[1]), text[: found.start()].rstrip()) if found else (None, text)
+
+
+_LONGEST_PYTHON_LITERAL = 10_000
+_FAILED_STATUSES = ("error", "failed", "failure", "declined", "rejected", "denied")
+
+
+def fields_of(text: str) -> dict[str, Any]:
+    """A JSON object, or a dict as Python prints it. Empty for any other text."""
+    if not text.startswith("{"):
+        return {}
+    if (fields := parse_arguments(text)) is not None:
+        return fields
+    try:
+        # Without backslashes, whose misuse Python would warn of.
+        printed = ast.literal_eval(text[:_LONGEST_PYTHON_LITERAL].replace("\\'", "").replace("\\", " "))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return {}
+    return printed if isinstance(printed, dict) else {}
+
+
+def unwrapped(text: str) -> str:
+    """The text of MCP content parts that were passed on as JSON."""
+    parts = (parse_arguments(f'{{"parts": {text}}}') or {}).get("parts") if text.startswith("[") else None
+    if (
+        parts
+        and isinstance(parts, list)
+        and all(isinstance(part, dict) and part.get("type") == "text" for part in parts)
+    ):
+        return "\n".join(str(part.get("text")) for part in parts)
+    return text
+
+
+def reported_error(fields: dict[str, Any], *, is_lookup: bool) -> str | None:
+    error = fields.get("error") or (fields.get("errors") if isinstance(fields.get("errors"), list) else None)
+    status = fields.get("status_code", fields.get("statusCode", fields.get("status")))
+    is_flagged = (
+        any(fields.get(key) is False for key in ("success", "ok"))
+        or any(fields.get(key) is True for key in ("is_error", "isError"))
+        or (type(status) is int and 400 <= status < 600)
+        # A payment that was looked up may have the status `failed`, though the lookup worked.
+        or str(status).lower() in (("error",) if is_lookup else _FAILED_STATUSES)
+    )
+    if not error and not is_flagged:
+        inner = fields.get("result")
+        return reported_error(inner, is_lookup=False) if isinstance(inner, dict) and not is_lookup else None
+    error = error[0] if error and isinstance(error, list) else error
+    detail = error if isinstance(error, dict) else fields
+    message = next((detail[key] for key in ("message", "detail", "reason") if detail.get(key)), None)
+    return str(error if error and isinstance(error, str) else message or detail)
+
 
 _REASON_CHARACTERS = 200
 _SHORT_CHARACTERS = 400

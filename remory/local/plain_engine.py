@@ -9,9 +9,8 @@ import numpy as np
 from tritonclient import utils
 from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, service_pb2, service_pb2_grpc
 
-from remory.embedding import protocol as embedding
 from remory.engine.embedder import Embedder, failure_of
-from remory.engine.protocol import GRPC_CODES
+from remory.engine.protocol import EMBEDDER_NAME, GRPC_CODES
 from remory.engine.service import CallFailedError, Engine
 from remory.settings import ModelSettings, load
 from remory.tensors import Array
@@ -25,7 +24,7 @@ class _Servicer(service_pb2_grpc.GRPCInferenceServiceServicer):  # type: ignore[
         raw_inputs = zip(request.inputs, request.raw_input_contents, strict=True)
         inputs = {tensor.name: _to_array(tensor.datatype, data) for tensor, data in raw_inputs}
         try:
-            if request.model_name == embedding.MODEL_NAME:
+            if request.model_name == EMBEDDER_NAME:
                 outputs = self._embed(inputs)
             else:
                 outputs = self._engine.serve(inputs, lambda: not context.is_active())

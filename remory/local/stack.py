@@ -12,7 +12,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import TritonClient
 from remory.errors import ConfigError, RemoryError, UnavailableError
 from remory.hashing import hash_json
@@ -20,8 +19,7 @@ from remory.jobs.queue import Queue
 from remory.local import processes, programs
 from remory.local.services import NAMES, Services
 from remory.local.state import StackState, write_private
-from remory.recall.settings import RecallSettings
-from remory.settings import LocalSettings, ModelSettings, WorkerSettings, load
+from remory.settings import EmbedderSettings, LocalSettings, ModelSettings, RecallSettings, WorkerSettings, load
 
 _GRACE_S = 10
 _QUIET = {

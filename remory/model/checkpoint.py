@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from remory.errors import ConfigError
 from remory.hashing import hash_bytes, hash_file, hash_json
 from remory.model.config import CheckpointConfig, NetworkConfig, parse_config
-from remory.model.hub import locate
+from remory.model.loading import locate
 from remory.model.network import MemoryNetwork
 
 _FILES = ("config.json", "manifest.json", "model.safetensors")

@@ -1,5 +1,6 @@
-"""Loading an actor onto its devices, and checking that a checkpoint fits it."""
+"""Finding a model's files, in a folder or on the hub, and loading the actor from them."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
@@ -7,12 +8,30 @@ from typing import Any, cast
 
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 
 from remory.errors import ConfigError, ModelMismatchError
 from remory.hashing import hash_file, hash_json
 from remory.model.actor import Actor, has_stream_mix
 from remory.model.config import CheckpointConfig
+
+
+def is_folder(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
+
+
+def locate(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    """`name` itself if it is a folder; otherwise the hub's top-level files that match, downloaded once."""
+    if is_folder(name):
+        return Path(name).expanduser()
+    try:
+        folder = snapshot_download(name, revision=revision, allow_patterns=list(patterns), ignore_patterns="*/*")
+    except Exception as error:  # The hub client's errors share no base class.
+        wanted = f"{name!r} at revision {revision!r}" if revision else repr(name)
+        raise ConfigError(f"{wanted} is not a folder, and the hub did not serve it: {error}") from error
+    return Path(folder)
+
 
 TOKENIZER_FILES = ("config.json", "tokenizer*", "*.jinja", "*.model", "vocab.*", "merges.txt", "*_tokens*.json")
 WEIGHT_FILES = ("config.json", "*.safetensors")

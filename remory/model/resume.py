@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from remory.model.arrays import to_tensor
+from remory.model.tokens import to_tensor
 
 
 def embed_prompt(model: Any, ids: list[int], soft_start: int, soft_tokens: NDArray[Any]) -> dict[str, torch.Tensor]:

@@ -1,8 +1,13 @@
-"""An actor's input: token ids, some of whose places hold soft tokens."""
+"""Converting token ids and arrays to tensors, and back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import ml_dtypes
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -35,3 +40,16 @@ class Tokens:
             if at < stop and at + len(rows) > start
         )
         return Tokens(self.ids[start:stop], soft)
+
+
+def to_tensor(array: NDArray[Any]) -> torch.Tensor:
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
+    return torch.tensor(array)
+
+
+def to_array(tensor: torch.Tensor) -> NDArray[Any]:
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    return tensor.numpy()

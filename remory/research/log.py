@@ -1,7 +1,9 @@
-"""A research job in S3: its question, its attempts, and the one record that ends it."""
+"""Research in S3: a job's question, attempts and ending, and the memos that are kept for the next question."""
 
 import secrets
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
@@ -85,3 +87,32 @@ class ResearchLog:
     @property
     def _attempts(self) -> Series[Attempt]:
         return Series(self.session.bucket, f"{self._prefix}attempts/", Attempt)
+
+
+_READS_AT_ONCE = 8
+
+
+class Memo(Record, frozen=True):
+    text: str
+
+
+def read_memos(session: Session, page_names: Sequence[str]) -> dict[int, str]:
+    """By the page's number. A damaged memo is passed over."""
+    stored = set(session.bucket.keys(f"{session.prefix}memos/"))
+
+    def read(name: str) -> Memo | None:
+        try:
+            return read_record(session.bucket, key, Memo) if (key := _key(session, name)) in stored else None
+        except CorruptDataError:
+            return None
+
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        return {number: memo.text for number, memo in enumerate(pool.map(read, page_names)) if memo}
+
+
+def write_memo(session: Session, page_name: str, text: str) -> None:
+    session.bucket.create(_key(session, page_name), Memo(text=text).to_bytes())
+
+
+def _key(session: Session, page_name: str) -> str:
+    return f"{session.prefix}memos/{page_name}.json"

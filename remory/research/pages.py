@@ -10,8 +10,7 @@ from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.history.estimate import estimate_tokens
 from remory.history.messages import Message
-from remory.search.index import Passage, passages_of
-from remory.search.pieces import pieces_of
+from remory.search.passages import Passage, passages_of, pieces_of
 
 PAGE_TOKENS = 2048
 _HEADING_TOKENS = 16

@@ -1,19 +1,20 @@
-"""One raw history, to be searched and read back by position."""
+"""A raw history that can be searched and read by position, and the cache of those that were used last."""
 
-from collections.abc import Iterator
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import cached_property
+from typing import Any
 
 from remory.errors import InvalidInputError
 from remory.history.estimate import MOST_CHARACTERS_PER_TOKEN, CountTokens, estimate_tokens
 from remory.history.messages import RESULT_ROLES, Message, calls_of, valid_unicode
 from remory.history.shorten import largest
-from remory.search.dense import Meaning, Place
-from remory.search.hits import Hit, pack_hits
-from remory.search.index import Index, Passage
-from remory.search.packing import pack_chunks
-from remory.search.pieces import Piece, pieces_of
+from remory.search.hits import Hit, pack_chunks, pack_hits
+from remory.search.passages import Index, Passage, Piece, pieces_of
 from remory.search.ranking import Method, Tuning, fuse
+from remory.search.vectors import Meaning, Place
 
 DEFAULT_BUDGET = 2000
 SEARCH_TOOL = "search_raw_history"
@@ -140,3 +141,35 @@ def _beginning(piece: Piece, offset: int, budget: int) -> tuple[str, int]:
     if offset + length < piece.end:
         length = text.rfind("\n", length // 2, length) + 1 or length
     return text[:length], offset + length
+
+
+class ArchiveCache:
+    def __init__(self, max_archives: int = 32, max_characters: int = 16_000_000) -> None:
+        self._max_archives, self._max_characters = max_archives, max_characters
+        self._entries: OrderedDict[str, tuple[str, Archive, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, session: str, chain: str, load: Callable[[], list[Message]]) -> Archive:
+        """Holds one history a session. The one used last stays, however large it is."""
+        with self._lock:
+            entry = self._entries.get(session)
+        if entry is None or entry[0] != chain:
+            # Outside the lock, so that one download holds up no other session.
+            messages = load()
+            entry = (chain, Archive(messages), _num_characters(messages))
+        with self._lock:
+            self._entries[session] = entry
+            self._entries.move_to_end(session)
+            while len(self._entries) > 1 and self._is_over_limit():
+                self._entries.popitem(last=False)
+        return entry[1]
+
+    def _is_over_limit(self) -> bool:
+        num_characters = sum(size for _, _, size in self._entries.values())
+        return len(self._entries) > self._max_archives or num_characters > self._max_characters
+
+
+def _num_characters(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_num_characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 1

@@ -13,7 +13,6 @@ Method = Literal["fusion", "rsm", "dense", "bm25", "recency"]
 METHODS: tuple[Method, ...] = get_args(Method)
 NEEDS_MEANING = ("fusion", "rsm", "dense")
 DEFAULT_METHOD: Method = "fusion"
-DEFAULT_QUANTILE = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)

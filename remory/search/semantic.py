@@ -1,5 +1,13 @@
-"""A client's way to search by meaning: the query's vector from a worker, and the session's index from S3."""
+"""Search by meaning from an agent's process: a worker embeds the query, and the index comes from S3.
 
+Agents have no Triton client and may not reach Triton, so queries are relayed through these Redis keys:
+
+    remory:relay:served        exists while some worker offers to answer
+    remory:relay:asks          the queries that wait
+    remory:relay:reply:<id>    the answer to one
+"""
+
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,19 +16,82 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from pydantic import BaseModel
+from redis import Redis
 
 from remory.errors import ConfigError, UnavailableError
 from remory.history.chain import hash_chain
+from remory.jobs.connection import translated_errors
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
-from remory.recall.settings import RecallSettings
 from remory.search.archive import Archive
-from remory.search.dense import DenseIndex, Meaning
-from remory.search.indexing import joined
-from remory.search.relay import Relay
-from remory.search.stored import IndexSegment, StoredIndex
-from remory.settings import ServiceSettings, load
+from remory.search.stored import IndexSegment, StoredIndex, joined
+from remory.search.vectors import DenseIndex, Meaning
+from remory.settings import RecallSettings, ServiceSettings, load
 from remory.store.session import Session
+
+_SERVED, _ASKS = "remory:relay:served", "remory:relay:asks"
+_KEPT_S = 5
+_MOST_WAITING = 256
+
+
+class Ask(BaseModel):
+    id: str
+    query: str
+    deadline_s: float
+
+
+class Reply(BaseModel):
+    recipe: str = ""
+    """Names the indexes that the vector can be compared with."""
+    vector: list[float] = []
+    error: str | None = None
+
+
+class Relay:
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+
+    def is_served(self) -> bool:
+        with translated_errors():
+            return bool(self._redis.exists(_SERVED))
+
+    def ask(self, query: str, deadline_s: float) -> Reply:
+        ask = Ask(id=secrets.token_hex(8), query=query, deadline_s=deadline_s)
+        with translated_errors():
+            self._push(_ASKS, ask)
+            popped = self._redis.blpop([_reply_key(ask)], deadline_s)
+        if popped is None:
+            raise UnavailableError(f"no worker embedded the query within {deadline_s:g} s")
+        if (reply := Reply.model_validate_json(popped[1])).error:
+            raise UnavailableError(reply.error)
+        return reply
+
+    def next_ask(self, wait_s: float) -> Ask | None:
+        with translated_errors():
+            self._redis.set(_SERVED, "", ex=_KEPT_S)
+            popped = self._redis.blpop([_ASKS], wait_s)
+        return Ask.model_validate_json(popped[1]) if popped else None
+
+    def answer(self, ask: Ask, reply: Reply) -> None:
+        with translated_errors():
+            self._push(_reply_key(ask), reply)
+            if reply.error:
+                # A worker that can still answer says so again within a moment.
+                self._redis.delete(_SERVED)
+
+    def _push(self, key: str, message: BaseModel) -> None:
+        """The newest goes first, since whoever has waited longest has most likely given up."""
+        with self._redis.pipeline() as pipeline:
+            pipeline.lpush(key, message.model_dump_json())
+            pipeline.ltrim(key, 0, _MOST_WAITING - 1)
+            pipeline.expire(key, _KEPT_S)
+            pipeline.execute()
+
+
+def _reply_key(ask: Ask) -> str:
+    return f"remory:relay:reply:{ask.id}"
+
 
 _REST_S = 30
 _REPLY_MARGIN_S = 0.5

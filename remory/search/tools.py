@@ -7,8 +7,7 @@ from typing import Any
 from remory.errors import InvalidInputError
 from remory.history.messages import Tool, parse_arguments, valid_unicode
 from remory.search.archive import READ_TOOL, SEARCH_TOOL, Archive
-from remory.search.hits import Hit
-from remory.search.packing import render_hits
+from remory.search.hits import Hit, render_hits
 
 Search = Callable[[Archive, object, int], list[Hit]]
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from remory.envelopes import PromptLayout
 from remory.summary.checks import check_written_summary
-from remory.summary.task import SummaryTask
-from remory.summary.windows import summarise_in_windows
+from remory.summary.task import SummaryTask, summarise_in_windows
 
 
 @dataclass(frozen=True, kw_only=True)

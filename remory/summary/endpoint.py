@@ -12,8 +12,7 @@ from remory.errors import ConfigError, UnavailableError
 from remory.history.messages import Message, calls_of, text_of
 from remory.settings import WorkerSettings
 from remory.summary.checks import UnusableSummaryError, check_written_summary
-from remory.summary.task import SummaryTask
-from remory.summary.windows import summarise_in_windows
+from remory.summary.task import SummaryTask, summarise_in_windows
 
 # The server's tokenizer and template may not be the actor's.
 _CONTEXT_MARGIN = 0.9

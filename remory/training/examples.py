@@ -8,14 +8,13 @@ from itertools import accumulate, takewhile
 
 from remory.context.budget import Budget
 from remory.context.fold import Fold, Marker
-from remory.context.render import Prefix, Renderer
+from remory.context.render import Prefix, Renderer, common_length, shared_length
 from remory.context.repair import repair_prefix
-from remory.context.sharing import common_length, shared_length
 from remory.errors import BudgetError, InvalidInputError
 from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, text_of
 from remory.history.shorten import clean_message, largest, shorten_message
 from remory.history.turns import prefix_length
-from remory.ledger.ledger_text import LedgerText
+from remory.ledger.entries import LedgerText
 from remory.model.config import CheckpointConfig
 from remory.summary.checks import UnusableSummaryError
 from remory.summary.task import SummaryTask

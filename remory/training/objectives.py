@@ -1,18 +1,66 @@
-"""What each stage minimises. Each gives one loss for every position that it scores."""
+"""What training minimises: the loss of each stage, and the picker's targets.
+
+The paper's loss is reverse KL over the whole vocabulary, weighted towards a reply's first tokens.
+Shapes: T targets, D width, V vocabulary.
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
+from remory.model.actor import Actor
 from remory.model.encoder import Encoder
 from remory.model.tokens import Tokens
-from remory.training.loss import position_weights, reverse_kl
-from remory.training.prefixes import PrefixCache
-from remory.training.student import Student, read_targets
+from remory.training.examples import Example
+from remory.training.student import PrefixCache, Student, read_targets
 from remory.training.teacher import Lesson
-from remory.training.worth import worth_of_tokens
+
+POSITIONS_AT_ONCE = 128
+
+
+def position_weights(count: int) -> Tensor:
+    weights_T = 1 + (1 + torch.arange(count) / 64).rsqrt()
+    return weights_T / weights_T.mean()
+
+
+def log_probabilities(actor: Actor, final_TD: Tensor) -> Tensor:
+    return actor.logits_of(final_TD).float().log_softmax(dim=-1)
+
+
+def divergence(one_TV: Tensor, other_TV: Tensor) -> Tensor:
+    """KL(one || other) at each position, from log-probabilities."""
+    return (one_TV.exp() * (one_TV - other_TV)).sum(dim=-1)
+
+
+def reverse_kl(actor: Actor, student_TD: Tensor, teacher_TD: Tensor) -> Tensor:
+    """KL(student || teacher) for each target. Logits exist for one slice at a time, in the backward pass too."""
+
+    def of_slice(student: Tensor, teacher: Tensor) -> Tensor:
+        return divergence(log_probabilities(actor, student), log_probabilities(actor, teacher))
+
+    if len(student_TD) <= POSITIONS_AT_ONCE:
+        return of_slice(student_TD, teacher_TD)
+    slices = zip(student_TD.split(POSITIONS_AT_ONCE), teacher_TD.split(POSITIONS_AT_ONCE), strict=True)
+    return torch.cat([checkpoint(of_slice, *pair, use_reentrant=False) for pair in slices])
+
+
+_FADE_PER_TURN = 0.7
+_WORTH_OF_LATEST_TEXT = 0.25
+# A picker finds a turn a token or two late, which would cut its framing.
+_LEAD_TOKENS = 2
+
+
+def worth_of_tokens(example: Example, span: int) -> Tensor:
+    """From 0 to 1 for each folded token. A span runs on past a short turn, into the result of its call."""
+    worth = torch.zeros(len(example.history_ids))
+    worth[-span:] = _WORTH_OF_LATEST_TEXT
+    for age, reply_start in enumerate(reversed(example.reply_starts)):
+        start = max(0, reply_start - min(_LEAD_TOKENS, span // 8))
+        worth[start : start + span].clamp_(min=_FADE_PER_TURN**age)
+    return worth
 
 
 @dataclass(frozen=True)

@@ -16,23 +16,21 @@ from remory.model import loading
 from remory.model.checkpoint import Checkpoint, save_checkpoint
 from remory.model.config import parse_config
 from remory.model.encoder import Encoder
-from remory.model.hub import is_folder
+from remory.model.loading import is_folder
 from remory.model.untrained import Shape, new_network, sized_config
 from remory.settings import ModelSettings
 from remory.training.conversations import Conversation, Split, split_by_task
 from remory.training.examples import Example, ExampleBuilder, take
 from remory.training.objectives import Objectives
 from remory.training.options import Recipe
-from remory.training.output import claim, snapshot_file
-from remory.training.plot import plot_losses
-from remory.training.prefixes import PrefixCache
 from remory.training.processes import join_processes
 from remory.training.reporting import Reporter
+from remory.training.run_folder import claim, plot_losses, snapshot_file
 from remory.training.scaling import even_out_channels, released_weights
-from remory.training.schedule import plan_updates
+from remory.training.student import PrefixCache
 from remory.training.summaries import choose_summariser, remembered
 from remory.training.teacher import Lesson, TeacherCache
-from remory.training.trainer import Stage, Trainer
+from remory.training.trainer import Stage, Trainer, plan_updates
 
 _VALIDATION_SHARE = 0.1
 _SCALE_SAMPLES = 32

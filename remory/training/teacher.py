@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from remory.context.sharing import common_length
+from remory.context.render import common_length
 from remory.hashing import hash_json
 from remory.model.actor import Actor
 from remory.model.state import ActorState

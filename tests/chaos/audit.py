@@ -7,7 +7,7 @@ from remory.client.memory import Memory
 from remory.errors import CorruptDataError
 from remory.history.chain import hash_chain
 from remory.jobs.pending import pending_ids
-from remory.model.arrays import to_array
+from remory.model.tokens import to_array
 from remory.store.keys import ROOT_PREFIX
 from tests.chaos.histories import BUDGET
 

@@ -8,7 +8,7 @@ from remory.context.budget import Budget
 from remory.context.fold import Fold, Marker
 from remory.engine.loading import load_encoder
 from remory.history.chain import hash_chain
-from remory.ledger.ledger_text import LedgerText
+from remory.ledger.entries import LedgerText
 from remory.model.source import SoftMemory
 from remory.settings import ModelSettings
 from remory.summary.extractive import summarise_extractively

@@ -18,10 +18,10 @@ from remory.client.memory import Memory, resume_prompt
 from remory.context.budget import Budget
 from remory.context.fold import Marker
 from remory.context.render import Renderer
-from remory.context.torch_file import as_torch_file
+from remory.context.vllm import as_torch_file
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
-from remory.ledger.ledger_text import LedgerText
+from remory.ledger.entries import LedgerText
 from remory.settings import DEFAULT_ACTOR
 from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span
 from remory.tensors import load_tensors, save_tensors

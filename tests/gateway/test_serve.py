@@ -10,8 +10,8 @@ import pytest
 
 from remory.errors import ConfigError
 from remory.gateway import server
-from remory.gateway.keys import Keys
-from remory.gateway.settings import GatewaySettings
+from remory.gateway.guard import Keys
+from remory.settings import GatewaySettings
 from tests.support.gateway import dead_port, serving, unqueued_job
 from tests.support.histories import user
 from tests.support.stack import wait_until
@@ -34,7 +34,7 @@ def test_bad_keys_are_named_but_not_quoted(keys):
 
 
 def test_a_key_file_is_rotated_without_a_restart_and_never_opens_the_door(tmp_path, monkeypatch):
-    monkeypatch.setattr("remory.gateway.keys._REREAD_S", 0)
+    monkeypatch.setattr("remory.gateway.guard._REREAD_S", 0)
     (file := tmp_path / "keys.json").write_text('{"old": "acme"}')
     keys = Keys(GatewaySettings(api_keys_file=file))
 

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 import remory
 from remory.context.render import Renderer
-from remory.model.arrays import to_tensor
+from remory.model.tokens import to_tensor
 from tests.support.contexts import check_conversation
 from tests.support.histories import assistant, history, steps, user
 from tests.support.models import ARCHITECTURES

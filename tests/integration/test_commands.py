@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from remory.cli.main import app
 from remory.hashing import hash_file
-from remory.model.arrays import to_tensor
+from remory.model.tokens import to_tensor
 from tests.support.histories import history, user
 from tests.support.paths import DATA, SAMPLE, read_sample
 from tests.support.stack import Stack

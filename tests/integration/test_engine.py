@@ -18,8 +18,8 @@ from remory.engine import metrics, protocol
 from remory.engine.client import EngineBusyError, EngineError, TritonClient
 from remory.errors import InvalidInputError, UnavailableError
 from remory.local.programs import why_triton_cannot_run
-from remory.model.arrays import to_array, to_tensor
 from remory.model.source import SoftMemory
+from remory.model.tokens import to_array, to_tensor
 from remory.settings import ServiceSettings
 from remory.tensors import load_tensors, save_tensors
 from tests.support.metrics import engine_metrics

@@ -15,12 +15,12 @@ from prometheus_client.parser import text_string_to_metric_families
 import remory
 from remory.client.handles import _Wait
 from remory.jobs.log import JobLog
-from remory.jobs.sweeper import sweep
 from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.histories import history
 from tests.support.idle import frozen_engine
 from tests.support.stack import wait_until
+from worker.chores import sweep
 from worker.compaction import attempt as attempts
 
 

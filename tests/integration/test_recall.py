@@ -11,17 +11,14 @@ import numpy as np
 import pytest
 
 import remory
-from remory.embedding.protocol import embed_through
-from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import TritonClient
+from remory.engine.protocol import embed_through
 from remory.history.estimate import estimate_tokens
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
-from remory.jobs.sweeper import sweep
-from remory.recall.settings import RecallSettings
-from remory.search.relay import Relay
+from remory.search.semantic import Relay
 from remory.search.stored import StoredIndex
-from remory.settings import WorkerSettings
+from remory.settings import EmbedderSettings, RecallSettings, WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.session import Session
 from tests.support.endpoint import scripted_endpoint
@@ -31,6 +28,7 @@ from tests.support.idle import frozen_engine
 from tests.support.research import FACT, FACT_AT, prompt_of, role_of, served_by_rote, voyage
 from tests.support.stack import Stack, wait_until
 from worker import indexing
+from worker.chores import sweep
 from worker.connections import Connections
 from worker.lanes import work_through
 from worker.recall import answer_query

@@ -7,12 +7,11 @@ from safetensors.torch import load_file, save_file
 from remory.context.render import Renderer
 from remory.errors import ConfigError, InvalidInputError
 from remory.model.actor import Actor
-from remory.model.arrays import to_array
 from remory.model.checkpoint import load_checkpoint
 from remory.model.encoder import Encoder
 from remory.model.loading import choose_device, load_model
 from remory.model.resume import embed_prompt
-from remory.model.tokens import Tokens
+from remory.model.tokens import Tokens, to_array
 from remory.model.untrained import untrained_checkpoint
 from tests.support.models import ARCHITECTURES, WIDTH, raw_config, write_actor, write_checkpoint
 from tests.support.tokenizers import tiny_tokenizer

@@ -5,7 +5,7 @@ import torch
 
 from remory.engine.loading import choose_actor, load_encoder
 from remory.errors import ConfigError, ModelMismatchError
-from remory.model import hub
+from remory.model import loading
 from remory.model.actor import Actor
 from remory.model.checkpoint import load_checkpoint
 from remory.model.config import parse_config
@@ -117,7 +117,9 @@ def test_an_invalid_config_names_its_fault(change, cause):
 def test_a_hub_name_is_fetched_at_its_revision(tmp_path, monkeypatch):
     asked = []
     folder = write_checkpoint(tmp_path)
-    monkeypatch.setattr(hub, "snapshot_download", lambda name, revision, **_: asked.append((name, revision)) or folder)
+    monkeypatch.setattr(
+        loading, "snapshot_download", lambda name, revision, **_: asked.append((name, revision)) or folder
+    )
 
     assert load_checkpoint("example/memory", "abc123").digest == load_checkpoint(str(folder)).digest
     assert asked == [("example/memory", "abc123")]

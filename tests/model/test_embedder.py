@@ -8,13 +8,12 @@ import torch
 from transformers import BertModel
 from tritonclient.grpc import service_pb2_grpc
 
-from remory.embedding.protocol import embed_through
-from remory.embedding.settings import EmbedderSettings
 from remory.engine.client import EngineError, TritonClient
+from remory.engine.protocol import embed_through
 from remory.engine.sentence_model import SentenceModel
 from remory.errors import ConfigError
 from remory.local.plain_engine import _Servicer
-from remory.settings import ServiceSettings
+from remory.settings import EmbedderSettings, ServiceSettings
 from tests.support.embedders import write_embedder
 from tests.support.tokenizers import tiny_tokenizer
 

@@ -12,9 +12,8 @@ import torch
 from remory.engine import metrics, protocol
 from remory.engine.loading import load_encoder
 from remory.engine.service import CallFailedError, Engine
-from remory.model.arrays import to_tensor
 from remory.model.source import SoftMemory
-from remory.model.tokens import Tokens
+from remory.model.tokens import Tokens, to_tensor
 from remory.settings import ModelSettings
 from remory.tensors import load_tensors
 from tests.support.models import write_actor, write_checkpoint

@@ -7,7 +7,7 @@ from remory.context.budget import Budget
 from remory.context.fold import Marker, split_context
 from remory.context.render import Renderer
 from remory.history.messages import text_of
-from remory.ledger.ledger_text import LedgerText
+from remory.ledger.entries import LedgerText
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
 from tests.support.histories import user

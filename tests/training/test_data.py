@@ -10,7 +10,7 @@ from remory.model.config import parse_config
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations, split_by_task
 from remory.training.examples import Example, ExampleBuilder
-from remory.training.worth import worth_of_tokens
+from remory.training.objectives import worth_of_tokens
 from tests.support.corpus import LENGTHS, conversation, write_corpus
 from tests.support.models import raw_config
 from tests.support.tokenizers import TEMPLATES, tiny_tokenizer

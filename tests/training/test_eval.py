@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from remory.cli.main import app
 from remory.evaluation.conditions import CONDITIONS, CONTROLS, Case, wrong_rows
-from remory.evaluation.statistics import clustered_interval
+from remory.evaluation.intervals import clustered_interval
 from remory.evaluation.summhay import read_questions
 from remory.training.conversations import Conversation
 from remory.training.examples import Example

@@ -18,11 +18,10 @@ from remory.settings import ModelSettings
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations
 from remory.training.examples import ExampleBuilder
-from remory.training.loss import POSITIONS_AT_ONCE, position_weights, reverse_kl
-from remory.training.prefixes import PrefixCache
-from remory.training.schedule import learning_rate, plan_updates
-from remory.training.student import Student, read_targets
+from remory.training.objectives import POSITIONS_AT_ONCE, position_weights, reverse_kl
+from remory.training.student import PrefixCache, Student, read_targets
 from remory.training.teacher import read_as_teacher
+from remory.training.trainer import learning_rate, plan_updates
 from tests.support.corpus import LENGTHS
 from tests.support.models import ARCHITECTURES, WIDTH
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from remory.errors import InvalidInputError
 from remory.model.checkpoint import load_checkpoint
-from remory.training.snapshot import save_snapshot
+from remory.training.run_folder import save_snapshot
 from remory.training.teacher import TeacherCache
 from tests.support.corpus import FLAGS, conversation, write_corpus
 from tests.support.endpoint import completion, scripted_endpoint

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from remory.errors import InvalidInputError
 from remory.history.estimate import estimate_tokens
 from remory.history.messages import valid_unicode
-from remory.search.archive import Archive
-from remory.search.cache import ArchiveCache
+from remory.search.archive import Archive, ArchiveCache
 from tests.support.histories import assistant, call, calls, history, result, user
 from tests.support.paths import DATA
 

@@ -10,14 +10,12 @@ from hypothesis import strategies as st
 
 from remory.history.estimate import estimate_tokens
 from remory.search.archive import Archive
-from remory.search.atoms import CALIBRATION_CHUNKS, Atoms, unit
-from remory.search.bm25 import terms_of
-from remory.search.dense import DenseIndex, Meaning
-from remory.search.indexing import further_segments, joined
-from remory.search.packing import render_hits
+from remory.search.hits import render_hits
+from remory.search.keywords import terms_of
 from remory.search.ranking import fuse
-from remory.search.stored import IndexSegment
+from remory.search.stored import IndexSegment, further_segments, joined
 from remory.search.tools import run_tool
+from remory.search.vectors import CALIBRATION_CHUNKS, Atoms, DenseIndex, Meaning, unit
 from tests.support.histories import calls, history, result, user
 
 WORDS = st.lists(st.sampled_from(["gale", "berth", "QX-7", "港", "12345", "\n", "invoice"]), min_size=1, max_size=9)

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remory.ledger.entries import build_ledger
-from remory.ledger.ledger_text import LedgerText
+from remory.ledger.entries import LedgerText, build_ledger
 from tests.support.histories import assistant, call, calls, history, result, user
 from tests.support.paths import DATA, shared_file
 

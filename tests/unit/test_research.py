@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 
 from remory.errors import UnavailableError
 from remory.history.estimate import estimate_tokens
-from remory.research.memorizer import Model, write_memos
 from remory.research.pages import PAGE_TOKENS, page_at, pages_of
 from remory.research.prompts import Findings, Plan, parse_reply
-from remory.research.researcher import Researcher, UnusableRepliesError
+from remory.research.researcher import Model, Researcher, UnusableRepliesError, write_memos
 from tests.support.histories import user
 from tests.support.research import FACT, FACT_AT, by_rote, page_with, role_of, voyage
 

@@ -2,9 +2,8 @@
 
 from remory.context.budget import Budget, Draft
 from remory.context.fold import Fold, Marker
-from remory.context.instructions import instructions_in
-from remory.context.render import RENDERER_VERSION
-from remory.context.sharing import shared_length
+from remory.context.notes import instructions_in
+from remory.context.render import RENDERER_VERSION, shared_length
 from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.errors import CorruptDataError
@@ -12,7 +11,7 @@ from remory.hashing import checksum, hash_json
 from remory.history.chain import hash_chain
 from remory.history.turns import prefix_length
 from remory.jobs.log import JobLog
-from remory.ledger.ledger_text import LedgerText
+from remory.ledger.entries import LedgerText
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.summary.task import SummaryTask

@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field
 from remory.client.client import Client
 from remory.client.handles import AsyncJob, Job
 from remory.errors import ConfigError, UnavailableError
-from remory.gateway.dependencies import SessionId, TenantClient
+from remory.gateway.dependencies import SessionId, TenantClient, Wait, wait_for_end
 from remory.gateway.responses import Json, documented
-from remory.gateway.waiting import Wait, wait_for_end
 from remory.jobs.connection import translated_errors
 from remory.jobs.log import JobLog
 from remory.store.keys import LAST_NUMBER, tenant_prefix

@@ -8,9 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from remory.client.handles import AsyncResearch, Research
-from remory.gateway.dependencies import StoredSession, TenantClient
+from remory.gateway.dependencies import StoredSession, TenantClient, Wait, wait_for_end
 from remory.gateway.responses import Json, documented
-from remory.gateway.waiting import Wait, wait_for_end
 from remory.handover.note import Handover
 from remory.research.answers import Answer
 

@@ -1,1 +1,0 @@
-"""The sentence model behind search by meaning, as Triton serves it."""

@@ -1,1 +1,0 @@
-"""Recall over stored sessions: building and loading their indexes, and their repositories' handover notes."""

@@ -1,1 +1,0 @@
-"""Reserved for the ledger and for search over the raw history."""
