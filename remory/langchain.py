@@ -14,10 +14,10 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
-from remory.autocompact.call import Call, Prompt, Turn
-from remory.autocompact.compactor import Policy
+from remory.autocompact.call import Call, ModelCall, Prompt
+from remory.autocompact.compactor import Compactor
 from remory.autocompact.lru import Lru
-from remory.autocompact.model_server import REFUSAL_STATUSES, ServedModel, is_overflow, read_listing
+from remory.autocompact.model_server import REFUSAL_STATUSES, UpstreamModel, is_overflow, read_listing
 from remory.autocompact.sizes import Limits
 from remory.cancellation import stoppable
 from remory.client.client import Client, check_session
@@ -73,7 +73,7 @@ class RemoryMiddleware(AgentMiddleware):
         self._client, self._session, self._context_tokens = client or Client(), session, context_tokens
         self._soft_tokens = soft_tokens
         self._actor_names = {actor_names} if isinstance(actor_names, str) else set(actor_names)
-        self._policy = Policy(Limits(threshold=threshold, budget=budget, wait_s=wait_s))
+        self._policy = Compactor(Limits(threshold=threshold, budget=budget, wait_s=wait_s))
         self._listings: Lru[tuple[float, Any]] = Lru(_SERVERS_REMEMBERED)
         self._tool_budgets: Lru[int] = Lru(_SESSIONS_REMEMBERED)
         self.tools = [self._archive_tool(tool["function"]) for tool in archive_tools()]
@@ -102,7 +102,7 @@ class RemoryMiddleware(AgentMiddleware):
                     raise
             prompt = shorter
 
-    def _turn(self, request: ModelRequest) -> Turn:
+    def _turn(self, request: ModelRequest) -> ModelCall:
         settings, model = request.model_settings, self._describe(request.model)
         reply_tokens = settings.get("max_completion_tokens") or settings.get("max_tokens")
         share = int(model.context_tokens * _TOOL_REPLY_SHARE) if model.context_tokens else DEFAULT_BUDGET
@@ -115,7 +115,7 @@ class RemoryMiddleware(AgentMiddleware):
             reply_tokens=reply_tokens or getattr(request.model, "max_tokens", None) or 0,
             model=model,
         )
-        return Turn(self._policy, call)
+        return ModelCall(self._policy, call)
 
     def _session_id(self) -> str:
         session = self._session or get_config().get("configurable", {}).get("thread_id")
@@ -123,13 +123,13 @@ class RemoryMiddleware(AgentMiddleware):
             raise ConfigError('RemoryMiddleware needs session=, or a run with {"configurable": {"thread_id": ...}}')
         return str(session)
 
-    def _describe(self, model: Any) -> ServedModel:
+    def _describe(self, model: Any) -> UpstreamModel:
         """`ChatOpenAI` alone can carry embeddings, and has a client with which to ask its server."""
         name, openai = str(getattr(model, "model_name", "")), getattr(model, "root_client", None)
         profiled = (getattr(model, "profile", None) or {}).get("max_input_tokens")
         # A model with a profile is a provider's own, whose list says nothing of lengths.
         names, listed = read_listing(self._listing(openai) if openai and not profiled else None, name)
-        return ServedModel(
+        return UpstreamModel(
             names=names,
             context_tokens=self._context_tokens or listed or profiled,
             takes_embeddings=self._soft_tokens and openai is not None and not getattr(model, "use_responses_api", None),
@@ -182,7 +182,7 @@ def _is_overflow(error: Exception) -> bool:
     return isinstance(error, ContextOverflowError) or (is_refusal and is_overflow(str(error)))
 
 
-def _counted(turn: Turn, response: ModelResponse) -> ModelResponse:
+def _counted(turn: ModelCall, response: ModelResponse) -> ModelResponse:
     if usage := next((each.usage_metadata for each in response.result if isinstance(each, AIMessage)), None):
         turn.was_counted(usage["input_tokens"])
     return response

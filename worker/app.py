@@ -11,8 +11,8 @@ from celery import signals
 from transformers import AutoTokenizer  # noqa: F401
 
 from remory.errors import ConfigError, UnavailableError
-from remory.jobs.connection import COMPACT_TASK, make_app
 from remory.jobs.queue import Queue
+from remory.jobs.wakeup import COMPACT_TASK, make_app
 from remory.settings import ServiceSettings, WorkerSettings, load
 from worker.chores import start_chores
 from worker.claims import work_once

@@ -15,7 +15,7 @@ from remory.store.keys import ROOT_PREFIX
 from worker import metrics
 from worker.connections import connections
 from worker.repeating import repeating, start_repeating
-from worker.retention import tidy
+from worker.retention import apply_retention
 
 _IDS_AT_ONCE = 500
 
@@ -89,7 +89,7 @@ def start_queue_chores(
         metrics.REPUBLISHED.inc(count)
 
     def tidy_once() -> None:
-        if counts := tidy(bucket, queue, settings, _log_skipped):
+        if counts := apply_retention(bucket, queue, settings, _log_skipped):
             log.info("tidied", **counts)
         for kind, count in counts.items():
             metrics.TIDIED.labels(kind).inc(count)
@@ -112,11 +112,11 @@ def _in_turns(
 
     def offer() -> None:
         on_tick()
-        if queue.take_turn(name, turn_s):
-            with repeating(name, _LONGEST_TURN_S / 3, lambda: queue.take_turn(name, turn_s, is_ours=True)):
+        if queue.try_lock(name, turn_s):
+            with repeating(name, _LONGEST_TURN_S / 3, lambda: queue.try_lock(name, turn_s, is_ours=True)):
                 chore()
             if interval_s > turn_s:
-                queue.take_turn(name, interval_s, is_ours=True)
+                queue.try_lock(name, interval_s, is_ours=True)
 
     if interval_s:
         start_repeating(name, min(_TICK_S, interval_s), offer)

@@ -14,7 +14,7 @@ from remory.history.chain import hash_chain
 from remory.jobs.log import JobLog
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
-from remory.search.stored import StoredIndex, further_segments, recipe_of
+from remory.search.stored import StoredIndex, further_segments, index_id_of
 from remory.settings import RecallSettings
 from remory.store.session import Session
 from remory.tensors import Array
@@ -45,7 +45,7 @@ class Pacer:
     def step(self) -> Iterator[None]:
         rested_at = time.monotonic() + self._rest_s
         while self._share < 1 and self._compactions.is_busy():
-            if time.monotonic() >= rested_at and self._compactions.take_turn("index", self._rest_s):
+            if time.monotonic() >= rested_at and self._compactions.try_lock("index", self._rest_s):
                 break
             time.sleep(_POLL_S)
         started = time.monotonic()
@@ -89,7 +89,7 @@ class Indexer:
             if (job := JobLog.latest(session)) is None:
                 raise SessionDeletedError(f"session {session.id!r} has no history")
             fingerprint = self._embed([""], "document").fingerprint
-            stored = StoredIndex(session, recipe_of(fingerprint, self._quantile))
+            stored = StoredIndex(session, index_id_of(fingerprint, self._quantile))
             messages = session.read_history(job.request().history)
             chain = hash_chain(messages)
             segments = list(stored.read(chain, drop_damaged=True).values())

@@ -12,7 +12,7 @@ from remory.errors import RemoryError
 from remory.jobs.control import request_index
 from remory.jobs.pending import Pending
 from remory.search.semantic import Relay, Reply
-from remory.search.stored import recipe_of
+from remory.search.stored import index_id_of
 from remory.settings import EmbedderSettings, RecallSettings, ServiceSettings, WorkerSettings, load
 from remory.store.keys import Lane
 from worker import metrics
@@ -68,7 +68,7 @@ def answer_query(relay: Relay, engine: TritonClient, quantile: float, wait_s: fl
         return True
     try:
         vectors, fingerprint = embed_through(partial(engine.infer, timeout_s=ask.deadline_s))([ask.query], "query")
-        reply = Reply(recipe=recipe_of(fingerprint, quantile), vector=vectors[0].tolist())
+        reply = Reply(recipe=index_id_of(fingerprint, quantile), vector=vectors[0].tolist())
     except RemoryError as error:
         log.warning("query_not_embedded", error=str(error))
         reply = Reply(error="the embedder did not answer; the workers' logs say why")

@@ -26,7 +26,7 @@ from remory.research.answers import Answer
 from remory.research.log import Ending, ResearchLog, read_memos, write_memo
 from remory.research.pages import Page, page_at, pages_of
 from remory.research.researcher import Model, Researcher, write_memos
-from remory.search.stored import StoredIndex, joined, recipe_of
+from remory.search.stored import StoredIndex, index_id_of, join_segments
 from remory.settings import RecallSettings, WorkerSettings
 from remory.store.session import Session
 from remory.summary.checks import UnusableSummaryError, answer_of
@@ -160,8 +160,8 @@ class ResearchWorker:
             raise
         except RemoryError:
             return None
-        stored = StoredIndex(session, recipe_of(queries.fingerprint, self.recall.atom_quantile))
-        if (index := joined(stored.read(chain).values())) is None:
+        stored = StoredIndex(session, index_id_of(queries.fingerprint, self.recall.atom_quantile))
+        if (index := join_segments(stored.read(chain).values())) is None:
             return None
         numbers = [page_at(pages, place) for place in index.places]
         closest = np.full((len(pages), len(questions)), -1.0)

@@ -19,7 +19,7 @@ from remory.store.session import Session
 from worker.chores import reporting
 
 
-def tidy(
+def apply_retention(
     bucket: Bucket,
     queue: Queue,
     settings: WorkerSettings,

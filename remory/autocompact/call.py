@@ -9,8 +9,8 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from remory.autocompact.compactor import Policy
-from remory.autocompact.model_server import ServedModel, stated_limit
+from remory.autocompact.compactor import Compactor
+from remory.autocompact.model_server import UpstreamModel, stated_limit
 from remory.autocompact.sizes import Count, Size, estimate, fixed_tokens
 from remory.autocompact.versions import History
 from remory.client.client import Client
@@ -36,7 +36,7 @@ class Call:
     messages: Any
     tools: Any
     reply_tokens: int
-    model: ServedModel
+    model: UpstreamModel
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Prompt:
     num_soft_tokens: int = 0
 
 
-class Turn:
+class ModelCall:
     """Send `await first()`. While the server answers that it is too long, send `await shorter(its error)`."""
 
-    def __init__(self, policy: Policy, call: Call) -> None:
+    def __init__(self, policy: Compactor, call: Call) -> None:
         self._policy, self._call = policy, call
         self._hints = policy.hints(call.client, call.session, call.model.names)
         self._context_tokens = call.model.context_tokens or self._hints.context_tokens

@@ -33,7 +33,7 @@ class Hints:
     context_tokens: int | None = None
 
 
-class Policy:
+class Compactor:
     """Each kind of work has its own threads, so that a service that hangs holds up only what needs it."""
 
     def __init__(

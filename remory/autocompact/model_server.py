@@ -20,7 +20,7 @@ _LIMIT_KEYS = ("max_model_len", "context_length", "context_window")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServedModel:
+class UpstreamModel:
     names: tuple[str, ...] = ()
     """What it is asked for by, and what the server loaded under that name."""
     context_tokens: int | None = None

@@ -18,11 +18,11 @@ from remory.jobs import control
 from remory.jobs.listener import Listener
 from remory.jobs.log import JobLog, Request
 from remory.jobs.queue import Queue
-from remory.research.log import Question, ResearchLog
+from remory.research.log import Question, ResearchLog, submit_research
 from remory.search.archive import DEFAULT_BUDGET, Archive, ArchiveCache, check_query
 from remory.search.hits import Hit
 from remory.search.ranking import DEFAULT_METHOD, NEEDS_MEANING, Method, check_method
-from remory.search.semantic import Meanings
+from remory.search.semantic import SemanticSearch
 from remory.search.tools import SMALLEST_BUDGET, run_tool
 from remory.settings import find_services
 from remory.store.bucket import Bucket
@@ -54,7 +54,7 @@ class Client:
         self._settings = find_services(**settings)
         self._bucket = Bucket(self._settings)
         self._archives = ArchiveCache()
-        self._meanings = Meanings(self._settings)
+        self._meanings = SemanticSearch(self._settings)
 
     def compact(
         self,
@@ -134,7 +134,7 @@ class Client:
             raise InvalidInputError(f"a question may have {_LONGEST_QUESTION:,} characters, and this has {len(text):,}")
         latest = self._latest_job(session)
         asked = Question(question=text, history=latest.request().history)
-        return Research(control.submit_research(self._queue, latest.session, asked), self._queue, self._listener)
+        return Research(submit_research(self._queue, latest.session, asked), self._queue, self._listener)
 
     def handover(
         self,

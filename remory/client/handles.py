@@ -24,7 +24,7 @@ from remory.jobs.listener import Listener
 from remory.jobs.log import JobLog
 from remory.jobs.queue import Queue, events_channel
 from remory.research.answers import Answer
-from remory.research.log import ResearchLog
+from remory.research.log import ResearchLog, cancel_research
 
 T = TypeVar("T")
 
@@ -138,7 +138,7 @@ class Research(_Handle[Answer]):
 
     def cancel(self) -> bool:
         """True if the job will give no answer. False if it has ended otherwise."""
-        return control.cancel_research(self._queue, self._log)
+        return cancel_research(self._queue, self._log)
 
     def __repr__(self) -> str:
         return f"Research(id={self.id!r}, session={self._log.session.id!r})"

@@ -13,7 +13,7 @@ from remory.history.chain import hash_message
 from remory.history.exchanges import native_exchanges, uncuttable_positions
 from remory.history.media import find_media
 from remory.history.messages import SYSTEM_ROLES, Message, Tool
-from remory.history.shorten import archived_at, clean_message, largest, shorten_message, shorten_text
+from remory.history.shorten import archived_at, clean_message, largest_fitting, shorten_message, shorten_text
 from remory.history.turns import opening_summaries, prefix_length
 
 # Caps. The first two are shares of what the parts before them leave; the others, of what both then leave.
@@ -129,7 +129,7 @@ class Budget:
                 len(self._renderer.encode(fold.summary)) <= cap and self.context_tokens(fold, marker, 0) <= self.tokens
             )
 
-        keep = len(summary) if fits(len(summary)) else largest(len(summary), fits)
+        keep = len(summary) if fits(len(summary)) else largest_fitting(len(summary), fits)
         if keep is None:
             raise BudgetError(f"the budget of {self.tokens} tokens leaves no room for a summary")
         fold = with_summary(keep)
@@ -174,7 +174,7 @@ class Budget:
             return "".join(f"{shorten_text(text, keep, archived_at(at))}\n\n" for at, text in texts.items())
 
         longest = max(map(len, texts.values()))
-        keep = largest(longest, lambda keep: len(self._renderer.encode(joined(keep))) <= room * INHERITED_SHARE)
+        keep = largest_fitting(longest, lambda keep: len(self._renderer.encode(joined(keep))) <= room * INHERITED_SHARE)
         end = next(at for at in range(positions[-1] + 1, len(self._raw) + 1) if self.can_cut_at(at))
         return "" if keep is None else joined(keep), end
 
@@ -200,7 +200,7 @@ class Budget:
     def _choose_tail(self, earliest: int, room: int) -> tuple[int, list[Message]]:
         history = self.readable
         cuts = [at for at in range(len(history), earliest - 1, -1) if self.can_cut_at(at)]
-        turns = largest(len(cuts) - 1, lambda turns: self._count(history[cuts[turns] :]) <= room * TAIL_SHARE)
+        turns = largest_fitting(len(cuts) - 1, lambda turns: self._count(history[cuts[turns] :]) <= room * TAIL_SHARE)
         if turns or len(cuts) == 1:
             cut = cuts[turns or 0]
             return cut, history[cut:]
@@ -233,5 +233,5 @@ def _shrink(
     if fits(whole):
         return whole
     longest = max((len(str(message)) for message in whole), default=0)
-    keep = largest(longest, lambda keep: fits(shortened(keep)), likely=_LIKELY_KEPT_CHARACTERS)
+    keep = largest_fitting(longest, lambda keep: fits(shortened(keep)), likely=_LIKELY_KEPT_CHARACTERS)
     return None if keep is None else shortened(keep)

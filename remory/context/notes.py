@@ -8,7 +8,7 @@ from typing import Protocol
 
 from remory.history.media import Media, point_to_media
 from remory.history.messages import Message
-from remory.history.shorten import archived_at, is_rule, largest, shorten_users_text
+from remory.history.shorten import archived_at, is_rule, largest_fitting, shorten_users_text
 from remory.history.turns import user_words
 
 _HEADING = "What the user said earlier, word for word:"
@@ -26,19 +26,19 @@ def write_instructions(history: Sequence[Message], start: int, end: int, fits: C
     said = instructions_in(history, start, end)
     if not said:
         return None
-    if largest(len(said), lambda count: fits(_write(said[:count], [], None))) == len(said):
+    if largest_fitting(len(said), lambda count: fits(_write(said[:count], [], None))) == len(said):
         return _write(said, [], None)
     by_worth = _by_worth(said)
 
     def write(count: int, extra_characters: int) -> str:
         return _write(by_worth[:count], by_worth[count:], _SHORTEST_CHARACTERS + extra_characters)
 
-    count = largest(len(by_worth), lambda count: fits(write(count, 0)))
+    count = largest_fitting(len(by_worth), lambda count: fits(write(count, 0)))
     if count is None:
         notice = f"[{len(said)} user turns left out]"
         return notice if fits(notice) else None
     longest = max((len(text) for _, text in by_worth[:count]), default=0)
-    return write(count, largest(longest, lambda extra: fits(write(count, extra))) or 0)
+    return write(count, largest_fitting(longest, lambda extra: fits(write(count, extra))) or 0)
 
 
 def _write(kept: list[tuple[int, str]], left_out: list[tuple[int, str]], keep: int | None) -> str:

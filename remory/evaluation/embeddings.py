@@ -11,8 +11,8 @@ from remory.engine.protocol import Embed
 from remory.errors import ConfigError
 from remory.hashing import hash_json
 from remory.history.messages import Message
-from remory.search.stored import further_segments, joined
-from remory.search.vectors import DenseIndex, Meaning
+from remory.search.stored import further_segments, join_segments
+from remory.search.vectors import DenseIndex, EmbeddedQuery
 from remory.settings import DEFAULT_QUANTILE
 from remory.tensors import Array
 
@@ -23,10 +23,10 @@ class CachedEmbedder:
         self._fingerprint = embed([""], "document").fingerprint
 
     def index(self, messages: Sequence[Message], quantile: float = DEFAULT_QUANTILE) -> DenseIndex | None:
-        return joined(further_segments(messages, [], self.documents, quantile))
+        return join_segments(further_segments(messages, [], self.documents, quantile))
 
-    def meaning(self, index: DenseIndex | None, query: str) -> Meaning | None:
-        return Meaning(index, self.embed([query], "query").vectors[0]) if index else None
+    def meaning(self, index: DenseIndex | None, query: str) -> EmbeddedQuery | None:
+        return EmbeddedQuery(index, self.embed([query], "query").vectors[0]) if index else None
 
     def documents(self, texts: Sequence[str]) -> Array:
         keys = {hash_json([self._fingerprint, text]): text for text in texts}

@@ -71,7 +71,7 @@ async def hung_up(request: Request) -> None:
         pass
 
 
-async def unless(work: Awaitable[T], *interruptions: Awaitable[object]) -> T | None:
+async def run_until_interrupted(work: Awaitable[T], *interruptions: Awaitable[object]) -> T | None:
     """The work's result, or None if it was cancelled because one of the others ended first."""
     task, others = asyncio.ensure_future(work), [asyncio.ensure_future(each) for each in interruptions]
     try:
@@ -90,4 +90,4 @@ Wait = Annotated[float, Query(ge=0, le=_LONGEST_WAIT_S, description="Seconds to 
 async def wait_for_end(request: Request, result: Awaitable[object]) -> None:
     """Or until the caller leaves or the server drains. How the job ended is then read from its record."""
     with suppress(RemoryError, TimeoutError):
-        await unless(result, hung_up(request), request.app.state.draining.wait())
+        await run_until_interrupted(result, hung_up(request), request.app.state.draining.wait())

@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 from fastapi import Request, Response
 
-from remory.autocompact.call import Call, Prompt, Turn
-from remory.autocompact.compactor import Policy
+from remory.autocompact.call import Call, ModelCall, Prompt
+from remory.autocompact.compactor import Compactor
 from remory.autocompact.model_server import REFUSAL_STATUSES, is_overflow
 from remory.autocompact.sizes import Limits
 from remory.client.client import Client
@@ -29,7 +29,7 @@ class Proxy:
     def __init__(self, settings: GatewaySettings) -> None:
         self.upstream, self._escapes = Upstream(settings), not settings.proxy_text_only
         limits = Limits(threshold=settings.proxy_threshold, budget=settings.proxy_budget, wait_s=settings.proxy_wait_s)
-        self._policy = Policy(limits, settings.proxy_cache_bytes, lambda event: PROXY_EVENTS.labels(event).inc())
+        self._policy = Compactor(limits, settings.proxy_cache_bytes, lambda event: PROXY_EVENTS.labels(event).inc())
 
     async def complete(self, request: Request, body: bytes, client: Client, session: str) -> Response:
         fields = await self._policy.compute(partial(_parse, body)) if session else None
@@ -44,7 +44,7 @@ class Proxy:
             reply_tokens=max(reply_tokens, 0) if type(reply_tokens) is int else 0,
             model=await self.upstream.describe(str(fields.get("model") or "")),
         )
-        turn = Turn(self._policy, call)
+        turn = ModelCall(self._policy, call)
         prompt = await turn.first()
         while True:
             sent = await self._policy.compute(partial(self._rewritten, body, fields, prompt))
@@ -86,6 +86,6 @@ async def _read(reply: httpx.Response) -> str:
         raise no_answer(error) from None
 
 
-def _read_usage(turn: Turn, piece: bytes) -> None:
+def _read_usage(turn: ModelCall, piece: bytes) -> None:
     if found := _USAGE.search(piece):
         turn.was_counted(int(found[1]))

@@ -12,7 +12,7 @@ from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from remory.autocompact.model_server import ServedModel, read_listing
+from remory.autocompact.model_server import UpstreamModel, read_listing
 from remory.gateway.guard import bearer_key
 from remory.settings import GatewaySettings
 
@@ -48,7 +48,7 @@ class Upstream:
         headers = [*passed, *httpx.Headers(self._own_headers).raw]
         return await self._send(request.method, self._url_of(route, _query_of(request, key)), headers, body)
 
-    async def describe(self, model: str) -> ServedModel:
+    async def describe(self, model: str) -> UpstreamModel:
         """Only the first calls wait for the upstream's list of models. Later it is renewed in the background."""
         if time.monotonic() > self._stale_at:
             self._stale_at = math.inf
@@ -56,7 +56,7 @@ class Upstream:
         if self._cards is None and self._listing:
             await asyncio.shield(self._listing)
         names, context_tokens = read_listing(self._cards, model)
-        return ServedModel(
+        return UpstreamModel(
             names=names,
             context_tokens=self._settings.upstream_context_tokens or context_tokens,
             takes_embeddings=not self._settings.proxy_text_only,

@@ -45,7 +45,7 @@ def rules_in(text: str, most_characters: int) -> list[str]:
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
-def largest(limit: int, fits: Callable[[int], bool], likely: int = 0) -> int | None:
+def largest_fitting(limit: int, fits: Callable[[int], bool], likely: int = 0) -> int | None:
     """The largest size up to `limit` that fits, or None if 0 does not. It doubles first, so trials stay small.
 
     If `likely` fits, no smaller size is tried.

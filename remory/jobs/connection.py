@@ -16,10 +16,8 @@ from remory.errors import ConfigError, UnavailableError
 from remory.settings import ServiceSettings
 
 if TYPE_CHECKING:
-    from celery import Celery
+    pass
 
-CELERY_QUEUE = "remory"
-COMPACT_TASK = "remory.compact"
 _CONNECT_TIMEOUT_S = 5
 
 
@@ -31,54 +29,20 @@ class _OneSentinel(Redis):
 
 def open_redis(settings: ServiceSettings) -> Redis:
     """Connects on first use. A connection that the server has dropped is replaced once."""
-    url = _url(settings)
-    for name, path in _tls_options(url).items():
+    url = connection_url(settings)
+    for name, path in tls_options(url).items():
         if name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") and not Path(path).is_file():
             raise ConfigError(f"{name} in REMORY_REDIS_URL is not a file: {path}")
-    options = {**_deadlines(settings), "decode_responses": True, "retry": Retry(NoBackoff(), 1)}
+    options = {**socket_timeouts(settings), "decode_responses": True, "retry": Retry(NoBackoff(), 1)}
     if not settings.redis_sentinels:
         return Redis.from_url(url, **options)
     account = {key: value for key, value in parse_url(url).items() if key in ("username", "password", "db")}
     sentinel = Sentinel([])
     sentinel.sentinels = [
-        _OneSentinel(host, port, **_sentinel_options(settings, url)) for host, port in settings.sentinel_addresses
+        _OneSentinel(host, port, **sentinel_options(settings, url)) for host, port in settings.sentinel_addresses
     ]
-    master: Redis = sentinel.master_for(_master_name(url), **account, **_tls_options(url), **options)
+    master: Redis = sentinel.master_for(master_name(url), **account, **tls_options(url), **options)
     return master
-
-
-def make_app(settings: ServiceSettings) -> "Celery":
-    from celery import Celery  # Slow to import, and a client that only fetches has no use for it.
-
-    url = _url(settings)
-    # A message only wakes a worker, so one that is lost or delivered twice does no harm. Acknowledgements
-    # therefore stay out of Redis, where one that timed out would cost the worker a slot for good.
-    transport = {**_deadlines(settings), "ack_emulation": False}
-    # The agent may have a Celery app of its own, which must stay the current one.
-    app = Celery("remory", set_as_current=False)
-    if settings.redis_sentinels:
-        transport |= {"master_name": _master_name(url), "sentinel_kwargs": _sentinel_options(settings, url)}
-        app.conf.broker_use_ssl = {key: value for key, value in _tls_options(url).items() if key != "ssl"} or None
-        parts = urlsplit(url)
-        account = "".join(parts.netloc.rpartition("@")[:2])
-        url = ";".join(
-            f"sentinel://{account}{each.strip()}{parts.path}" for each in settings.redis_sentinels.split(",")
-        )
-    app.conf.update(
-        # Set apart from broker_url, which the agent's own CELERY_BROKER_URL would override.
-        broker_read_url=url,
-        broker_write_url=url,
-        broker_connection_retry_on_startup=True,
-        broker_connection_max_retries=None,
-        broker_transport_options=transport,
-        task_default_queue=CELERY_QUEUE,
-        task_ignore_result=True,
-        # With these two, a busy worker leaves messages to idle ones.
-        task_acks_late=True,
-        worker_prefetch_multiplier=1,
-        worker_cancel_long_running_tasks_on_connection_loss=False,
-    )
-    return app
 
 
 @contextmanager
@@ -96,29 +60,34 @@ def translated_errors() -> Iterator[None]:
         raise UnavailableError(f"Redis did not answer: {error}") from None
 
 
-def _deadlines(settings: ServiceSettings) -> dict[str, Any]:
+def socket_timeouts(settings: ServiceSettings) -> dict[str, Any]:
     timeout_s = settings.redis_timeout_s
     return {"socket_timeout": timeout_s, "socket_connect_timeout": min(_CONNECT_TIMEOUT_S, timeout_s)}
 
 
-def _master_name(url: str) -> str:
+def master_name(url: str) -> str:
     # Not `hostname`, which lowers the case.
     return urlsplit(url).netloc.rpartition("@")[2].partition(":")[0]
 
 
-def _tls_options(url: str) -> dict[str, Any]:
+def tls_options(url: str) -> dict[str, Any]:
     options = {key: value for key, value in parse_url(url).items() if key.startswith("ssl_")}
     return {"ssl": True, **options} if urlsplit(url).scheme == "rediss" else {}
 
 
-def _sentinel_options(settings: ServiceSettings, url: str) -> dict[str, Any]:
+def sentinel_options(settings: ServiceSettings, url: str) -> dict[str, Any]:
     secret = settings.redis_sentinel_password
     # Not `password`: Celery logs these options while no master is found, and redis-py need not mask them.
     account = UsernamePasswordCredentialProvider(password=secret.get_secret_value()) if secret else None
-    return {"credential_provider": account, "retry": Retry(NoBackoff(), 0), **_deadlines(settings), **_tls_options(url)}
+    return {
+        "credential_provider": account,
+        "retry": Retry(NoBackoff(), 0),
+        **socket_timeouts(settings),
+        **tls_options(url),
+    }
 
 
-def _url(settings: ServiceSettings) -> str:
+def connection_url(settings: ServiceSettings) -> str:
     """With the account escaped, since Celery splits a URL at each `;` and then quotes the pieces in its errors."""
     parts = urlsplit(settings.require("redis_url"))
     account, at, address = parts.netloc.rpartition("@")

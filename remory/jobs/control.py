@@ -7,8 +7,7 @@ from itertools import product
 from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, UnavailableError
 from remory.jobs.log import JobLog, JobState, Request
 from remory.jobs.pending import Pending, clear_pending, pending_ids, read_pending
-from remory.jobs.queue import Place, Queue
-from remory.research.log import Ending, Question, ResearchLog
+from remory.jobs.queue import Queue, Reservation
 from remory.store.bucket import Bucket
 from remory.store.keys import Lane, session_prefix, tenant_prefix
 from remory.store.removal import end_generation, purge_ended_generations
@@ -21,32 +20,18 @@ def submit(
     bucket: Bucket, queue: Queue, tenant: str, session: str, prepare: Callable[[Session, bool], Request]
 ) -> JobLog:
     """`prepare` makes the request, and stores its history if told to. Once this returns, the job will end."""
-    with _place_in(queue, tenant, session) as place:
-        if place.refusal:
+    with reserving(queue, tenant, session) as reservation:
+        if reservation.refusal:
             # Repeating a request adds no work, so it is not refused.
             stored = Session.find(bucket, tenant, session)
             job = JobLog.of(stored, prepare(stored, False)) if stored else None
-            if job is None or job.needs_queueing(job.find_state(), place.model):
-                raise place.refusal
+            if job is None or job.needs_queueing(job.find_state(), reservation.model):
+                raise reservation.refusal
             state = job.state()
         else:
             stored = Session.find_or_create(bucket, tenant, session)
-            job, state = JobLog.submit(stored, prepare(stored, True), place.model)
-        publish(queue, job, state, place)
-    return job
-
-
-def submit_research(queue: Queue, stored: Session, question: Question) -> ResearchLog:
-    """Once this returns, the job will end."""
-    queue = queue.in_lane("research")
-    with _place_in(queue, stored.tenant, stored.id) as place:
-        if place.refusal:
-            raise place.refusal
-        job = ResearchLog.submit(stored, question)
-        job.pending.write(stored.bucket)
-        # From here on the sweeper would find it.
-        with suppress(UnavailableError):
-            queue.enqueue(job.pending, place)
+            job, state = JobLog.submit(stored, prepare(stored, True), reservation.model)
+        publish(queue, job, state, reservation)
     return job
 
 
@@ -57,15 +42,15 @@ def request_index(queue: Queue, stored: Session) -> None:
 
 def retry(queue: Queue, job: JobLog) -> JobState:
     """Run an ended job again with a new allowance of attempts, as the session's latest submission."""
-    with _place_in(queue, job.session.tenant, job.session.id) as place:
-        if place.refusal:
-            raise place.refusal
+    with reserving(queue, job.session.tenant, job.session.id) as reservation:
+        if reservation.refusal:
+            raise reservation.refusal
         state = job.update(lambda state: job.queued_anew() if state.has_ended else None)
-        publish(queue, job, state, place)
+        publish(queue, job, state, reservation)
     return state
 
 
-def publish(queue: Queue, job: JobLog, state: JobState, place: Place | None = None) -> None:
+def publish(queue: Queue, job: JobLog, state: JobState, reservation: Reservation | None = None) -> None:
     """Also for a job that was queued before, whose submitter may have died at this point."""
     if state.has_ended:
         return
@@ -73,7 +58,7 @@ def publish(queue: Queue, job: JobLog, state: JobState, place: Place | None = No
     pending.write(job.session.bucket)
     # From here on the sweeper would find it.
     with suppress(UnavailableError):
-        if queue.enqueue(pending, place):
+        if queue.enqueue(pending, reservation):
             queue.wake(1)
 
 
@@ -86,19 +71,6 @@ def cancel(queue: Queue | None, job: JobLog) -> bool:
     if state.status == "cancelled":
         finish(queue, job.session.bucket, Pending.of(job, state))
     return state.status == "cancelled"
-
-
-def cancel_research(queue: Queue | None, job: ResearchLog) -> bool:
-    """Whether the job is now cancelled."""
-    try:
-        if job.ending() is None:
-            job.end(Ending(status="cancelled"))
-        ending = job.ending()
-    except SessionDeletedError:
-        purge_ended_generations(job.session.bucket, job.session.folder)
-        return True
-    finish(queue, job.session.bucket, job.pending)
-    return ending is not None and ending.status == "cancelled"
 
 
 def finish(queue: Queue | None, bucket: Bucket, pending: Pending) -> None:
@@ -125,10 +97,10 @@ def delete(bucket: Bucket, queue: Queue | None, tenant: str, session: str) -> bo
 
 
 @contextmanager
-def _place_in(queue: Queue, tenant: str, session: str) -> Iterator[Place]:
-    place = queue.reserve(tenant, session)
+def reserving(queue: Queue, tenant: str, session: str) -> Iterator[Reservation]:
+    reservation = queue.reserve(tenant, session)
     try:
-        yield place
+        yield reservation
     finally:
         with suppress(UnavailableError):
-            queue.give_up(tenant, session, place)
+            queue.give_up(tenant, session, reservation)

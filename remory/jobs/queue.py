@@ -15,8 +15,9 @@ from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from remory.errors import QueueFullError
-from remory.jobs.connection import CELERY_QUEUE, COMPACT_TASK, make_app, open_redis, translated_errors
+from remory.jobs.connection import open_redis, translated_errors
 from remory.jobs.pending import Pending
+from remory.jobs.wakeup import CELERY_QUEUE, COMPACT_TASK, make_app
 from remory.settings import DEFAULT_QUEUE_LIMIT, ServiceSettings
 from remory.store.keys import Lane, session_prefix, tenant_prefix
 
@@ -27,7 +28,7 @@ _SCRIPT = files("remory.jobs").joinpath("queue.lua").read_text()
 _LONGEST_HINT_S = 60
 
 
-class Place(NamedTuple):
+class Reservation(NamedTuple):
     """The answer to asking for a place in the queue."""
 
     token: str
@@ -75,22 +76,22 @@ class Queue:
         other.lane = lane
         return other
 
-    def reserve(self, tenant: str, session: str) -> Place:
+    def reserve(self, tenant: str, session: str) -> Reservation:
         token, limits = secrets.token_hex(8), (self._settings.queue_limit or "", DEFAULT_QUEUE_LIMIT)
         names = (tenant_prefix(tenant), session_prefix(tenant, session))
         full, limit, oldest_age_s, model = self._run("reserve", *names, token, *limits)
         if not full:
-            return Place(token, None, model or None)
+            return Reservation(token, None, model or None)
         # The queue has taken about that long to turn over, and a tenth of it should be free again.
         wait_s = min(max(1.0, round(float(oldest_age_s) / 10)), _LONGEST_HINT_S)
         whose = f"tenant {tenant!r}" if full == "tenant" else f"session {session!r}"
         message = f"{whose} has reached its limit of {limit} unfinished jobs; try again in {wait_s:.0f} s"
-        return Place(token, QueueFullError(message, wait_s), model or None)
+        return Reservation(token, QueueFullError(message, wait_s), model or None)
 
-    def give_up(self, tenant: str, session: str, place: Place) -> None:
+    def give_up(self, tenant: str, session: str, place: Reservation) -> None:
         self._run("give_up", tenant_prefix(tenant), session_prefix(tenant, session), place.token)
 
-    def enqueue(self, job: Pending, place: Place | None = None) -> bool:
+    def enqueue(self, job: Pending, place: Reservation | None = None) -> bool:
         """Whether the job was not there yet."""
         names = (job.tenant_prefix, job.session_prefix, job.id, job.submission)
         return bool(self._run("enqueue", *names, job.to_bytes(), place.token if place else ""))
@@ -135,7 +136,7 @@ class Queue:
             for _ in range(self._run("shortfall", CELERY_QUEUE) if count is None else count):
                 self._app.send_task(COMPACT_TASK, ignore_result=True)
 
-    def take_turn(self, chore: str, duration_s: float, *, is_ours: bool = False) -> bool:
+    def try_lock(self, chore: str, duration_s: float, *, is_ours: bool = False) -> bool:
         """True for one caller in each period, and at once after Redis was emptied. `is_ours` prolongs a turn."""
         key = f"{_namespace(self.lane)}turn:{chore}"
         with translated_errors():

@@ -6,7 +6,7 @@ from typing import Any
 
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, valid_unicode
-from remory.history.shorten import largest, one_line
+from remory.history.shorten import largest_fitting, one_line
 from remory.ledger.actions import Action, Kind, actions_of
 from remory.ledger.effects import effects_of
 from remory.ledger.outcomes import Outcome, outcome_of
@@ -125,10 +125,12 @@ class LedgerText:
             left_out = len(entries) - len(kept)
             return "\n".join([_HEADING, *lines, *([f"[{left_out} more in the raw history]"] if left_out else [])])
 
-        count = largest(num_open if open_only else len(entries), lambda count: fits(text(by_worth[:count]))) or 0
+        count = (
+            largest_fitting(num_open if open_only else len(entries), lambda count: fits(text(by_worth[:count]))) or 0
+        )
         if count < num_open:
             by_worth = [_brief(entry) for entry in by_worth[:num_open]]
-            count = largest(num_open, lambda count: fits(text(by_worth[:count]))) or 0
+            count = largest_fitting(num_open, lambda count: fits(text(by_worth[:count]))) or 0
         return text(by_worth[:count]) if count else None
 
 

@@ -16,7 +16,7 @@ from redis.retry import Retry
 
 from remory.engine.client import TritonClient
 from remory.errors import UnavailableError
-from remory.jobs.connection import make_app
+from remory.jobs.wakeup import make_app
 from remory.local import programs
 from remory.local.state import HOST, StackState, write_private
 from remory.settings import LocalSettings, ServiceSettings, load

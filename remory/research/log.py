@@ -4,16 +4,20 @@ import secrets
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
 
 from pydantic import Field
 
-from remory.errors import CorruptDataError
+from remory.errors import CorruptDataError, SessionDeletedError, UnavailableError
+from remory.jobs.control import finish, reserving
 from remory.jobs.pending import Pending
+from remory.jobs.queue import Queue
 from remory.research.answers import Answer
 from remory.store.records import Record, Span, now
+from remory.store.removal import purge_ended_generations
 from remory.store.session import Series, Session, read_record
 
 
@@ -116,3 +120,30 @@ def write_memo(session: Session, page_name: str, text: str) -> None:
 
 def _key(session: Session, page_name: str) -> str:
     return f"{session.prefix}memos/{page_name}.json"
+
+
+def submit_research(queue: Queue, stored: Session, question: Question) -> ResearchLog:
+    """Once this returns, the job will end."""
+    queue = queue.in_lane("research")
+    with reserving(queue, stored.tenant, stored.id) as reservation:
+        if reservation.refusal:
+            raise reservation.refusal
+        job = ResearchLog.submit(stored, question)
+        job.pending.write(stored.bucket)
+        # From here on the sweeper would find it.
+        with suppress(UnavailableError):
+            queue.enqueue(job.pending, reservation)
+    return job
+
+
+def cancel_research(queue: Queue | None, job: ResearchLog) -> bool:
+    """Whether the job is now cancelled."""
+    try:
+        if job.ending() is None:
+            job.end(Ending(status="cancelled"))
+        ending = job.ending()
+    except SessionDeletedError:
+        purge_ended_generations(job.session.bucket, job.session.folder)
+        return True
+    finish(queue, job.session.bucket, job.pending)
+    return ending is not None and ending.status == "cancelled"

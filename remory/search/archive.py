@@ -10,11 +10,11 @@ from typing import Any
 from remory.errors import InvalidInputError
 from remory.history.estimate import MOST_CHARACTERS_PER_TOKEN, CountTokens, estimate_tokens
 from remory.history.messages import RESULT_ROLES, Message, calls_of, valid_unicode
-from remory.history.shorten import largest
+from remory.history.shorten import largest_fitting
 from remory.search.hits import Hit, pack_chunks, pack_hits
 from remory.search.passages import Index, Passage, Piece, pieces_of
 from remory.search.ranking import Method, Tuning, fuse
-from remory.search.vectors import Meaning, Place
+from remory.search.vectors import EmbeddedQuery, Place
 
 DEFAULT_BUDGET = 2000
 SEARCH_TOOL = "search_raw_history"
@@ -49,7 +49,7 @@ class Archive:
         query: object,
         budget: int = DEFAULT_BUDGET,
         method: Method = "bm25",
-        meaning: Meaning | None = None,
+        meaning: EmbeddedQuery | None = None,
         count: CountTokens = estimate_tokens,
         tuning: Tuning = _TUNED,
     ) -> list[Hit]:
@@ -90,7 +90,7 @@ class Archive:
                 return "".join(texts), offset
         return "".join(texts), None
 
-    def _fused(self, query: str, meaning: Meaning, budget: int, count: CountTokens, tuning: Tuning) -> list[Hit]:
+    def _fused(self, query: str, meaning: EmbeddedQuery, budget: int, count: CountTokens, tuning: Tuning) -> list[Hit]:
         index, found = meaning.index, self._index.find(query)
         is_related = index.vectors @ meaning.query >= _LEAST_COSINE
 
@@ -137,7 +137,7 @@ def _beginning(piece: Piece, offset: int, budget: int) -> tuple[str, int]:
         return (piece.text, piece.end) if estimate_tokens(piece.text) <= budget else ("", offset)
     start = offset - piece.offset
     text = piece.text[start : start + budget * MOST_CHARACTERS_PER_TOKEN]
-    length = largest(len(text), lambda length: estimate_tokens(text[:length]) <= budget) or 0
+    length = largest_fitting(len(text), lambda length: estimate_tokens(text[:length]) <= budget) or 0
     if offset + length < piece.end:
         length = text.rfind("\n", length // 2, length) + 1 or length
     return text[:length], offset + length

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from remory.history.estimate import CountTokens
 from remory.history.messages import Message
-from remory.history.shorten import largest
+from remory.history.shorten import largest_fitting
 from remory.search.passages import Match, Passage
 
 HEADING_TOKENS = 40
@@ -91,10 +91,10 @@ def _fitted(match: Match, wanted: Bounds, budget: int, count: CountTokens) -> Bo
 
     if fits(*wanted):
         return wanted
-    margin = largest(wanted[1] - wanted[0], lambda margin: fits(*with_margin(margin)))
+    margin = largest_fitting(wanted[1] - wanted[0], lambda margin: fits(*with_margin(margin)))
     if margin is not None:
         return with_margin(margin)
-    length = largest(match.end - match.start, lambda length: fits(match.start, match.start + length))
+    length = largest_fitting(match.end - match.start, lambda length: fits(match.start, match.start + length))
     return match.start, match.start + (length or 0)
 
 

@@ -1,6 +1,6 @@
 """Matching a query by its words: exactly, by whole lines, and by BM25. The query is text, never a pattern.
 
-BM25 is not the bm25s library's: importing that starts JAX wherever it is installed, and this runs in the agent's process.
+BM25 is our own, because importing the bm25s library starts JAX wherever that is installed, here in the agent's process.
 """
 
 import json

@@ -25,8 +25,8 @@ from remory.jobs.connection import translated_errors
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
 from remory.search.archive import Archive
-from remory.search.stored import IndexSegment, StoredIndex, joined
-from remory.search.vectors import DenseIndex, Meaning
+from remory.search.stored import IndexSegment, StoredIndex, join_segments
+from remory.search.vectors import DenseIndex, EmbeddedQuery
 from remory.settings import RecallSettings, ServiceSettings, load
 from remory.store.session import Session
 
@@ -111,7 +111,7 @@ class _Loaded:
         return any(segment.end == len(self.chain) - 1 for segment in self.segments.values())
 
 
-class Meanings:
+class SemanticSearch:
     """An index is kept for as long as the client keeps its archive."""
 
     def __init__(self, services: ServiceSettings) -> None:
@@ -119,7 +119,7 @@ class Meanings:
         self._loaded: WeakKeyDictionary[Archive, _Loaded] = WeakKeyDictionary()
         self._fault, self._resting_until = "", 0.0
 
-    def find(self, session: Session, archive: Archive, query: str, *, insist: bool = False) -> Meaning:
+    def find(self, session: Session, archive: Archive, query: str, *, insist: bool = False) -> EmbeddedQuery:
         """Raises `UnavailableError` or `ConfigError`. After a fault it does so at once for a while, unless told to."""
         if not insist and time.monotonic() < self._resting_until:
             raise UnavailableError(self._fault)
@@ -140,7 +140,7 @@ class Meanings:
                 self._request_index(session)
         if loaded.index is None:
             raise UnavailableError(_NOT_INDEXED)
-        return Meaning(loaded.index, np.array(reply.vector, np.float32))
+        return EmbeddedQuery(loaded.index, np.array(reply.vector, np.float32))
 
     def _request_index(self, session: Session) -> None:
         with self._resting_after_faults():
@@ -165,5 +165,5 @@ def _load(stored: StoredIndex, archive: Archive, earlier: _Loaded | None) -> _Lo
     segments = stored.read(chain, earlier.segments if earlier else None)
     is_unchanged = earlier and earlier.segments.keys() == segments.keys()
     return _Loaded(
-        stored.recipe, chain, segments, earlier.index if earlier and is_unchanged else joined(segments.values())
+        stored.recipe, chain, segments, earlier.index if earlier and is_unchanged else join_segments(segments.values())
     )

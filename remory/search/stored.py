@@ -120,11 +120,11 @@ _MOST_CHUNKS_A_MESSAGE = 2000
 """A segment holds whole messages, and one vast log must not take a worker's memory. Keywords find the rest."""
 
 
-def recipe_of(fingerprint: str, quantile: float) -> str:
+def index_id_of(fingerprint: str, quantile: float) -> str:
     return hash_json([FORMAT_VERSION, _CHUNKING_VERSION, fingerprint, quantile])[:16]
 
 
-def joined(segments: Iterable[IndexSegment]) -> DenseIndex | None:
+def join_segments(segments: Iterable[IndexSegment]) -> DenseIndex | None:
     """None if they hold no chunk."""
     places, rows = [], []
     labels: list[int] = []
@@ -139,7 +139,7 @@ def further_segments(
     messages: Sequence[Message], stored: Sequence[IndexSegment], embed: Callable[[list[str]], Array], quantile: float
 ) -> Iterator[IndexSegment]:
     """For the messages after `stored`. Only those are embedded."""
-    index, start = joined(stored), stored[-1].end if stored else 0
+    index, start = join_segments(stored), stored[-1].end if stored else 0
     atoms = Atoms.restored(quantile, index.vectors, index.labels, stored[-1].threshold) if index else Atoms(quantile)
     chunks: list[Passage] = []
     for position in range(start, len(messages)):

@@ -128,7 +128,7 @@ class DenseIndex:
 
 
 @dataclass(frozen=True)
-class Meaning:
+class EmbeddedQuery:
     """A query's vector, with an index that the same model made."""
 
     index: DenseIndex

@@ -10,13 +10,13 @@ from remory.store.records import Record
 from remory.store.session import Session, read_record
 
 
-class Binding(Record, frozen=True):
+class RepositoryLink(Record, frozen=True):
     """Written once, so a session's note can never move to another repository."""
 
     repository: str
 
 
-class Filing(Record, frozen=True):
+class RepositoryEntry(Record, frozen=True):
     session: str
     generation: str
     commit: str | None = None
@@ -24,19 +24,19 @@ class Filing(Record, frozen=True):
 
 
 def repository_of(session: Session) -> str | None:
-    binding = read_record(session.bucket, _binding_key(session.prefix), Binding)
+    binding = read_record(session.bucket, _binding_key(session.prefix), RepositoryLink)
     return binding.repository if binding else None
 
 
 def file_session(session: Session, repository: str, commit: str | None, outcome: str | None) -> None:
     """As the repository's newest. What an earlier filing stated stays, unless it is stated anew."""
     bucket, prefix = session.bucket, _filings_prefix(tenant_prefix(session.tenant), repository)
-    bucket.create(_binding_key(session.prefix), Binding(repository=repository).to_bytes())
+    bucket.create(_binding_key(session.prefix), RepositoryLink(repository=repository).to_bytes())
     if (bound := repository_of(session)) not in (repository, None):
         raise InvalidInputError(f"session {session.id!r} belongs to the repository {bound!r}, not {repository!r}")
     keys = list(bucket.keys(prefix))
     own, earlier = _of_generation(keys, session.generation), filing_of(session, repository)
-    filing = Filing(
+    filing = RepositoryEntry(
         session=session.id,
         generation=session.generation,
         commit=commit or (earlier.commit if earlier else None),
@@ -52,17 +52,17 @@ def file_session(session: Session, repository: str, commit: str | None, outcome:
     bucket.delete_all(own if session.is_live() else [*own, key])
 
 
-def filing_of(session: Session, repository: str) -> Filing | None:
+def filing_of(session: Session, repository: str) -> RepositoryEntry | None:
     keys = session.bucket.keys(_filings_prefix(tenant_prefix(session.tenant), repository))
     own = _of_generation(list(keys), session.generation)
-    return read_record(session.bucket, own[0], Filing) if own else None
+    return read_record(session.bucket, own[0], RepositoryEntry) if own else None
 
 
-def filings_of(bucket: Bucket, tenant: str, repository: str) -> Iterator[tuple[Session, Filing]]:
+def filings_of(bucket: Bucket, tenant: str, repository: str) -> Iterator[tuple[Session, RepositoryEntry]]:
     """Of live sessions, newest first."""
     seen = set()
     for key in bucket.keys(_filings_prefix(tenant_prefix(tenant), repository)):
-        if (filing := read_record(bucket, key, Filing)) is None or filing.generation in seen:
+        if (filing := read_record(bucket, key, RepositoryEntry)) is None or filing.generation in seen:
             continue
         seen.add(filing.generation)
         if (session := Session(bucket, tenant, filing.session, filing.generation)).is_live():
@@ -74,7 +74,7 @@ def filings_of(bucket: Bucket, tenant: str, repository: str) -> Iterator[tuple[S
 def unfile(bucket: Bucket, session_folder: str, generation: str) -> None:
     """Before the generation is purged, since only its binding says where it is filed."""
     try:
-        binding = read_record(bucket, _binding_key(f"{session_folder}{generation}/"), Binding)
+        binding = read_record(bucket, _binding_key(f"{session_folder}{generation}/"), RepositoryLink)
     except CorruptDataError:
         # The repository's next reader removes the filing.
         return

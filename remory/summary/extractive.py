@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from remory.context.fold import summary_text
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, calls_of, text_of
-from remory.history.shorten import largest, one_line
+from remory.history.shorten import largest_fitting, one_line
 from remory.history.turns import opening_summaries, origin_of, prefix_length
 from remory.ledger.actions import actions_of
 from remory.ledger.outcomes import outcome_of
@@ -34,7 +34,9 @@ def summarise_extractively(task: SummaryTask) -> str:
     lines = [*_carried_lines(task.previous), *_new_lines(task.history, task.start, task.end)]
     # Someone else's prose keeps half the room, and beyond that competes with the steps on age.
     prose = [index for index, line in enumerate(lines) if line.rank == _CARRIED_RANK]
-    kept = largest(len(prose), lambda count: fits("\n".join(lines[index].text for index in prose[:count]), 1 / 2))
+    kept = largest_fitting(
+        len(prose), lambda count: fits("\n".join(lines[index].text for index in prose[:count]), 1 / 2)
+    )
     for index in prose[kept or 1 :]:
         lines[index] = _Line(_ACTION_RANK, lines[index].text)
     lines = [line for line in lines if fits(f"{_HEADING}\n- {line.text}")]
@@ -46,7 +48,7 @@ def summarise_extractively(task: SummaryTask) -> str:
         kept = [f"- {lines[index].text}" for index in sorted(by_worth[:count])]
         return "\n".join([_HEADING, *kept]) if kept else f"Messages before number {task.end} are in the raw history."
 
-    return write(largest(len(lines), lambda count: fits(write(count))) or 0)
+    return write(largest_fitting(len(lines), lambda count: fits(write(count))) or 0)
 
 
 def _carried_lines(summary: str | None) -> Iterator[_Line]:

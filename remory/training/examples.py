@@ -12,7 +12,7 @@ from remory.context.render import Prefix, Renderer, common_length, shared_length
 from remory.context.repair import repair_prefix
 from remory.errors import BudgetError, InvalidInputError
 from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, text_of
-from remory.history.shorten import clean_message, largest, shorten_message
+from remory.history.shorten import clean_message, largest_fitting, shorten_message
 from remory.history.turns import prefix_length
 from remory.ledger.entries import LedgerText
 from remory.model.config import CheckpointConfig
@@ -213,7 +213,7 @@ class ExampleBuilder:
             task = (_plain_text(message) for message in opening(keep) if message["role"] not in SYSTEM_ROLES)
             return sum(len(self.renderer.encode(text)) for text in task) <= self.lengths.room - _FRAMING_TOKENS
 
-        return opening(largest(len(str(messages[:start])), fits) or 0) + messages[start:]
+        return opening(largest_fitting(len(str(messages[:start])), fits) or 0) + messages[start:]
 
 
 def _starts(history_ids: list[int], beginnings: list[list[int]], framing: list[int]) -> list[int]:

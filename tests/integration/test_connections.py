@@ -15,8 +15,8 @@ from kombu.exceptions import OperationalError
 import remory
 from remory.engine.client import TritonClient
 from remory.errors import ConfigError, UnavailableError
-from remory.jobs.connection import CELERY_QUEUE, COMPACT_TASK, make_app
 from remory.jobs.queue import Queue
+from remory.jobs.wakeup import CELERY_QUEUE, COMPACT_TASK, make_app
 from remory.local.programs import why_triton_cannot_run
 from remory.local.state import HOST
 from remory.settings import ServiceSettings

@@ -33,7 +33,7 @@ from worker.connections import Connections
 from worker.lanes import work_through
 from worker.recall import answer_query
 from worker.research import ResearchWorker
-from worker.retention import tidy
+from worker.retention import apply_retention
 
 # It shares no word with the fact.
 PARAPHRASE = "boat trip called off in stormy weather"
@@ -362,7 +362,7 @@ def test_a_repositorys_note_merges_its_own_live_sessions_and_no_others(idle):
     ]
     with pytest.raises(remory.InvalidInputError, match="belongs to the repository 'acme/ferry'"):
         client.handover("first", repository="acme/Ferry")
-    assert tidy(idle.bucket, idle.queue, WorkerSettings(), pytest.fail) == {}
+    assert apply_retention(idle.bucket, idle.queue, WorkerSettings(), pytest.fail) == {}
 
     client.delete("second")
     client.compact("first", work_on("rewound.py", exit_code=2))

@@ -13,7 +13,7 @@ from remory.store.session import Session
 from tests.support.histories import history, steps
 from tests.support.stack import wait_until
 from worker.compaction import attempt as attempts
-from worker.retention import tidy
+from worker.retention import apply_retention
 
 
 def compact(idle, session, messages, **client_settings):
@@ -23,7 +23,7 @@ def compact(idle, session, messages, **client_settings):
 
 
 def tidied(idle, days=1, on_error=pytest.fail, **settings):
-    return tidy(idle.bucket, idle.queue, WorkerSettings(**settings), on_error, now() + timedelta(days=days))
+    return apply_retention(idle.bucket, idle.queue, WorkerSettings(**settings), on_error, now() + timedelta(days=days))
 
 
 def test_deleting_removes_one_session_and_no_neighbour(idle):

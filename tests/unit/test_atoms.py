@@ -13,9 +13,9 @@ from remory.search.archive import Archive
 from remory.search.hits import render_hits
 from remory.search.keywords import terms_of
 from remory.search.ranking import fuse
-from remory.search.stored import IndexSegment, further_segments, joined
+from remory.search.stored import IndexSegment, further_segments, join_segments
 from remory.search.tools import run_tool
-from remory.search.vectors import CALIBRATION_CHUNKS, Atoms, DenseIndex, Meaning, unit
+from remory.search.vectors import CALIBRATION_CHUNKS, Atoms, DenseIndex, EmbeddedQuery, unit
 from tests.support.histories import calls, history, result, user
 
 WORDS = st.lists(st.sampled_from(["gale", "berth", "QX-7", "港", "12345", "\n", "invoice"]), min_size=1, max_size=9)
@@ -35,8 +35,8 @@ def embed(texts):
 
 
 def search(messages, query, budget, method, **options):
-    index = joined(further_segments(messages, [], embed, 0.7))
-    return Archive(messages).search(query, budget, method, index and Meaning(index, embed([query])[0]), **options)
+    index = join_segments(further_segments(messages, [], embed, 0.7))
+    return Archive(messages).search(query, budget, method, index and EmbeddedQuery(index, embed([query])[0]), **options)
 
 
 def labels_after(vectors, labels, added, degrees):
@@ -85,7 +85,7 @@ def test_an_index_built_in_steps_is_the_one_built_at_once(stops):
         made = further_segments(messages[:stop], segments, lambda texts: embedded.extend(texts) or embed(texts), 0.7)
         segments = segments + [IndexSegment.from_bytes(each.to_bytes(), "") for each in made]
 
-    whole, stepped = joined(further_segments(messages, [], embed, 0.7)), joined(segments)
+    whole, stepped = join_segments(further_segments(messages, [], embed, 0.7)), join_segments(segments)
 
     assert (stepped.places, stepped.labels) == (whole.places, whole.labels)
     assert (stepped.vectors == whole.vectors).all()
@@ -106,7 +106,7 @@ def test_hits_are_grouped_by_atom_and_in_the_order_of_time_within_each():
     archive = Archive([user(text) for text in "abcd"])
     index = DenseIndex([(at, 0) for at in range(4)], at_angles(50, 20, 40, 0), [0, 1, 0, 1])
 
-    hits = archive.search("z", 2000, "rsm", Meaning(index, at_angles(0)[0]))
+    hits = archive.search("z", 2000, "rsm", EmbeddedQuery(index, at_angles(0)[0]))
 
     assert [(hit.atom, hit.position) for hit in hits] == [(1, 1), (1, 3), (0, 0), (0, 2)]
     assert render_hits(hits).startswith("[atom 1: 1, 3]\n\n[message 1, user, offset 0, similar]\nb")
@@ -150,7 +150,7 @@ def test_the_nearest_chunk_is_not_crowded_out_by_those_that_both_rankings_half_l
     messages = [user("gale"), *(user(f"the storm{'s' * at} the the calm") for at in range(1, 60))]
     index = DenseIndex([(at, 0) for at in range(60)], at_angles(0, *range(10, 69)), list(range(60)))
 
-    assert Archive(messages).search("the wind", 300, "fusion", Meaning(index, at_angles(0)[0]))[0].text == "gale"
+    assert Archive(messages).search("the wind", 300, "fusion", EmbeddedQuery(index, at_angles(0)[0]))[0].text == "gale"
 
 
 def test_agreement_outranks_a_first_place_in_one_ranking():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from remory.errors import BudgetError
 from remory.history.messages import text_of
-from remory.history.shorten import largest
+from remory.history.shorten import largest_fitting
 from tests.support.contexts import MARKER, check_context, plan
 from tests.support.histories import assistant, call, calls, history, steps, user
 
@@ -85,4 +85,6 @@ def test_an_edit_to_a_shortened_message_is_kept():
 
 @given(st.integers(0, 300), st.integers(-1, 400), st.integers(0, 400))
 def test_largest_finds_the_boundary(limit, boundary, likely):
-    assert largest(limit, lambda size: size <= boundary, likely) == (None if boundary < 0 else min(limit, boundary))
+    assert largest_fitting(limit, lambda size: size <= boundary, likely) == (
+        None if boundary < 0 else min(limit, boundary)
+    )

@@ -3,14 +3,14 @@ import ssl
 import pytest
 
 from remory.errors import ConfigError
-from remory.jobs import connection
+from remory.jobs import connection, wakeup
 from remory.settings import ServiceSettings, load
 
 VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 
 
 def make_app(url):
-    return connection.make_app(ServiceSettings(redis_url=url))
+    return wakeup.make_app(ServiceSettings(redis_url=url))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_celery_and_the_queue_read_the_same_account(written, sentinels):
     settings = ServiceSettings(redis_url=f"redis://agent:{written}@127.0.0.1/3", redis_sentinels=sentinels)
     options = connection.open_redis(settings).get_connection_kwargs()
 
-    with connection.make_app(settings) as app:
+    with wakeup.make_app(settings) as app:
         broker = app.connection_for_write()
         assert (broker.userid, broker.password) == (options["username"], options["password"]) == ("agent", "a;b@c:d+e")
 

@@ -149,9 +149,9 @@ class Compaction:
             target_tokens=min(draft.summary_target, self._settings.summary_max_tokens, self._served.context_limit // 4),
             checkpoint_prompt=self._served.summary_prompt,
         )
-        return write_summary(task, self._settings, self._engine, self._served, self._if_same(source, task))
+        return write_summary(task, self._settings, self._engine, self._served, self._shared_pass(source, task))
 
-    def _if_same(self, source: EncoderInput, task: SummaryTask) -> EncoderInput | None:
+    def _shared_pass(self, source: EncoderInput, task: SummaryTask) -> EncoderInput | None:
         """`source`, if reading it tells the actor all that the task does, and no noise."""
         if source.earlier:
             return source if self._served.model.trained and not self._served.keeps_frontier else None

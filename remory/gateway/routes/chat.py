@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, HTTPException, Request, Response
 
 from remory.errors import InvalidInputError
-from remory.gateway.dependencies import TenantClient, hung_up, unless
+from remory.gateway.dependencies import TenantClient, hung_up, run_until_interrupted
 from remory.gateway.proxy import Proxy
 from remory.gateway.responses import documented
 from remory.gateway.upstream import Relayed
@@ -34,7 +34,7 @@ async def chat_completions(
         session = x_remory_session.encode("latin-1").decode()
     except UnicodeDecodeError:
         raise InvalidInputError("X-Remory-Session must be UTF-8") from None
-    response = await unless(proxy.complete(request, body, client, session), hung_up(request))
+    response = await run_until_interrupted(proxy.complete(request, body, client, session), hung_up(request))
     return response or Response(status_code=_CALLER_LEFT)
 
 
