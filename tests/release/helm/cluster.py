@@ -8,7 +8,7 @@ from pathlib import Path
 import trustme
 
 from remory.local import processes
-from tests.helm.tools import CHART, HOST, free_port, output, program, run, template, with_values
+from tests.release.helm.tools import CHART, HOST, free_port, output, program, run, template, with_values
 from tests.support.stack import wait_until
 
 

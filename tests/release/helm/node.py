@@ -22,7 +22,7 @@ import httpx
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from remory.local import programs
-from tests.helm.tools import HOST, free_port, program, selects
+from tests.release.helm.tools import HOST, free_port, program, selects
 from tests.support.stack import wait_until
 
 # What a download from the hub needs, and what keeps boto3 from looking for a metadata service.

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.helm.cluster import running_cluster
-from tests.helm.tools import EXTERNAL, OBSERVED, QWEN, SCALER, TRIAL, output
+from tests.release.helm.cluster import running_cluster
+from tests.release.helm.tools import EXTERNAL, OBSERVED, QWEN, SCALER, TRIAL, output
 
 ON = {"enabled": True}
 INGRESS = ON | {"host": "remory.example.com", "className": "nginx", "tlsSecret": "tls", "annotations": {"a/b": "32m"}}

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from helm.schema import setting_names
-from tests.helm.images import DOCKERFILES, stages
-from tests.helm.tools import TRIAL, output, render, run
+from tests.release.helm.images import DOCKERFILES, stages
+from tests.release.helm.tools import TRIAL, output, render, run
 from tests.support.paths import ROOT
 
 PASSWORDS = {"REDIS_PASSWORD": "a", "S3_PASSWORD": "b", "API_KEY": "c"}

@@ -6,7 +6,19 @@ import re
 import pytest
 
 from helm.schema import SCHEMA_FILE, schema_text, setting_names
-from tests.helm.tools import CHART, EXTERNAL, OBSERVED, QWEN, SCALER, TRIAL, output, render, run, selects, template
+from tests.release.helm.tools import (
+    CHART,
+    EXTERNAL,
+    OBSERVED,
+    QWEN,
+    SCALER,
+    TRIAL,
+    output,
+    render,
+    run,
+    selects,
+    template,
+)
 from tests.support.paths import ROOT
 
 POLICIES = {"networkPolicy": {"enabled": True}}

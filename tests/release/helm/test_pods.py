@@ -22,9 +22,9 @@ from remory.engine.client import TritonClient
 from remory.jobs.queue import Lease, Queue
 from remory.settings import ServiceSettings
 from remory.store.keys import session_prefix, tenant_prefix
-from tests.helm.node import Node
-from tests.helm.prometheus import queries_in, running_prometheus
-from tests.helm.tools import HOST, OBSERVED, TRIAL, free_port, render
+from tests.release.helm.node import Node
+from tests.release.helm.prometheus import queries_in, running_prometheus
+from tests.release.helm.tools import HOST, OBSERVED, TRIAL, free_port, render
 from tests.support.models import WIDTH, write_actor, write_checkpoint
 from tests.support.paths import ROOT, SAMPLE
 from tests.support.stack import wait_until

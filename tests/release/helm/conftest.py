@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helm.images import DOCKERFILES, Image
+from tests.release.helm.images import DOCKERFILES, Image
 
 
 @pytest.fixture(scope="session")

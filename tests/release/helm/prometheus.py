@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import httpx
 
 from remory.local import processes
-from tests.helm.tools import HOST, free_port, program, selects
+from tests.release.helm.tools import HOST, free_port, program, selects
 from tests.support.stack import wait_until
 
 
