@@ -18,6 +18,8 @@ _SHORTEST_BARE = 256
 _MOST_PLACEHOLDERS = 32
 _LEAST_UPPER_CASE = 0.25
 _LEAST_LOWER_CASE = 0.1
+# What an image costs depends on a model that we do not see, but it is far from free.
+TOKENS_PER_MEDIA_PART = 1000
 
 
 class Base64Span(NamedTuple):
