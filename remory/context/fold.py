@@ -144,9 +144,9 @@ def _restored(given: Sequence[Message], handed_out: Sequence[Placed], originals:
     """`given`, with the original of each message that we handed out."""
     unclaimed: dict[str, deque[tuple[int, ...]]] = defaultdict(deque)
     for each in handed_out:
-        unclaimed[_gist(each.message)].append(each.sources)
+        unclaimed[message_gist(each.message)].append(each.sources)
     traced = [
-        Placed(message, queue.popleft() if (queue := unclaimed[_gist(message)]) else ())
+        Placed(message, queue.popleft() if (queue := unclaimed[message_gist(message)]) else ())
         for message in given
         if not is_filler(message)
     ]
@@ -162,7 +162,7 @@ def _restored(given: Sequence[Message], handed_out: Sequence[Placed], originals:
     ]
 
 
-def _gist(message: Message) -> str:
+def message_gist(message: Message) -> str:
     """Frameworks add and drop other fields as they pass a message along."""
     calls = [(call.id, call.name, parse_arguments(call.arguments)) for call in calls_of(message)]
     return ascii((message["role"], text_of(message), message.get("tool_call_id"), calls))
