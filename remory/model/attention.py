@@ -1,7 +1,8 @@
 """Fused attention for a chunk that follows a cache.
 
-Transformers hands such a chunk an explicit mask. That rules out flash attention on a GPU, and makes it copy every key
-once for each query head. Here a mask that is plainly causal is marked, and the kernels are told so instead.
+Transformers hands such a chunk an explicit mask. That rules out flash attention on a GPU, and makes
+it copy every key once for each query head. Here a mask that is plainly causal is marked, and the
+kernels are told so instead.
 
 Shapes: B batch, H query heads, K key-value heads, Q queries, N keys, E head size.
 """
@@ -23,20 +24,25 @@ _SPECIAL_OPTIONS = ("softcap", "position_bias", "s_aux", "dropout")
 
 
 def fuse_attention(model: PreTrainedModel) -> None:
-    """Leaves alone a model that has attention code of its own."""
-    is_sdpa = model.config.get_text_config(decoder=True)._attn_implementation == "sdpa"
-    if is_sdpa and model._can_set_attn_implementation():
+    """Switch the model to this module's attention, unless it has attention code of its own."""
+    config = model.config.get_text_config(decoder=True)
+    # Transformers has no public way to ask either question.
+    is_sdpa = config._attn_implementation == "sdpa"  # noqa: SLF001
+    if is_sdpa and model._can_set_attn_implementation():  # noqa: SLF001
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, _make_mask)
         model.set_attn_implementation(_NAME)
 
 
 def _make_mask(**options: Any) -> Tensor | None:
+    """Return the stock mask, marked if it is causal and nothing more."""
     mask = sdpa_mask(**options)
+    queries_end = options.get("q_offset", 0) + options["q_length"]
+    keys_end = options.get("kv_offset", 0) + options["kv_length"]
     is_plain = (
         options.get("mask_function", causal_mask_function) is causal_mask_function
         and options.get("attention_mask") is None
-        and options.get("q_offset", 0) + options["q_length"] == options.get("kv_offset", 0) + options["kv_length"]
+        and queries_end == keys_end
     )
     if mask is not None and is_plain:
         setattr(mask, _IS_PLAIN, True)
@@ -44,16 +50,29 @@ def _make_mask(**options: Any) -> Tensor | None:
 
 
 def _attend(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **options: Any,
 ) -> tuple[Tensor, None]:
-    is_ordinary = key.shape == value.shape and all(_is_unset(options.get(name)) for name in _SPECIAL_OPTIONS)
-    follows_cache = getattr(attention_mask, _IS_PLAIN, False) and attention_mask.shape[-1] == key.shape[2]  # type: ignore[union-attr]
-    if is_ordinary and follows_cache and query.shape[2] < key.shape[2]:
+    """Use a fused kernel where one gives the same result, and the stock attention elsewhere."""
+    has_no_special_option = all(_is_unset(options.get(name)) for name in _SPECIAL_OPTIONS)
+    is_ordinary = key.shape == value.shape and has_no_special_option
+    is_plainly_causal = (
+        attention_mask is not None
+        and getattr(attention_mask, _IS_PLAIN, False)
+        and attention_mask.shape[-1] == key.shape[2]
+    )
+    follows_cache = query.shape[2] < key.shape[2]
+    if is_ordinary and is_plainly_causal and follows_cache:
+        scale = options.get("scaling")
         if query.is_cuda and query.dtype != torch.float32:
-            return _on_gpu(query, key, value, options.get("scaling")).transpose(1, 2).contiguous(), None
-        # The two halves are joined by a figure that has no gradient.
+            return _on_gpu(query, key, value, scale).transpose(1, 2).contiguous(), None
+        # The CPU path joins its two halves by their log-sum-exps, which have no gradient.
         if query.is_cpu and not torch.is_grad_enabled():
-            return _on_cpu(query, key, value, options.get("scaling")).transpose(1, 2).contiguous(), None
+            return _on_cpu(query, key, value, scale).transpose(1, 2).contiguous(), None
     return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
 
@@ -61,18 +80,32 @@ def _is_unset(option: object) -> bool:
     return not isinstance(option, Tensor) and not option
 
 
-def _on_gpu(query_BHQE: Tensor, key_BKNE: Tensor, value_BKNE: Tensor, scale: float | None) -> Tensor:
+def _on_gpu(
+    query_BHQE: Tensor, key_BKNE: Tensor, value_BKNE: Tensor, scale: float | None
+) -> Tensor:
     causal = causal_lower_right(query_BHQE.shape[2], key_BKNE.shape[2])
     return functional.scaled_dot_product_attention(
         query_BHQE, key_BKNE, value_BKNE, causal, scale=scale, enable_gqa=True
     )
 
 
-def _on_cpu(query_BHQE: Tensor, key_BKNE: Tensor, value_BKNE: Tensor, scale: float | None) -> Tensor:
-    """This kernel aligns a causal mask with the first key. So the cache and the chunk are attended to apart."""
-    kernel, cached = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu, -query_BHQE.shape[2]
-    old, old_log_sum = kernel(query_BHQE, key_BKNE[:, :, :cached], value_BKNE[:, :, :cached], scale=scale)
-    new, new_log_sum = kernel(
-        query_BHQE, key_BKNE[:, :, cached:], value_BKNE[:, :, cached:], is_causal=True, scale=scale
+def _on_cpu(
+    query_BHQE: Tensor, key_BKNE: Tensor, value_BKNE: Tensor, scale: float | None
+) -> Tensor:
+    """Attend to the cache and to the chunk separately, and mix the two results.
+
+    One call would not do, because this kernel aligns a causal mask with the first key.
+    """
+    # The public function does not return the log-sum-exp.
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu  # noqa: SLF001
+    num_queries = query_BHQE.shape[2]
+    cache = slice(None, -num_queries)
+    chunk = slice(-num_queries, None)
+    from_cache, cache_log_sum = kernel(
+        query_BHQE, key_BKNE[:, :, cache], value_BKNE[:, :, cache], scale=scale
     )
-    return torch.lerp(old, new, (new_log_sum - old_log_sum).sigmoid()[..., None].to(old))
+    from_chunk, chunk_log_sum = kernel(
+        query_BHQE, key_BKNE[:, :, chunk], value_BKNE[:, :, chunk], is_causal=True, scale=scale
+    )
+    chunk_share = (chunk_log_sum - cache_log_sum).sigmoid()[..., None].to(from_cache)
+    return torch.lerp(from_cache, from_chunk, chunk_share)

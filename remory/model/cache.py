@@ -40,8 +40,17 @@ class DeviceCache:
         self.num_bytes -= size
         return value
 
-    def put(self, tenant: str, key: Hashable, value: object, tensors: Iterable[Tensor], extra_bytes: int = 0) -> None:
-        storages = {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in tensors}
+    def put(
+        self,
+        tenant: str,
+        key: Hashable,
+        value: object,
+        tensors: Iterable[Tensor],
+        extra_bytes: int = 0,
+    ) -> None:
+        storages = {
+            each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in tensors
+        }
         if (size := sum(storages.values()) + extra_bytes) > self._max_bytes:
             return
         self.pop(tenant, key)
@@ -65,15 +74,27 @@ def read_prefix(
     shared_length: int = 0,
     on_hit: Callable[[int], None] = lambda _: None,
 ) -> ActorState:
-    """The actor after a prefix, whose first `shared_length` ids other sessions may have too. Fork it to read on.
+    """Return the actor's state after a prefix, reading only what the cache lacks.
 
-    A hit and a miss give the same bits, because a prefix is always read in the same two parts.
+    The state may be the cache's own, so fork it before reading on. Other sessions may begin with
+    the same `shared_length` ids, so those are cached as a part of their own. A hit and a miss give
+    the same bits, because a prefix is always read in the same parts. `on_hit` is told how many
+    positions came from the cache.
     """
-    ends = [shared_length, len(ids)] if _LEAST_SHARED_TOKENS <= shared_length < len(ids) else [len(ids)]
-    keys = [(start, tuple(ids[:end])) for start, end in zip([0, *ends], ends, strict=False)]
-    state: ActorState = [actor.start(), *filter(None, (cache.get(tenant, key) for key in keys))][-1]
+    if _LEAST_SHARED_TOKENS <= shared_length < len(ids):
+        parts = [(0, shared_length), (shared_length, len(ids))]
+    else:
+        parts = [(0, len(ids))]
+    keys_by_end = {end: (start, tuple(ids[:end])) for start, end in parts}
+
+    state = actor.start()
+    for key in keys_by_end.values():
+        cached = cache.get(tenant, key)
+        if cached is not None:
+            state = cached
     on_hit(state.length)
-    for key, end in zip(keys, ends, strict=True):
+
+    for end, key in keys_by_end.items():
         if end > state.length:
             state = state.fork()
             actor.read(Tokens(ids[state.length : end]), state)

@@ -1,4 +1,4 @@
-"""Checkpoints in the released layout, whose hashes are verified on loading."""
+"""Reading and writing checkpoints in the released layout. Their hashes are verified on loading."""
 
 import json
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ _FILES = ("config.json", "manifest.json", "model.safetensors")
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
+    """A memory network with its config."""
+
     config: CheckpointConfig
     network: MemoryNetwork
     digest: str
@@ -29,14 +31,19 @@ class Checkpoint:
 
 
 def load_checkpoint(
-    name: str, revision: str | None = None, *, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
+    name: str,
+    revision: str | None = None,
+    *,
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float32,
 ) -> Checkpoint:
     """Load from a folder or a hub name. Weights of any float type are converted to `dtype`."""
     folder = locate(name, revision, _FILES)
     for file in _FILES:
         if not (folder / file).is_file():
             raise ConfigError(f"the checkpoint {name!r} has no {file}")
-    raw_config, manifest = _read_json(folder / "config.json"), _read_json(folder / "manifest.json")
+    raw_config = _read_json(folder / "config.json")
+    manifest = _read_json(folder / "manifest.json")
     weights = folder / "model.safetensors"
     hashes = {"config_sha256": hash_json(raw_config), "safetensors_sha256": hash_file(weights)}
     for key, actual in hashes.items():
@@ -50,8 +57,10 @@ def load_checkpoint(
     return Checkpoint(config=config, network=network, digest=hash_json(hashes))
 
 
-def save_checkpoint(folder: Path, raw_config: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> None:
-    """The manifest goes last, so a folder that was left half written is refused."""
+def save_checkpoint(
+    folder: Path, raw_config: Mapping[str, Any], weights: Mapping[str, torch.Tensor]
+) -> None:
+    """Write a checkpoint's three files into a folder that exists."""
     data = safetensors.torch.save(dict(weights))
     manifest = {
         "schema": "remory.inference.v1",
@@ -59,6 +68,7 @@ def save_checkpoint(folder: Path, raw_config: Mapping[str, Any], weights: Mappin
         "safetensors_sha256": hash_bytes(data),
     }
     (folder / "model.safetensors").write_bytes(data)
+    # The manifest goes last, so a folder that was left half written is refused.
     for name, value in (("config.json", raw_config), ("manifest.json", manifest)):
         (folder / name).write_text(json.dumps(value, indent=2) + "\n")
 
@@ -73,16 +83,22 @@ def _read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def _load_network(path: Path, config: NetworkConfig, device: torch.device | str, dtype: torch.dtype) -> MemoryNetwork:
+def _load_network(
+    path: Path, config: NetworkConfig, device: torch.device | str, dtype: torch.dtype
+) -> MemoryNetwork:
     with torch.device("meta"):
         network = MemoryNetwork(config)
     try:
         with safe_open(path, framework="pt") as file:
+            names = file.keys()
             # One tensor at a time, so that 8 GB of float32 is never held beside its bfloat16 copy.
-            state = {key: file.get_tensor(key).to(device, dtype) for key in file.keys()}  # noqa: SIM118
+            state = {name: file.get_tensor(name).to(device, dtype) for name in names}
         network.load_state_dict(state, assign=True)
     except torch.OutOfMemoryError:
+        # This is a RuntimeError too, but says nothing about the file.
         raise
     except (RuntimeError, SafetensorError) as error:
-        raise ConfigError(f"{path} does not hold the network that config.json describes: {error}") from error
+        raise ConfigError(
+            f"{path} does not hold the network that config.json describes: {error}"
+        ) from error
     return network.eval().requires_grad_(False)

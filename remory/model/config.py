@@ -1,4 +1,7 @@
-"""A checkpoint's `config.json`, in any of the three released variants."""
+"""A checkpoint's `config.json`, in any of the three released variants.
+
+Q1 and Q2 were released for Qwen, and Q2 adds convolutions over the slots. G was released for GLM.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,17 +13,12 @@ from remory.errors import ConfigError
 Variant = Literal["Q1", "Q2", "G"]
 TapKind = Literal["layer_output", "stream_mix"]
 
-_G_SCHEMA = "remory_glm53_local_evaluation_v1"
 Q2_ARCHITECTURE = "DFlash2SummaryResidualCompressor"
+
+_G_SCHEMA = "remory_glm53_local_evaluation_v1"
 # The GLM release keeps these in code, not in its config.
 _G_RESIDUAL = {"block_tokens": 1024, "memory_budget": 4096}
 _G_STOP_IDS = (154820, 154827, 154829)
-
-
-def _require_positive(**sizes: object) -> None:
-    for name, size in sizes.items():
-        if type(size) is not int or size < 1:
-            raise ValueError(f"{name} must be a positive integer, got {size!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,24 +39,33 @@ class PickerConfig:
     kernel_size: int
     """Neighbouring rows that a row's score depends on."""
     span: int
-    """Scores are averaged over this many rows, so that picks come in runs that the actor can copy from."""
+    """Scores are averaged over this many rows, so picks come in runs that the actor can copy."""
     recent_rows: int
-    """The last rows of a short block, which ends what was folded, are picked whatever their scores."""
+    """A short block ends what was folded, so this many of its last rows are always picked."""
     whole_spans: bool = False
     """Pick unbroken spans, best first, and not single rows by the mean around them."""
 
     def __post_init__(self) -> None:
-        _require_positive(hidden_size=self.hidden_size, kernel_size=self.kernel_size, span=self.span)
+        _require_positive(
+            hidden_size=self.hidden_size, kernel_size=self.kernel_size, span=self.span
+        )
         if type(self.recent_rows) is not int or self.recent_rows < 0:
             raise ValueError(f"recent_rows must be a whole number, got {self.recent_rows!r}")
         if type(self.whole_spans) is not bool or (self.whole_spans and self.recent_rows):
-            raise ValueError("whole_spans must be true or false, and if true, recent_rows must be 0")
-        if not self.kernel_size % 2 or not (self.span % 2 or self.whole_spans):
-            raise ValueError("the picker's kernel_size must be odd, and so must its span without whole_spans")
+            raise ValueError(
+                "whole_spans must be true or false, and if true, recent_rows must be 0"
+            )
+        span_is_off_centre = self.span % 2 == 0 and not self.whole_spans
+        if self.kernel_size % 2 == 0 or span_is_off_centre:
+            raise ValueError(
+                "the picker's kernel_size must be odd, and so must its span without whole_spans"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
+    """The sizes of a memory network."""
+
     width: int
     mlp_width: int
     num_layers: int
@@ -71,22 +78,28 @@ class NetworkConfig:
     """Source rows for each soft token."""
     local_window: int
     max_depth: int | None
-    """Rows of the depth embedding. None leaves out both it and summary attention, as variant G does."""
+    """Rows of the depth embedding. None leaves it out, and summary attention too, as G does."""
     convolution: ConvolutionConfig | None
     rounded_rope: bool
-    """Round RoPE's frequencies to bfloat16, as they were when the released Qwen weights were trained."""
+    """Round RoPE's frequencies to bfloat16, as the training of the released Qwen weights did."""
     picker: PickerConfig | None = None
-    """Not in the paper: each slot starts from a source token that the network picks, and learns a change to it."""
+    """Not in the paper: each slot starts from a picked source token, and learns a change to it."""
 
     def __post_init__(self) -> None:
-        others = ("taps", "convolution", "rounded_rope", "picker")
-        _require_positive(**{k: v for k, v in vars(self).items() if k not in others and v is not None})
+        not_sizes = ("taps", "convolution", "rounded_rope", "picker")
+        for name, value in vars(self).items():
+            if name not in not_sizes and value is not None:
+                _require_positive(**{name: value})
         if not self.taps or any(type(tap) is not int or tap < 0 for tap in self.taps):
             raise ValueError(f"taps must be layer numbers, got {self.taps}")
         if self.num_heads % self.num_kv_heads or self.head_size % 2:
-            raise ValueError("heads must be a multiple of key-value heads, and their size must be even")
+            raise ValueError(
+                "heads must be a multiple of key-value heads, and their size must be even"
+            )
         if self.convolution and self.width % self.convolution.group_size:
-            raise ValueError(f"width {self.width} is not a multiple of the convolution's group size")
+            raise ValueError(
+                f"width {self.width} is not a multiple of the convolution's group size"
+            )
 
     @property
     def reads_summary(self) -> bool:
@@ -101,11 +114,13 @@ class SummaryContract:
     output_schema: dict[str, Any] | None = None
     suffix_ids: tuple[int, ...] | None = None
     extractive: bool = False
-    """No model wrote them."""
+    """Whether they were cut from the history, and not written by a model."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointConfig:
+    """All that a checkpoint says about its network, its actor and its prompt."""
+
     variant: Variant
     target_model: str
     target_revision: str | None
@@ -129,16 +144,17 @@ class CheckpointConfig:
 
     @property
     def node_rows(self) -> int:
+        """The number of soft tokens that one block becomes."""
         return self.block_tokens // self.network.ratio
 
     @property
     def keeps_frontier(self) -> bool:
-        """Variant G appends to the old memory; the others compress it again."""
+        """Whether a compaction appends to the old memory, as G does, or compresses it again."""
         return self.variant == "G"
 
 
 def parse_config(raw: Mapping[str, Any]) -> CheckpointConfig:
-    """Unknown keys are ignored."""
+    """Check and parse the contents of a `config.json`. Unknown keys are ignored."""
     try:
         return _parse(raw)
     except KeyError as error:
@@ -151,13 +167,17 @@ def _parse(raw: Mapping[str, Any]) -> CheckpointConfig:
     compressor = raw["compressor"]
     variant: Variant
     if raw.get("schema") == _G_SCHEMA:
-        variant, residual, contract = "G", _G_RESIDUAL, raw["token_contract"]
+        variant = "G"
+        residual = _G_RESIDUAL
+        contract = raw["token_contract"]
         stop_ids: tuple[int, ...] = _G_STOP_IDS
     else:
         variant = "Q2" if compressor.get("architecture") == Q2_ARCHITECTURE else "Q1"
-        residual, contract = raw["residual"], raw["summary_contract"]
+        residual = raw["residual"]
+        contract = raw["summary_contract"]
         stop_ids = (contract["end_token_id"],)
-    if residual.get("compression_ratio", compressor["compression_ratio"]) != compressor["compression_ratio"]:
+    ratio = compressor["compression_ratio"]
+    if residual.get("compression_ratio", ratio) != ratio:
         raise ValueError("compressor.compression_ratio and residual.compression_ratio differ")
     return CheckpointConfig(
         variant=variant,
@@ -189,7 +209,9 @@ def _parse_network(compressor: Mapping[str, Any], variant: Variant) -> NetworkCo
     num_layers = compressor["num_hidden_layers"]
     layer_types = ["sliding_attention"] * (num_layers - 1) + ["full_attention"]
     if compressor.get("layer_types", layer_types) != layer_types:
-        raise ValueError("compressor.layer_types must be sliding_attention, then one full_attention")
+        raise ValueError(
+            "compressor.layer_types must be sliding_attention, then one full_attention"
+        )
     if compressor["hidden_size"] != compressor["target_hidden_size"]:
         raise ValueError("compressor.hidden_size and compressor.target_hidden_size differ")
     convolution = None
@@ -214,3 +236,9 @@ def _parse_network(compressor: Mapping[str, Any], variant: Variant) -> NetworkCo
         rounded_rope=variant != "G",
         picker=PickerConfig(**compressor["picker"]) if "picker" in compressor else None,
     )
+
+
+def _require_positive(**sizes: object) -> None:
+    for name, size in sizes.items():
+        if type(size) is not int or size < 1:
+            raise ValueError(f"{name} must be a positive integer, got {size!r}")

@@ -1,4 +1,9 @@
-"""One compaction: token ids and earlier memories in, soft tokens out."""
+"""One compaction: token ids and earlier memories in, soft tokens out.
+
+The source is cut into blocks, and the network compresses each block into a node of soft tokens. If
+the nodes exceed the budget, runs of them are compressed again into parents. The nodes that are left
+are the frontier, and their rows are the memory.
+"""
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -19,15 +24,17 @@ from remory.model.state import ActorState
 from remory.model.tokens import Tokens
 
 ReadPrefix = Callable[[Sequence[int]], ActorState]
-"""Gives the actor after a prefix, perhaps from a cache. That state is left as it is."""
+"""Returns the actor's state after a prefix, perhaps from a cache. The encoder never changes it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Encoding:
+    """A compaction's memory, and how it was made."""
+
     memory: SoftMemory
     source_tokens: int
     block_input_depths: tuple[int, ...]
-    # Each of the rest marks a departure from the published method, which fails in its place.
+    # Each of the rest marks a departure from the published method, which would fail instead.
     num_windows: int
     merged_short_runs: bool
     prefix_tokens_skipped: int
@@ -37,11 +44,14 @@ class Encoding:
 class WrittenSummary:
     ids: list[int]
     finished: bool
+    """Whether the actor ended the summary itself."""
     blocks: list[Tensor]
     """The source as `encode` takes it, so that the actor need not read it again."""
 
 
 class Encoder:
+    """Runs the actor and the memory network together."""
+
     def __init__(self, actor: Actor, checkpoint: Checkpoint, *, blocks_per_batch: int = 8) -> None:
         check_fit(checkpoint.config, actor)
         self.actor = actor
@@ -50,7 +60,7 @@ class Encoder:
         self.blocks_per_batch = blocks_per_batch
 
     def paced(self, before_step: BeforeStep, shrinkage: int = 1) -> "Encoder":
-        """The same models for one caller, with chunks and batches that many times smaller."""
+        """Return one caller's view of the models, with steps `shrinkage` times smaller."""
         encoder = copy.copy(self)
         encoder.actor = self.actor.paced(before_step, shrinkage)
         encoder.blocks_per_batch = max(1, self.blocks_per_batch // shrinkage)
@@ -68,18 +78,24 @@ class Encoder:
         previous: SoftMemory | None = None,
         read_prefix: ReadPrefix | None = None,
     ) -> WrittenSummary:
-        """The actor's reply to a request that follows the source of a compaction. All must fit its context."""
+        """Have the actor answer a request that follows the source. All must fit its context."""
         check_ids("the prefix", prefix_ids, self.actor)
         check_ids("the request for a summary", request_ids, self.actor)
         source = build_source(self.config, self.actor, history_ids, previous, ())
         length = len(prefix_ids) + len(source.lead) + len(source.tokens) + len(request_ids)
-        if length >= self.actor.context_limit:
-            raise InvalidInputError(f"{length} tokens leave no room in the actor's {self.actor.context_limit}")
-        state = (read_prefix or self._read_prefix)(prefix_ids).fork()
+        limit = self.actor.context_limit
+        if length >= limit:
+            raise InvalidInputError(f"{length} tokens leave no room in the actor's {limit}")
+
+        read_prefix = read_prefix or self._read_prefix
+        state = read_prefix(prefix_ids).fork()
         self.actor.read(source.lead, state)
-        chunks = self.actor.read_taps_and_final(source.tokens, state, self.config.network.taps, self.config.tap_kind)
+        chunks = self.actor.read_taps_and_final(
+            source.tokens, state, self.config.network.taps, self.config.tap_kind
+        )
         blocks = list(self._cut_into_blocks(source.tokens, (taps for taps, _ in chunks)))
-        return WrittenSummary(*self.actor.generate(Tokens(request_ids), max_new_tokens, stop_ids, state), blocks)
+        ids, finished = self.actor.generate(Tokens(request_ids), max_new_tokens, stop_ids, state)
+        return WrittenSummary(ids, finished, blocks)
 
     @torch.inference_mode()
     def encode(
@@ -101,19 +117,21 @@ class Encoder:
         check_ids("the prefix", prefix_ids, self.actor)
         check_ids("the summary", summary_ids, self.actor)
         source = build_source(self.config, self.actor, history_ids, previous, branches)
-        leaf_depths = [*source.kept_depths, *(depth + 1 for depth in source.block_input_depths)]
-        hierarchy = self._plan(leaf_depths, max_soft_tokens)
+        new_depths = [depth + 1 for depth in source.block_input_depths]
+        hierarchy = self._plan([*source.kept_depths, *new_depths], max_soft_tokens)
 
         fitted_prefix = self._fit_prefix(prefix_ids, summary_ids, source, hierarchy)
-        prefix = (read_prefix or self._read_prefix)(fitted_prefix)
+        read_prefix = read_prefix or self._read_prefix
+        prefix = read_prefix(fitted_prefix)
         summary = []
         if self.config.network.reads_summary:
             summary = self.network.read_summary(self.summary_states(prefix.fork(), summary_ids))
+
         windows = self._windows(source, len(fitted_prefix))
         if blocks is None or len(fitted_prefix) < len(prefix_ids):
-            blocks = (block for window in windows for block in self._blocks(prefix, source.lead, window))
-        leaves = [*source.kept_nodes, *self._compress(iter(blocks), source.block_input_depths, summary)]
-        rows = self._merge(leaves, hierarchy, prefix, summary)
+            blocks = self._read_blocks(prefix, source.lead, windows)
+        new_leaves = self._compress(iter(blocks), source.block_input_depths, summary)
+        rows = self._merge([*source.kept_nodes, *new_leaves], hierarchy, prefix, summary)
         return Encoding(
             memory=SoftMemory(summary_ids, rows, hierarchy.frontier_depths),
             source_tokens=len(source.tokens),
@@ -126,39 +144,54 @@ class Encoder:
     def encode_features(
         self, features: Tensor, summary_states: Tensor, prefix: ActorState, max_soft_tokens: int
     ) -> Tensor:
-        """A first compaction of a history that the actor has already read. Gradients reach each frontier node."""
+        """Make a first compaction's rows from the features of a history, as training does.
+
+        Gradients reach each node of the frontier.
+        """
         blocks = self.network.project(features).split(self.config.block_tokens)
         hierarchy = self._plan([1] * len(blocks), max_soft_tokens)
         summary = self.network.read_summary(summary_states)
-        return self._merge(self._compress(iter(blocks), [0] * len(blocks), summary), hierarchy, prefix, summary)
+        leaves = self._compress(iter(blocks), [0] * len(blocks), summary)
+        return self._merge(leaves, hierarchy, prefix, summary)
 
     def summary_states(self, state: ActorState, summary_ids: Sequence[int]) -> Tensor:
-        """Advances `state` past the summary's opening envelope and the summary."""
+        """Return the summary's final states. `state` advances past its opening envelope and it."""
         tokens = Tokens([*self.config.layout.summary_before, *summary_ids])
-        return torch.cat(list(self.actor.read_final(tokens, state)))[-len(summary_ids) :]
+        final = torch.cat(list(self.actor.read_final(tokens, state)))
+        return final[-len(summary_ids) :]
 
     def features_of(self, tokens: Tokens, taps: Tensor) -> Tensor:
-        """What the network takes for these tokens."""
-        return torch.cat([taps, self.actor.embed(tokens).to(taps)], dim=-1) if self.network.picker else taps
+        """Return the network's input: the taps, then the tokens' embeddings if it has a picker."""
+        if not self.network.picker:
+            return taps
+        return torch.cat([taps, self.actor.embed(tokens).to(taps)], dim=-1)
 
     def _plan(self, leaf_depths: Sequence[int], max_soft_tokens: int | None) -> Hierarchy:
         budget = self.config.memory_budget
+        if max_soft_tokens is not None:
+            budget = min(budget, max_soft_tokens)
         return plan_hierarchy(
             leaf_depths,
             ratio=self.config.network.ratio,
-            max_nodes=(budget if max_soft_tokens is None else min(budget, max_soft_tokens)) // self.config.node_rows,
+            max_nodes=budget // self.config.node_rows,
             allow_short_runs=True,
         )
 
     def _fit_prefix(
-        self, prefix_ids: Sequence[int], summary_ids: Sequence[int], source: Source, hierarchy: Hierarchy
+        self,
+        prefix_ids: Sequence[int],
+        summary_ids: Sequence[int],
+        source: Source,
+        hierarchy: Hierarchy,
     ) -> list[int]:
-        """The prefix, without its middle if the longest indivisible pass could not follow it."""
-        longest = max(
-            len(source.lead) + min(len(source.tokens), self.config.block_tokens),
-            max(map(len, hierarchy.parents), default=0) * self.config.node_rows,
-            len(self.config.layout.summary_before) + len(summary_ids) if self.config.network.reads_summary else 0,
-        )
+        """Return the prefix, without its middle if the longest pass could not follow it."""
+        config = self.config
+        block_pass = len(source.lead) + min(len(source.tokens), config.block_tokens)
+        parent_pass = max(map(len, hierarchy.parents), default=0) * config.node_rows
+        summary_pass = 0
+        if config.network.reads_summary:
+            summary_pass = len(config.layout.summary_before) + len(summary_ids)
+        longest = max(block_pass, parent_pass, summary_pass)
         room = self.actor.context_limit - longest
         if room < 1:
             raise InvalidInputError(
@@ -167,15 +200,18 @@ class Encoder:
             )
         if len(prefix_ids) <= room:
             return list(prefix_ids)
-        return [*prefix_ids[: room // 2], *prefix_ids[room // 2 - room :]]
+        head = room // 2
+        tail = room - head
+        return [*prefix_ids[:head], *prefix_ids[-tail:]]
 
     def _read_prefix(self, prefix_ids: Sequence[int]) -> ActorState:
-        """Read once, then forked for the summary, each window and each parent."""
+        """Read the prefix once. Its state is forked for the summary, each window and parent."""
         state = self.actor.start()
         self.actor.read(Tokens(prefix_ids), state)
         return state
 
     def _windows(self, source: Source, prefix_length: int) -> list[Tokens]:
+        """Cut the source into runs of whole blocks that each fit the context after the prefix."""
         room = self.actor.context_limit - prefix_length - len(source.lead)
         if len(source.tokens) <= room:
             return [source.tokens] if source.tokens else []
@@ -184,15 +220,20 @@ class Encoder:
     def _read_taps(self, tokens: Tokens, state: ActorState) -> Iterator[Tensor]:
         return self.actor.read_taps(tokens, state, self.config.network.taps, self.config.tap_kind)
 
-    def _blocks(self, prefix: ActorState, lead: Tokens, tokens: Tokens) -> Iterator[Tensor]:
-        """Projected blocks of `tokens`, read after the prefix and `lead`."""
-        state = prefix.fork()
-        for _ in self._read_taps(lead, state):
-            pass
-        return self._cut_into_blocks(tokens, self._read_taps(tokens, state))
+    def _read_blocks(
+        self, prefix: ActorState, lead: Tokens, windows: Iterable[Tokens]
+    ) -> Iterator[Tensor]:
+        """Yield the projected blocks of each window, which is read after the prefix and `lead`."""
+        for window in windows:
+            state = prefix.fork()
+            for _ in self._read_taps(lead, state):
+                pass
+            yield from self._cut_into_blocks(window, self._read_taps(window, state))
+            # Free this window's cache before the next one is made.
+            del state
 
     def _cut_into_blocks(self, tokens: Tokens, chunk_taps: Iterable[Tensor]) -> Iterator[Tensor]:
-        """Raw taps live for one chunk."""
+        """Project each chunk as it comes, so that raw taps live for one chunk, and yield blocks."""
         size = self.config.block_tokens
         pending = self.network.mask_embedding.new_empty(0)
         for chunk, taps in zip(tokens.split(self.actor.chunk_tokens), chunk_taps, strict=True):
@@ -206,9 +247,10 @@ class Encoder:
     def _compress(
         self, blocks: Iterator[Tensor], input_depths: Sequence[int], summary: list[KeysValues]
     ) -> list[Tensor]:
+        """Return a node for each block, made a batch at a time."""
         nodes: list[Tensor] = []
         if self.network.picker:
-            blocks = _topped_up(blocks, self.config.node_rows)
+            blocks = _top_up_short_blocks(blocks, self.config.node_rows)
         while batch := list(islice(blocks, self.blocks_per_batch)):
             self.actor.before_step(len(batch) * self.config.node_rows, 0)
             depths = input_depths[len(nodes) : len(nodes) + len(batch)]
@@ -216,18 +258,27 @@ class Encoder:
         return nodes
 
     def _merge(
-        self, leaves: list[Tensor], hierarchy: Hierarchy, prefix: ActorState, summary: list[KeysValues]
+        self,
+        leaves: list[Tensor],
+        hierarchy: Hierarchy,
+        prefix: ActorState,
+        summary: list[KeysValues],
     ) -> Tensor:
-        """The frontier's rows. Parents are made in order, batching those whose children are ready."""
-        nodes, waiting = list(leaves), list(hierarchy.parents)
+        """Make the parents, and return the frontier's rows.
+
+        Parents are made in order. Those whose children are all ready are batched together.
+        """
+        nodes = list(leaves)
+        waiting = hierarchy.parents
         while waiting:
-            count = next((i for i, children in enumerate(waiting) if max(children) >= len(nodes)), len(waiting))
-            ready, waiting = waiting[:count], waiting[count:]
+            ready = _ready_parents(waiting, len(nodes))
+            waiting = waiting[len(ready) :]
             inputs = (self._as_tokens([nodes[child] for child in children]) for children in ready)
-            blocks = (block for tokens in inputs for block in self._blocks(prefix, Tokens([]), tokens))
-            depths = [depth - 1 for depth in hierarchy.depths[len(nodes) : len(nodes) + count]]
-            nodes += self._compress(blocks, depths, summary)
-        return torch.cat([nodes[node].to(self.network.mask_embedding) for node in hierarchy.frontier])
+            blocks = self._read_blocks(prefix, Tokens([]), inputs)
+            depths = hierarchy.depths[len(nodes) : len(nodes) + len(ready)]
+            nodes += self._compress(blocks, [depth - 1 for depth in depths], summary)
+        frontier = [nodes[node].to(self.network.mask_embedding) for node in hierarchy.frontier]
+        return torch.cat(frontier)
 
     def _as_tokens(self, nodes: list[Tensor]) -> Tokens:
         size = self.config.node_rows
@@ -235,10 +286,23 @@ class Encoder:
         return Tokens([self.config.layout.placeholder] * size * len(nodes), soft)
 
 
-def _topped_up(blocks: Iterable[Tensor], num_rows: int) -> Iterator[Tensor]:
-    """A block with fewer rows than slots borrows from the one before, so that no slot has to start from filler."""
+def _ready_parents(parents: Sequence[tuple[int, ...]], num_nodes: int) -> list[tuple[int, ...]]:
+    """Return the parents up to the first one that has a child yet to be made."""
+    ready = []
+    for children in parents:
+        if max(children) >= num_nodes:
+            break
+        ready.append(children)
+    return ready
+
+
+def _top_up_short_blocks(blocks: Iterable[Tensor], num_rows: int) -> Iterator[Tensor]:
+    """Lend a block with too few rows the end of the one before, so no slot starts from filler."""
     previous = None
     for block in blocks:
         missing = num_rows - len(block)
-        yield torch.cat([previous[-missing:], block]) if previous is not None and missing > 0 else block
+        if previous is not None and missing > 0:
+            yield torch.cat([previous[-missing:], block])
+        else:
+            yield block
         previous = block

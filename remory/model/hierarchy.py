@@ -8,7 +8,7 @@ from remory.errors import BudgetError
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """Nodes are numbered leaves first, then parents in order of creation."""
+    """A plan for merging nodes. They are numbered leaves first, then parents as they are made."""
 
     depths: tuple[int, ...]
     parents: tuple[tuple[int, ...], ...]
@@ -16,6 +16,7 @@ class Hierarchy:
     frontier: tuple[int, ...]
     """The nodes that make up the memory, oldest first."""
     merged_short_runs: bool
+    """Whether any merge had to go beyond the published rule."""
 
     @property
     def frontier_depths(self) -> tuple[int, ...]:
@@ -38,8 +39,11 @@ def plan_hierarchy(
         run = _leftmost_full_run(frontier_depths, ratio)
         if run is None:
             if not allow_short_runs or max_nodes < 1:
-                raise BudgetError(f"{len(frontier)} nodes cannot be merged into the {max_nodes} that fit")
-            run = _shallowest_run(frontier_depths, min(ratio, len(frontier) - max_nodes + 1))
+                raise BudgetError(
+                    f"{len(frontier)} nodes cannot be merged into the {max_nodes} that fit"
+                )
+            surplus = len(frontier) - max_nodes
+            run = _shallowest_run(frontier_depths, min(ratio, surplus + 1))
             merged_short_runs = True
         parents.append(tuple(frontier[run]))
         frontier[run] = [len(depths)]
@@ -58,6 +62,7 @@ def _leftmost_full_run(depths: list[int], length: int) -> slice | None:
 
 
 def _shallowest_run(depths: list[int], length: int) -> slice:
-    """The oldest of the least compressed runs: every further merge loses detail."""
-    start = min(range(len(depths) - length + 1), key=lambda index: max(depths[index : index + length]))
+    """Return the oldest of the least compressed runs, since every further merge loses detail."""
+    starts = range(len(depths) - length + 1)
+    start = min(starts, key=lambda index: max(depths[index : index + length]))
     return slice(start, start + length)

@@ -19,19 +19,22 @@ KeysValues = tuple[Tensor, Tensor]
 
 
 class Norm(nn.Module):
+    """RMS normalisation, computed in float32."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        # Rounding before the weight, unlike nn.RMSNorm, is what the released weights saw in bfloat16.
         wide = x.float()
-        return self.weight * (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + NORM_EPSILON)).to(x.dtype)
+        normalised = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + NORM_EPSILON)
+        # Unlike nn.RMSNorm, round before the weight: the released weights saw that in bfloat16.
+        return self.weight * normalised.to(x.dtype)
 
 
 @dataclass(frozen=True)
 class Rotation:
-    """RoPE at a list of positions."""
+    """Rotary position embeddings (RoPE) for a list of positions."""
 
     cos_NE: Tensor
     sin_NE: Tensor
@@ -42,17 +45,22 @@ class Rotation:
         frequencies = 1.0 / ROPE_BASE**exponents
         if config.rounded_rope:
             frequencies = frequencies.bfloat16().float()
-        angles_NE = (positions_N.float()[:, None] * frequencies.to(positions_N.device)).repeat(1, 2)
+        frequencies = frequencies.to(positions_N.device)
+        angles_NE = (positions_N.float()[:, None] * frequencies).repeat(1, 2)
         return cls(angles_NE.cos().to(dtype), angles_NE.sin().to(dtype))
 
     def __call__(self, x_BHNE: Tensor) -> Tensor:
         """Rotate by the last N positions: slots follow the source, so both can share one table."""
         rows = x_BHNE.shape[2]
         first, second = x_BHNE.chunk(2, dim=-1)
-        return x_BHNE * self.cos_NE[-rows:] + torch.cat([-second, first], dim=-1) * self.sin_NE[-rows:]
+        along_BHNE = x_BHNE * self.cos_NE[-rows:]
+        across_BHNE = torch.cat([-second, first], dim=-1) * self.sin_NE[-rows:]
+        return along_BHNE + across_BHNE
 
 
 class Attention(nn.Module):
+    """Grouped-query attention from slots to rows."""
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.head_size = config.head_size
@@ -64,7 +72,9 @@ class Attention(nn.Module):
         self.k_norm = Norm(config.head_size)
 
     def keys_values(self, rows_BND: Tensor) -> KeysValues:
-        return self.k_norm(self._heads(self.k_proj(rows_BND))), self._heads(self.v_proj(rows_BND))
+        keys = self.k_norm(self._heads(self.k_proj(rows_BND)))
+        values = self._heads(self.v_proj(rows_BND))
+        return keys, values
 
     def attend(
         self,
@@ -76,8 +86,11 @@ class Attention(nn.Module):
         queries = self.q_norm(self._heads(self.q_proj(slots_BMD)))
         keys, values = (x.expand(len(queries), -1, -1, -1) for x in keys_values)
         if rotation is not None:
-            queries, keys = rotation(queries), rotation(keys)
-        mixed_BHME = functional.scaled_dot_product_attention(queries, keys, values, visible_B1MN, enable_gqa=True)
+            queries = rotation(queries)
+            keys = rotation(keys)
+        mixed_BHME = functional.scaled_dot_product_attention(
+            queries, keys, values, visible_B1MN, enable_gqa=True
+        )
         output: Tensor = self.o_proj(mixed_BHME.transpose(1, 2).flatten(2))
         return output
 
@@ -86,6 +99,8 @@ class Attention(nn.Module):
 
 
 class SummaryAttention(Attention):
+    """Gated attention from slots to the summary."""
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__(config)
         self.query_norm = Norm(config.width)
@@ -93,6 +108,7 @@ class SummaryAttention(Attention):
         self.gate = nn.Parameter(torch.full((1,), 0.001))
 
     def read(self, summary_ND: Tensor) -> KeysValues:
+        """Return the summary's keys and values, for `forward` to use on any number of blocks."""
         return self.keys_values(self.summary_norm(summary_ND)[None])
 
     def forward(self, slots_BMD: Tensor, summary: KeysValues) -> Tensor:
@@ -118,45 +134,65 @@ class GroupedConvolution(nn.Module):
         super().__init__()
         self.config = config
         self.base_kernel = nn.Parameter(torch.zeros(2, config.kernel_size, width))
-        self.kernel_projection = nn.Linear(width, 2 * config.kernel_size * width // config.group_size, bias=False)
+        num_deltas = 2 * config.kernel_size * width // config.group_size
+        self.kernel_projection = nn.Linear(width, num_deltas, bias=False)
 
     def forward(self, sublayer: Callable[[Tensor], Tensor], slots_BMD: Tensor) -> Tensor:
         # Both sides take their kernels from the input as it is before any mixing.
         deltas = self.kernel_projection(slots_BMD).unflatten(-1, (2, self.config.kernel_size, -1))
-        return self._mix(sublayer(self._mix(slots_BMD, deltas, side=0)), deltas, side=1)
+        output_BMD = sublayer(self._mix(slots_BMD, deltas, side=0))
+        return self._mix(output_BMD, deltas, side=1)
 
     def _mix(self, x_BMD: Tensor, deltas: Tensor, side: int) -> Tensor:
-        place_in_run_M1 = torch.arange(x_BMD.shape[1], device=x_BMD.device)[:, None] % self.config.run_length
+        places_M1 = torch.arange(x_BMD.shape[1], device=x_BMD.device)[:, None]
+        place_in_run_M1 = places_M1 % self.config.run_length
         mixed = torch.zeros_like(x_BMD)
         for tap in range(self.config.kernel_size):
-            delta_BMD = deltas[:, :, side, tap].repeat_interleave(self.config.group_size, dim=-1)
+            delta_BMG = deltas[:, :, side, tap]
+            delta_BMD = delta_BMG.repeat_interleave(self.config.group_size, dim=-1)
             earlier_BMD = x_BMD.roll(tap, dims=1).masked_fill(place_in_run_M1 < tap, 0)
             mixed = mixed + (self.base_kernel[side, tap] + delta_BMD) * earlier_BMD
         return mixed
 
 
 class Layer(nn.Module):
+    """One layer's two sublayers. Each returns its change to the slots, which the network adds."""
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.input_layernorm = Norm(config.width)
         self.self_attn = Attention(config)
         self.post_attention_layernorm = Norm(config.width)
         self.mlp = MLP(config)
-        self.attention_conv = GroupedConvolution(config.width, config.convolution) if config.convolution else None
-        self.mlp_conv = GroupedConvolution(config.width, config.convolution) if config.convolution else None
+        self.attention_conv = _make_convolution(config)
+        self.mlp_conv = _make_convolution(config)
 
     def attend(
-        self, slots_BMD: Tensor, source_BND: Tensor | None, rotation: Rotation, visible_B1MN: Tensor | None
+        self,
+        slots_BMD: Tensor,
+        source_BND: Tensor | None,
+        rotation: Rotation,
+        visible_B1MN: Tensor | None,
     ) -> Tensor:
+        """Attend to the source and the slots, or to the slots alone if there is no source."""
+
         def sublayer(x_BMD: Tensor) -> Tensor:
             rows = x_BMD if source_BND is None else torch.cat([source_BND, x_BMD], dim=1)
-            return self.self_attn.attend(x_BMD, self.self_attn.keys_values(rows), rotation, visible_B1MN)
+            keys_values = self.self_attn.keys_values(rows)
+            return self.self_attn.attend(x_BMD, keys_values, rotation, visible_B1MN)
 
-        return _wrap(self.attention_conv, sublayer, self.input_layernorm(slots_BMD))
+        return _run_sublayer(self.attention_conv, sublayer, self.input_layernorm(slots_BMD))
 
     def feed_forward(self, slots_BMD: Tensor) -> Tensor:
-        return _wrap(self.mlp_conv, self.mlp, self.post_attention_layernorm(slots_BMD))
+        return _run_sublayer(self.mlp_conv, self.mlp, self.post_attention_layernorm(slots_BMD))
 
 
-def _wrap(convolution: GroupedConvolution | None, sublayer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def _make_convolution(config: NetworkConfig) -> GroupedConvolution | None:
+    return GroupedConvolution(config.width, config.convolution) if config.convolution else None
+
+
+def _run_sublayer(
+    convolution: GroupedConvolution | None, sublayer: Callable[[Tensor], Tensor], x: Tensor
+) -> Tensor:
+    """Run the sublayer, inside its convolution if it has one."""
     return sublayer(x) if convolution is None else convolution(sublayer, x)

@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 from remory.model.tokens import to_tensor
 
 
-def embed_prompt(model: Any, ids: list[int], soft_start: int, soft_tokens: NDArray[Any]) -> dict[str, torch.Tensor]:
-    """Keyword arguments for `model(...)` and `model.generate(...)`."""
+def embed_prompt(
+    model: Any, ids: list[int], soft_start: int, soft_tokens: NDArray[Any]
+) -> dict[str, torch.Tensor]:
+    """Return the prompt as keyword arguments for `model(...)` and `model.generate(...)`."""
     embedding = model.get_input_embeddings()
     batch = torch.tensor([ids], device=embedding.weight.device)
     with torch.no_grad():
-        # Through the module, not its weight: some models scale inside it.
+        # Call the module, and do not index its weight: some models scale inside it.
         embeddings = embedding(batch)
-        embeddings[0, soft_start : soft_start + len(soft_tokens)] = to_tensor(soft_tokens).to(embeddings)
+        soft_end = soft_start + len(soft_tokens)
+        embeddings[0, soft_start:soft_end] = to_tensor(soft_tokens).to(embeddings)
         inputs = {"inputs_embeds": embeddings, "attention_mask": torch.ones_like(batch)}
         decoder = model.get_decoder()
         if getattr(decoder, "hidden_size_per_layer_input", 0):

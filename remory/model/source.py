@@ -1,5 +1,6 @@
 """What a compaction reads: new history, the session's earlier memory, and sub-agents' memories."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -18,23 +19,29 @@ MAX_BRANCHES = 16
 
 @dataclass(frozen=True)
 class SoftMemory:
+    """A summary with the soft tokens that go with it."""
+
     summary_ids: Sequence[int]
     rows: Tensor
     node_depths: Sequence[int]
 
     def in_envelopes(self, layout: PromptLayout) -> Tokens:
+        """Return the summary and the soft tokens as the actor reads them in a prompt."""
         ids, start = layout.wrap(self.summary_ids, len(self.rows))
         return Tokens(ids, ((start, self.rows),))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
+    """The input of one compaction."""
+
     tokens: Tokens
     """What is cut into blocks."""
     block_input_depths: tuple[int, ...]
     lead: Tokens
     """What the actor reads between the prefix and `tokens`, without it being compressed."""
     kept_nodes: Sequence[Tensor] = ()
+    """The earlier memory's nodes, for a variant that keeps them as leaves."""
     kept_depths: Sequence[int] = ()
 
 
@@ -45,7 +52,9 @@ def build_source(
     previous: SoftMemory | None,
     branches: Sequence[SoftMemory],
 ) -> Source:
-    _check_inputs(config, actor, history_ids, previous, branches)
+    """Check a compaction's inputs, and lay them out in the order that the actor reads them."""
+    memories = [previous, *branches] if previous else branches
+    _check_inputs(config, actor, history_ids, memories, branches)
     history = Tokens(history_ids)
     if previous and config.keeps_frontier:
         return Source(
@@ -58,24 +67,15 @@ def build_source(
     tokens = previous.in_envelopes(config.layout) + history if previous else history
     for branch in branches:
         tokens += branch.in_envelopes(config.layout)
-    memories = [previous, *branches] if previous else branches
-    return Source(tokens=tokens, block_input_depths=_input_depths(config, tokens, memories), lead=Tokens([]))
-
-
-def _input_depths(config: CheckpointConfig, tokens: Tokens, memories: Sequence[SoftMemory]) -> tuple[int, ...]:
-    """The greatest depth among each block's soft rows."""
-    depths = [0] * -(-len(tokens) // config.block_tokens)
-    for (start, _), memory in zip(tokens.soft, memories, strict=True):
-        for node, depth in enumerate(memory.node_depths):
-            first_row = start + node * config.node_rows
-            # A node is shorter than a block, so it touches two at most.
-            for block in (first_row // config.block_tokens, (first_row + config.node_rows - 1) // config.block_tokens):
-                depths[block] = max(depths[block], depth)
-    return tuple(depths)
+    depths = _input_depths(config, tokens, memories)
+    return Source(tokens=tokens, block_input_depths=depths, lead=Tokens([]))
 
 
 def check_ids(what: str, ids: Sequence[int], actor: Actor) -> None:
-    """On a GPU an id out of range is a device assertion, which breaks the process for every later request."""
+    """Refuse an empty list, and ids outside the actor's vocabulary.
+
+    On a GPU such an id is a device assertion, which breaks the process for every later request.
+    """
     if not ids:
         raise InvalidInputError(f"{what} is empty")
     if min(ids) < 0 or max(ids) >= actor.vocabulary_size:
@@ -83,8 +83,11 @@ def check_ids(what: str, ids: Sequence[int], actor: Actor) -> None:
 
 
 def check_rows(rows: Tensor, actor: Actor) -> None:
+    """Refuse soft tokens that are not finite, or not as wide as the actor."""
     if rows.ndim != 2 or rows.shape[1] != actor.width:
-        raise InvalidInputError(f"soft tokens must have the shape [n, {actor.width}], got {list(rows.shape)}")
+        raise InvalidInputError(
+            f"soft tokens must have the shape [n, {actor.width}], got {list(rows.shape)}"
+        )
     if not rows.isfinite().all():
         raise InvalidInputError("the soft tokens hold NaN or infinite values")
 
@@ -93,20 +96,22 @@ def _check_inputs(
     config: CheckpointConfig,
     actor: Actor,
     history_ids: Sequence[int],
-    previous: SoftMemory | None,
+    memories: Sequence[SoftMemory],
     branches: Sequence[SoftMemory],
 ) -> None:
-    memories = [previous, *branches] if previous else branches
     if history_ids or not memories:
         check_ids("the history", history_ids, actor)
     if branches and config.keeps_frontier:
         raise InvalidInputError("variant G cannot fold sub-agents' memories")
     if len(branches) > MAX_BRANCHES:
-        raise InvalidInputError(f"at most {MAX_BRANCHES} sub-agents can be folded at once, got {len(branches)}")
+        raise InvalidInputError(
+            f"at most {MAX_BRANCHES} sub-agents can be folded at once, got {len(branches)}"
+        )
     for memory in memories:
         check_ids("an earlier memory's summary", memory.summary_ids, actor)
         check_rows(memory.rows, actor)
-        if min(memory.node_depths, default=0) < 1 or len(memory.rows) != len(memory.node_depths) * config.node_rows:
+        expected_rows = len(memory.node_depths) * config.node_rows
+        if min(memory.node_depths, default=0) < 1 or len(memory.rows) != expected_rows:
             raise InvalidInputError(
                 f"an earlier memory needs one positive depth for each {config.node_rows} rows, "
                 f"got {len(memory.node_depths)} depths for {len(memory.rows)} rows"
@@ -114,3 +119,18 @@ def _check_inputs(
     for one, other in combinations(branches, 2):
         if list(one.summary_ids) == list(other.summary_ids) and torch.equal(one.rows, other.rows):
             raise InvalidInputError("the same sub-agent's memory was given twice")
+
+
+def _input_depths(
+    config: CheckpointConfig, tokens: Tokens, memories: Sequence[SoftMemory]
+) -> tuple[int, ...]:
+    """Return the greatest depth among each block's soft rows, or 0 for a block of plain text."""
+    depths = [0] * math.ceil(len(tokens) / config.block_tokens)
+    for (start, _), memory in zip(tokens.soft, memories, strict=True):
+        for node, depth in enumerate(memory.node_depths):
+            first_row = start + node * config.node_rows
+            last_row = first_row + config.node_rows - 1
+            # A node is shorter than a block, so it touches two at most.
+            for block in (first_row // config.block_tokens, last_row // config.block_tokens):
+                depths[block] = max(depths[block], depth)
+    return tuple(depths)

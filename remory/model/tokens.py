@@ -1,4 +1,4 @@
-"""Converting token ids and arrays to tensors, and back."""
+"""The actor's input, ids mixed with soft tokens, and soft tokens as tensors or NumPy arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +13,11 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Tokens:
+    """Token ids, some of whose places hold soft tokens."""
+
     ids: Sequence[int]
     soft: tuple[tuple[int, Tensor], ...] = ()
-    """Runs of rows that replace the ids' embeddings, each with the index of its first."""
+    """Runs of rows that replace the ids' embeddings, each after the index where it starts."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -34,21 +36,23 @@ class Tokens:
         return self._span(count, len(self))
 
     def _span(self, start: int, stop: int) -> "Tokens":
-        soft = tuple(
-            (max(at - start, 0), rows[max(start - at, 0) : stop - at])
-            for at, rows in self.soft
-            if at < stop and at + len(rows) > start
-        )
-        return Tokens(self.ids[start:stop], soft)
+        soft = []
+        for at, rows in self.soft:
+            if at < stop and at + len(rows) > start:
+                rows_inside = rows[max(start - at, 0) : stop - at]
+                soft.append((max(at - start, 0), rows_inside))
+        return Tokens(self.ids[start:stop], tuple(soft))
 
 
-def to_tensor(array: NDArray[Any]) -> torch.Tensor:
+def to_tensor(array: NDArray[Any]) -> Tensor:
+    """Copy an array into a tensor. Torch cannot read NumPy's bfloat16, so that goes as bits."""
     if array.dtype == ml_dtypes.bfloat16:
         return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
     return torch.tensor(array)
 
 
-def to_array(tensor: torch.Tensor) -> NDArray[Any]:
+def to_array(tensor: Tensor) -> NDArray[Any]:
+    """Return a tensor's values as an array of the same dtype, bfloat16 included."""
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
         return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))

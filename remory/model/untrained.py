@@ -23,14 +23,18 @@ _LONGEST_SPAN = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
+    """The choices about a new network that do not follow from its actor."""
+
     architecture: Literal["picks", "q1", "q2"] = "q1"
     ratio: int = 16
     num_layers: int = 3
     block_tokens: int = 1024
 
 
-def sized_config(actor: Actor, name: str, revision: str | None, layout: PromptLayout, shape: Shape) -> dict[str, Any]:
-    """A `config.json` in the released layout."""
+def sized_config(
+    actor: Actor, name: str, revision: str | None, layout: PromptLayout, shape: Shape
+) -> dict[str, Any]:
+    """Return the `config.json` of a network that suits this actor, in the released layout."""
     deepest_tap = max(0, actor.num_layers * 2 // 3 - 1)
     num_heads = max(4, actor.width // 512 * 4)
     compressor: dict[str, Any] = {
@@ -50,14 +54,19 @@ def sized_config(actor: Actor, name: str, revision: str | None, layout: PromptLa
     if shape.architecture == "q2":
         compressor["architecture"] = Q2_ARCHITECTURE
         group_size = next(size for size in (16, 8, 4, 2, 1) if actor.width % size == 0)
-        compressor["dflash2"] = {"block_size": 8, "conv_kernel_size": 2, "conv_group_size": group_size}
+        compressor["dflash2"] = {
+            "block_size": 8,
+            "conv_kernel_size": 2,
+            "conv_group_size": group_size,
+        }
     # A block leaves room for the prefix even in a very short context.
-    block_tokens = min(shape.block_tokens, actor.context_limit // 2) // shape.ratio * shape.ratio
+    node_rows = min(shape.block_tokens, actor.context_limit // 2) // shape.ratio
+    block_tokens = node_rows * shape.ratio
     if shape.architecture == "picks":
         compressor["picker"] = {
             "hidden_size": 64,
             "kernel_size": 9,
-            "span": max(1, min(_LONGEST_SPAN, block_tokens // shape.ratio // 2)),
+            "span": max(1, min(_LONGEST_SPAN, node_rows // 2)),
             "recent_rows": 0,
             "whole_spans": True,
         }
@@ -65,7 +74,11 @@ def sized_config(actor: Actor, name: str, revision: str | None, layout: PromptLa
         "target_model": name,
         "target_revision": revision,
         "compressor": compressor,
-        "residual": {"block_tokens": block_tokens, "memory_budget": 4096, "compression_ratio": shape.ratio},
+        "residual": {
+            "block_tokens": block_tokens,
+            "memory_budget": 4096,
+            "compression_ratio": shape.ratio,
+        },
         "summary_contract": {
             "student_summary_before_ids": list(layout.summary_before),
             "student_summary_after_ids": list(layout.summary_after),
@@ -76,23 +89,29 @@ def sized_config(actor: Actor, name: str, revision: str | None, layout: PromptLa
     }
 
 
-def untrained_checkpoint(actor: Actor, actor_name: str, layout: PromptLayout, device: torch.device) -> Checkpoint:
-    """Seeded, so that every replica and every restart serves the same weights."""
+def untrained_checkpoint(
+    actor: Actor, actor_name: str, layout: PromptLayout, device: torch.device
+) -> Checkpoint:
+    """Make a random network. It is seeded, so every replica and restart has the same weights."""
     raw_config = sized_config(actor, actor_name, None, layout, Shape())
     config = parse_config(raw_config)
     network = new_network(config.network, actor, layout, seed=0)
-    weights = hash_bytes(safetensors.torch.save(network.state_dict()))
+    weights_hash = hash_bytes(safetensors.torch.save(network.state_dict()))
     return Checkpoint(
         config=config,
         network=network.to(device, actor.dtype).eval().requires_grad_(False),
-        digest=hash_json([raw_config | {"target_model": None}, weights]),
+        digest=hash_json([raw_config | {"target_model": None}, weights_hash]),
         trained=False,
     )
 
 
 @torch.no_grad()
-def new_network(config: NetworkConfig, actor: Actor, layout: PromptLayout, seed: int) -> MemoryNetwork:
-    network, generator = MemoryNetwork(config), torch.Generator().manual_seed(seed)
+def new_network(
+    config: NetworkConfig, actor: Actor, layout: PromptLayout, seed: int
+) -> MemoryNetwork:
+    """Return a network with its initial weights, which depend on `seed` and on the actor."""
+    network = MemoryNetwork(config)
+    generator = torch.Generator().manual_seed(seed)
     network.mask_embedding.normal_(std=0.02, generator=generator)
     for module in network.modules():
         if isinstance(module, nn.Linear | nn.Conv1d):
@@ -101,6 +120,7 @@ def new_network(config: NetworkConfig, actor: Actor, layout: PromptLayout, seed:
                 module.bias.zero_()
         elif isinstance(module, nn.Embedding):
             module.weight.zero_()
+    # Each convolution starts as the identity.
     for module in network.modules():
         if isinstance(module, GroupedConvolution):
             module.base_kernel[:, 0] = 1

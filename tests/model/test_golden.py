@@ -13,11 +13,12 @@ from transformers import Glm5NextTextConfig
 from transformers.models.glm5_next.modeling_glm5_next import Glm5NextTextHyperConnection
 
 from remory.errors import BudgetError
-from remory.model.actor import Actor, watch_tap
+from remory.model.actor import Actor
 from remory.model.checkpoint import load_checkpoint
 from remory.model.encoder import Encoder
 from remory.model.hierarchy import plan_hierarchy
 from remory.model.loading import choose_device, load_model
+from remory.model.taps import watch_tap
 from remory.model.tokens import Tokens
 
 # Read while tests are collected, so a missing folder is an error and never a skip.
