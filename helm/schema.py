@@ -1,4 +1,7 @@
-"""Writes the chart's values.schema.json from its values.yaml and the code's settings: `python -m helm.schema`."""
+"""Writes the chart's values.schema.json from its values.yaml and the code's settings.
+
+Run it as `python -m helm.schema`.
+"""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +20,14 @@ Schema = dict[str, Any]
 CHART = Path(__file__).parent / "remory"
 SCHEMA_FILE = CHART / "values.schema.json"
 
-_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 _FILLED: Schema = {"minLength": 1}
 _EMPTY: Schema = {"maxLength": 0}
 _OBJECTS: Schema = {"type": "array", "items": {"type": "object"}}
@@ -30,8 +40,11 @@ _RULES: dict[str, Schema] = {
     "image.*[tT]ag": {"type": "string", "not": {"pattern": "^latest$"}},
     "image.pullPolicy": {"enum": ["Always", "IfNotPresent", "Never"]},
     "image.pullSecrets": {"type": "array", "items": {"type": "string"}},
+    # A name has no tag and no digest.
     "image.*[nN]ame": {"type": "string", "pattern": "^[^:@]+$"},
+    # These end in a tag. A colon before the last slash would be a registry's port.
     "trial.*.image": {"type": "string", "pattern": ":[^/]+$", "not": {"pattern": ":latest$"}},
+    # Each is HOST:PORT.
     "redis.sentinels": {"type": "array", "items": {"type": "string", "pattern": r"^[\w.-]+:\d+$"}},
     "s3.encryption": {"enum": ["", "AES256", "aws:kms", "aws:kms:dsse"]},
     "*[uU]rl": {"type": "string", "pattern": "^(https?://.+)?$"},
@@ -46,7 +59,9 @@ _RULES: dict[str, Schema] = {
     },
     "keda.triton.busyShare": {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
     "keda.*PerReplica": {"type": "number", "exclusiveMinimum": 0},
-    **dict.fromkeys(["keda.triton.minReplicas", "*.maxReplicas", "*.concurrency", "*Seconds"], _POSITIVE),
+    **dict.fromkeys(
+        ["keda.triton.minReplicas", "*.maxReplicas", "*.concurrency", "*Seconds"], _POSITIVE
+    ),
     **dict.fromkeys(["*[lL]abels", "*[aA]nnotations", "*.nodeSelector"], _STRINGS),
     **dict.fromkeys(["*.extra*", "*.tolerations", "*From"], _OBJECTS),
     **dict.fromkeys(["*.key", "*.urlKey", "s3.*Key"], {"type": "string"} | _FILLED),
@@ -56,12 +71,16 @@ _RULES: dict[str, Schema] = {
 _CONDITIONS: list[tuple[str, bool, dict[str, Schema]]] = [
     ("trial.enabled", False, {"redis.existingSecret": _FILLED, "s3.bucket": _FILLED}),
     ("trial.enabled", True, {"redis.existingSecret": _EMPTY, "s3.bucket": _EMPTY}),
-    ("gateway.ingress.enabled", True, {"gateway.ingress.host": _FILLED, "gateway.enabled": {"const": True}}),
+    (
+        "gateway.ingress.enabled",
+        True,
+        {"gateway.ingress.host": _FILLED, "gateway.enabled": {"const": True}},
+    ),
     ("keda.worker.enabled", True, {"keda.prometheusUrl": _FILLED}),
     ("keda.triton.enabled", True, {"keda.prometheusUrl": _FILLED}),
 ]
 
-_ALL = ("triton", "worker", "gateway")
+_COMPONENTS = ("triton", "worker", "gateway")
 # The components that read each class of settings. One that is not named here is allowed in all.
 _READERS = {
     "LocalSettings": (),
@@ -75,62 +94,100 @@ _READERS = {
 }
 # These have values of their own, or must agree with the pod's ports and grace period.
 _SET_BY_THE_CHART = {
-    *("actor", "actor_revision", "checkpoint", "checkpoint_revision", "embedder", "embedder_revision"),
-    *("redis_sentinels", "s3_bucket", "s3_endpoint_url", "s3_region", "s3_access_key_id", "s3_encryption"),
-    *("s3_kms_key_id", "triton_url", "metrics_host", "metrics_port", "drain_timeout_s", "summary_url"),
-    *("summary_model", "api_keys_file", "upstream_url", "gateway_drain_s"),
+    "actor",
+    "actor_revision",
+    "api_keys_file",
+    "checkpoint",
+    "checkpoint_revision",
+    "drain_timeout_s",
+    "embedder",
+    "embedder_revision",
+    "gateway_drain_s",
+    "metrics_host",
+    "metrics_port",
+    "redis_sentinels",
+    "s3_access_key_id",
+    "s3_bucket",
+    "s3_encryption",
+    "s3_endpoint_url",
+    "s3_kms_key_id",
+    "s3_region",
+    "summary_model",
+    "summary_url",
+    "triton_url",
+    "upstream_url",
 }
 
 
 def schema_text() -> str:
-    schema = _describe(yaml.safe_load((CHART / "values.yaml").read_text()), "")
-    # Helm adds it when the chart is another's dependency.
+    """Return what values.schema.json should hold."""
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", **_describe(values, "")}
+    # Helm adds this value when the chart is another's dependency.
     schema["properties"]["global"] = {"type": "object"}
-    schema["allOf"] = [
-        {"if": _at(switch, {"const": value}), "then": {"allOf": [_at(*each) for each in needs.items()]}}
-        for switch, value, needs in _CONDITIONS
-    ]
-    return json.dumps({"$schema": "http://json-schema.org/draft-07/schema#", **schema}, indent=2) + "\n"
+    schema["allOf"] = [_condition(switch, value, needs) for switch, value, needs in _CONDITIONS]
+    return json.dumps(schema, indent=2) + "\n"
+
+
+def setting_names() -> set[str]:
+    """Return the environment variable of every setting that a pod could read."""
+    return {_variable(name) for component in _COMPONENTS for name in _fields(component)}
 
 
 def _describe(default: Any, path: str) -> Schema:
+    """Return the schema of the value at a dotted path, given its default in values.yaml."""
     if path.endswith(".settings"):
-        names = _free_settings(path.removesuffix(".settings"))
-        return {"type": "object", "additionalProperties": False, "properties": dict.fromkeys(sorted(names), True)}
-    if rule := next((rule for pattern, rule in _RULES.items() if fnmatchcase(path, pattern)), None):
-        return rule
+        names = sorted(_free_settings(path.removesuffix(".settings")))
+        allowed = dict.fromkeys(names, True)
+        return {"type": "object", "additionalProperties": False, "properties": allowed}
+    for pattern, rule in _RULES.items():
+        if fnmatchcase(path, pattern):
+            return rule
     schema: Schema = {"type": _TYPES[type(default)]}
     if type(default) is int:
         schema["minimum"] = 0
     if isinstance(default, dict) and default:
-        properties = {name: _describe(value, f"{path}.{name}".lstrip(".")) for name, value in default.items()}
+        prefix = f"{path}." if path else ""
+        properties = {name: _describe(value, f"{prefix}{name}") for name, value in default.items()}
         # Helm drops a value that is set to null, which is how a default list or map is emptied.
         required = [name for name in properties if name not in ("tolerations", "labels")]
         schema |= {"additionalProperties": False, "required": required, "properties": properties}
     return schema
 
 
-def setting_names() -> set[str]:
-    """Of every setting that a pod could read."""
-    return {f"REMORY_{name.upper()}" for component in _ALL for name in _fields(component)}
-
-
-def _free_settings(component: str) -> Iterator[str]:
-    """Secrets are left out, since Helm stores and shows values as they are."""
-    for name, field in _fields(component).items():
-        if name not in _SET_BY_THE_CHART and SecretStr not in get_args(field.annotation):
-            yield f"REMORY_{name.upper()}"
-
-
-def _fields(component: str) -> dict[str, FieldInfo]:
-    kinds = (kind for kind in Settings.__subclasses__() if component in _READERS.get(kind.__name__, _ALL))
-    return {name: field for kind in kinds for name, field in kind.model_fields.items()}
+def _condition(switch: str, value: bool, needs: dict[str, Schema]) -> Schema:
+    requirements = [_at(path, schema) for path, schema in needs.items()]
+    return {"if": _at(switch, {"const": value}), "then": {"allOf": requirements}}
 
 
 def _at(path: str, schema: Schema) -> Schema:
+    """Return a schema of all the values that applies `schema` to the one at a dotted path."""
     for name in reversed(path.split(".")):
         schema = {"properties": {name: schema}}
     return schema
+
+
+def _free_settings(component: str) -> Iterator[str]:
+    """Yield the variables that a component's `settings` may hold.
+
+    Secrets are left out, since Helm stores and shows values as they are.
+    """
+    for name, field in _fields(component).items():
+        if name not in _SET_BY_THE_CHART and SecretStr not in get_args(field.annotation):
+            yield _variable(name)
+
+
+def _fields(component: str) -> dict[str, FieldInfo]:
+    """Return the settings that a component reads, by name."""
+    fields: dict[str, FieldInfo] = {}
+    for settings_class in Settings.__subclasses__():
+        if component in _READERS.get(settings_class.__name__, _COMPONENTS):
+            fields |= settings_class.model_fields
+    return fields
+
+
+def _variable(setting: str) -> str:
+    return f"REMORY_{setting.upper()}"
 
 
 if __name__ == "__main__":

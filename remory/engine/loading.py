@@ -12,7 +12,7 @@ from remory.errors import ConfigError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.model import loading
 from remory.model.actor import Actor
-from remory.model.checkpoint import load_checkpoint
+from remory.model.checkpoint import Checkpoint, load_checkpoint
 from remory.model.config import CheckpointConfig
 from remory.model.encoder import Encoder
 from remory.model.loading import is_folder, locate
@@ -25,71 +25,64 @@ _STARTER_FOLDER = Path(__file__).parents[1] / "starter"
 
 
 def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Renderer]:
+    """Load the actor and its checkpoint. An actor that has none gets an untrained network."""
     device = loading.choose_device(settings.device)
     dtype = loading.choose_dtype(settings.dtype, device)
-    # The network first, so that a device map sees the memory that it leaves.
-    checkpoint, checkpoint_name = None, choose_checkpoint(settings)
+
+    # The network goes first, so that the actor's device map sees the memory that it leaves.
+    checkpoint = None
+    checkpoint_name = choose_checkpoint(settings)
     if checkpoint_name:
-        place = str(_STARTER_FOLDER) if checkpoint_name == STARTER else checkpoint_name
-        checkpoint = load_checkpoint(place, settings.checkpoint_revision, device=device, dtype=dtype)
+        location = str(_STARTER_FOLDER) if checkpoint_name == STARTER else checkpoint_name
+        checkpoint = load_checkpoint(
+            location, settings.checkpoint_revision, device=device, dtype=dtype
+        )
     name, revision = choose_actor(settings, checkpoint.config if checkpoint else None)
     actor, renderer, folder = load_actor(name, revision, settings, device, dtype)
-    checkpoint = checkpoint or untrained_checkpoint(actor, name, renderer.derive_layout(), device)
+    if checkpoint is None:
+        checkpoint = untrained_checkpoint(actor, name, renderer.derive_layout(), device)
+
     # On a CPU a larger batch takes more memory and is no faster.
     blocks_per_batch = settings.blocks_per_batch or (2 if device.type == "cpu" else 8)
     encoder = Encoder(actor, checkpoint, blocks_per_batch=blocks_per_batch)
 
-    config, dtype_name = checkpoint.config, str(dtype).removeprefix("torch.")
-    hashes = [loading.hash_files(folder, files) for files in (loading.WEIGHT_FILES, loading.TOKENIZER_FILES)]
-    description = Description(
-        model=ModelInfo(
-            fingerprint=hash_json([*hashes, checkpoint.digest, dtype_name]),
-            actor=name,
-            # The hub's cache names each folder for its commit.
-            actor_revision=None if is_folder(name) else folder.name,
-            model_type=actor.model.config.get_text_config(decoder=True).model_type,
-            checkpoint=checkpoint_name,
-            trained=checkpoint.trained,
-            width=actor.width,
-            dtype=dtype_name,
-            layout=config.layout,
-        ),
-        device=str(device),
-        context_limit=actor.context_limit,
-        node_rows=config.node_rows,
-        keeps_frontier=config.keeps_frontier,
-        actor_summarises=checkpoint.trained and not config.summary.extractive,
-        summary_prompt=config.summary.prompt,
-        summary_schema=config.summary.output_schema,
-        summary_suffix_ids=list(config.summary.suffix_ids or ()) or None,
-        tokenizer_files={
-            path.name: base64.b64encode(path.read_bytes()).decode()
-            for path in loading.matching_files(folder, loading.TOKENIZER_FILES)
-        },
+    dtype_name = str(dtype).removeprefix("torch.")
+    model = ModelInfo(
+        fingerprint=_fingerprint(folder, checkpoint, dtype_name),
+        actor=name,
+        # The hub's cache names each folder for its commit.
+        actor_revision=None if is_folder(name) else folder.name,
+        model_type=actor.model.config.get_text_config(decoder=True).model_type,
+        checkpoint=checkpoint_name,
+        trained=checkpoint.trained,
+        width=actor.width,
+        dtype=dtype_name,
+        layout=checkpoint.config.layout,
     )
-    return encoder, description, renderer
+    return encoder, _describe(model, encoder, device, folder), renderer
 
 
 def choose_checkpoint(settings: ModelSettings) -> str | None:
-    """The starter comes with the default actor, unless that is asked for at another revision."""
-    is_default = (settings.actor or DEFAULT_ACTOR).lower() == DEFAULT_ACTOR.lower()
-    return settings.checkpoint or (STARTER if is_default and settings.actor_revision in (None, "main") else None)
+    """Return the name of the checkpoint to load, if there is one.
+
+    The starter comes with the default actor, unless that is asked for at another revision.
+    """
+    if settings.checkpoint:
+        return settings.checkpoint
+    is_default_actor = (settings.actor or DEFAULT_ACTOR).lower() == DEFAULT_ACTOR.lower()
+    if is_default_actor and settings.actor_revision in (None, "main"):
+        return STARTER
+    return None
 
 
-def load_actor(
-    name: str, revision: str | None, settings: ModelSettings, device: torch.device, dtype: torch.dtype
-) -> tuple[Actor, Renderer, Path]:
-    folder = locate(name, revision, loading.ACTOR_FILES)
-    renderer = _load_renderer(folder)
-    max_memory = {int(key) if key.isdigit() else key: size for key, size in (settings.max_memory or {}).items()}
-    model = loading.load_model(
-        folder, dtype=dtype, device_map=settings.device_map or str(device), max_memory=max_memory or None
-    )
-    return Actor(model, chunk_tokens=settings.chunk_tokens, context_limit=settings.context_limit), renderer, folder
+def choose_actor(
+    settings: ModelSettings, config: CheckpointConfig | None
+) -> tuple[str, str | None]:
+    """Return the actor's name and revision.
 
-
-def choose_actor(settings: ModelSettings, config: CheckpointConfig | None) -> tuple[str, str | None]:
-    """The actor's name and revision. A checkpoint brings its own, and a folder can be checked by shape only."""
+    A checkpoint names its own actor, and another hub name is refused unless the settings allow it.
+    A folder is accepted, since it can be checked by shape only.
+    """
     if config is None:
         return settings.actor or DEFAULT_ACTOR, settings.actor_revision
     name = settings.actor or config.target_model
@@ -103,10 +96,64 @@ def choose_actor(settings: ModelSettings, config: CheckpointConfig | None) -> tu
     return name, settings.actor_revision
 
 
+def load_actor(
+    name: str,
+    revision: str | None,
+    settings: ModelSettings,
+    device: torch.device,
+    dtype: torch.dtype,
+) -> tuple[Actor, Renderer, Path]:
+    """Return the actor, a renderer for its chat template, and the folder of its files."""
+    folder = locate(name, revision, loading.ACTOR_FILES)
+    renderer = _load_renderer(folder)
+    # Transformers wants a GPU's number as an integer, and "cpu" as a string.
+    limits = settings.max_memory or {}
+    max_memory = {int(key) if key.isdigit() else key: size for key, size in limits.items()}
+    model = loading.load_model(
+        folder,
+        dtype=dtype,
+        device_map=settings.device_map or str(device),
+        max_memory=max_memory or None,
+    )
+    actor = Actor(model, chunk_tokens=settings.chunk_tokens, context_limit=settings.context_limit)
+    return actor, renderer, folder
+
+
 def _load_renderer(folder: Path) -> Renderer:
-    if not any(path.name != "config.json" for path in loading.matching_files(folder, loading.TOKENIZER_FILES)):
+    files = loading.matching_files(folder, loading.TOKENIZER_FILES)
+    if all(path.name == "config.json" for path in files):
         raise ConfigError(f"the actor in {folder} has no tokenizer")
     try:
         return Renderer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
     except (OSError, ValueError) as error:
         raise ConfigError(f"the tokenizer in {folder} cannot be loaded: {error}") from error
+
+
+def _fingerprint(actor_folder: Path, checkpoint: Checkpoint, dtype_name: str) -> str:
+    """Hash everything that a memory depends on: weights, tokenizer, network and dtype."""
+    weights_hash = loading.hash_files(actor_folder, loading.WEIGHT_FILES)
+    tokenizer_hash = loading.hash_files(actor_folder, loading.TOKENIZER_FILES)
+    return hash_json([weights_hash, tokenizer_hash, checkpoint.digest, dtype_name])
+
+
+def _describe(
+    model: ModelInfo, encoder: Encoder, device: torch.device, actor_folder: Path
+) -> Description:
+    config = encoder.config
+    tokenizer_files = {
+        path.name: base64.b64encode(path.read_bytes()).decode()
+        for path in loading.matching_files(actor_folder, loading.TOKENIZER_FILES)
+    }
+    suffix_ids = config.summary.suffix_ids
+    return Description(
+        model=model,
+        device=str(device),
+        context_limit=encoder.actor.context_limit,
+        node_rows=config.node_rows,
+        keeps_frontier=config.keeps_frontier,
+        actor_summarises=model.trained and not config.summary.extractive,
+        summary_prompt=config.summary.prompt,
+        summary_schema=config.summary.output_schema,
+        summary_suffix_ids=list(suffix_ids) if suffix_ids else None,
+        tokenizer_files=tokenizer_files,
+    )

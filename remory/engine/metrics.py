@@ -13,18 +13,26 @@ TOKENS = "remory_engine_tokens_total"
 GAUGES = (IN_FLIGHT,)
 SERIES: Mapping[str, tuple[str, list[dict[str, str]]]] = {
     IN_FLIGHT: ("Calls that use the device or wait for it", [{}]),
-    CALLS: ("Calls that asked for the device", [{"operation": each} for each in ("encode", "summarise", "generate")]),
+    CALLS: (
+        "Calls that asked for the device",
+        [{"operation": each} for each in ("encode", "summarise", "generate")],
+    ),
     QUEUE_SECONDS: ("Time that calls spent waiting for the device", [{}]),
     BUSY_SECONDS: ("Time that calls spent on the device", [{}]),
     OUT_OF_MEMORY: ("Times that the device ran out of memory", [{}]),
-    TOKENS: ("Positions that the actor read, or that a cache spared it", [{"kind": "read"}, {"kind": "cached"}]),
+    TOKENS: (
+        "Positions that the actor read, or that a cache spared it",
+        [{"kind": "read"}, {"kind": "cached"}],
+    ),
 }
 """Each metric's description, and the labels of each of its series."""
 
 
 class Count(Protocol):
+    """Adds `amount` to the series of a metric that has these labels."""
+
     def __call__(self, name: str, amount: float, **labels: str) -> None: ...
 
 
 def count_nothing(name: str, amount: float, **labels: str) -> None:
-    pass
+    """The `Count` of an engine that serves no metrics."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -17,20 +18,23 @@ from remory.model.tokens import Tokens, to_array, to_tensor
 from remory.tensors import SOFT_TOKENS, Array
 
 Answer = tuple[BaseModel, dict[str, Array]]
+"""A call's result, and the tensors that go with it."""
 
 
 class OverflowedError(Exception):
-    pass
+    """The soft tokens came out NaN or infinite, as can happen in float16."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
+    """One attempt at an `Encode`, `Summarise` or `Generate` call."""
+
     request: protocol.EngineRequest
     encoder: Encoder
     cache: DeviceCache
     stop_ids: Collection[int]
     on_cached: Callable[[int], None]
-    """Told of positions that the actor need not read."""
+    """Called with each number of positions that the cache spares the actor."""
 
     def run(self) -> Answer:
         call = self.request.call
@@ -43,8 +47,11 @@ class Operation:
 
     def _encode(self, call: protocol.Encode) -> Answer:
         ids = self.request.ids
-        blocks = None if call.branches else self.cache.pop(call.tenant, _source_key(call, self.request))
-        self.on_cached(sum(map(len, blocks or ())))
+        # A `Summarise` of the same source leaves its blocks behind, but it reads no branches.
+        blocks = None
+        if not call.branches:
+            blocks = self.cache.pop(call.tenant, _source_key(call, self.request))
+        self.on_cached(sum(len(block) for block in blocks or ()))
         encoding = self.encoder.encode(
             ids["PREFIX_IDS"],
             ids["HISTORY_IDS"],
@@ -52,11 +59,13 @@ class Operation:
             previous=self._memory(call.previous) if call.previous else None,
             branches=[self._memory(branch) for branch in call.branches],
             max_soft_tokens=call.max_soft_tokens,
-            read_prefix=lambda ids: self._read_prefix(call, ids),
+            read_prefix=partial(self._read_prefix, call),
             blocks=blocks,
         )
         if not encoding.memory.rows.isfinite().all():
-            raise OverflowedError("the soft tokens overflowed; set REMORY_DTYPE to bfloat16 or float32")
+            raise OverflowedError(
+                "the soft tokens overflowed; set REMORY_DTYPE to bfloat16 or float32"
+            )
         result = protocol.Encoded(
             node_depths=list(encoding.memory.node_depths),
             source_tokens=encoding.source_tokens,
@@ -75,13 +84,15 @@ class Operation:
             max_new_tokens=call.max_new_tokens,
             stop_ids=self.stop_ids,
             previous=self._memory(call.previous) if call.previous else None,
-            read_prefix=lambda ids: self._read_prefix(call, ids),
+            read_prefix=partial(self._read_prefix, call),
         )
-        self.cache.put(call.tenant, _source_key(call, self.request), summary.blocks, summary.blocks)
+        key = _source_key(call, self.request)
+        self.cache.put(call.tenant, key, summary.blocks, tensors=summary.blocks)
         return protocol.Generated(token_ids=summary.ids, finished=summary.finished), {}
 
     def _generate(self, call: protocol.Generate) -> Answer:
-        actor, prompt = self.encoder.actor, Tokens(self.request.ids["PROMPT_IDS"])
+        actor = self.encoder.actor
+        prompt = Tokens(self.request.ids["PROMPT_IDS"])
         check_ids("the prompt", prompt.ids, actor)
         if SOFT_TOKENS in self.request.tensors:
             rows = to_tensor(self.request.tensors[SOFT_TOKENS])
@@ -93,8 +104,14 @@ class Operation:
         return protocol.Generated(token_ids=token_ids, finished=finished), {}
 
     def _read_prefix(self, call: protocol.ReadsSource, ids: Sequence[int]) -> ActorState:
-        actor, shared = self.encoder.actor, call.shared_length
-        return read_prefix(actor, self.cache, ids, tenant=call.tenant, shared_length=shared, on_hit=self.on_cached)
+        return read_prefix(
+            self.encoder.actor,
+            self.cache,
+            ids,
+            tenant=call.tenant,
+            shared_length=call.shared_length,
+            on_hit=self.on_cached,
+        )
 
     def _memory(self, earlier: protocol.EarlierMemory) -> SoftMemory:
         rows = _rows_of(earlier, self.request)
@@ -102,17 +119,24 @@ class Operation:
 
 
 def estimate_work(request: protocol.EngineRequest, cache: DeviceCache) -> int:
-    """In tokens read. A reply is taken to be as long as it may be."""
+    """Estimate a call's work in tokens read. A reply is taken to be as long as it may be."""
     call = request.call
     if isinstance(call, protocol.Encode) and (call.tenant, _source_key(call, request)) in cache:
         return len(request.ids["SUMMARY_IDS"])
-    written = call.max_new_tokens if isinstance(call, protocol.Generate | protocol.Summarise) else 0
-    rows = sum(len(each) for each in request.tensors.values() if each.ndim)
-    return sum(map(len, request.ids.values())) + rows + WORK_PER_WRITTEN_TOKEN * written
+    num_ids = sum(len(ids) for ids in request.ids.values())
+    num_rows = sum(len(tensor) for tensor in request.tensors.values() if tensor.ndim)
+    num_written = 0
+    if isinstance(call, protocol.Generate | protocol.Summarise):
+        num_written = call.max_new_tokens
+    return num_ids + num_rows + WORK_PER_WRITTEN_TOKEN * num_written
 
 
 def _source_key(call: protocol.ReadsSource, request: protocol.EngineRequest) -> str:
-    earlier = call.previous and [call.previous.summary_ids, hash_bytes(_rows_of(call.previous, request).tobytes())]
+    """Return the cache key of a call's blocks, which covers all that the actor read for them."""
+    earlier = None
+    if call.previous:
+        rows = _rows_of(call.previous, request)
+        earlier = [call.previous.summary_ids, hash_bytes(rows.tobytes())]
     return hash_json([request.ids["PREFIX_IDS"], request.ids["HISTORY_IDS"], earlier])
 
 

@@ -1,7 +1,8 @@
-"""What crosses the wire between a worker and Triton's two models. It matches model_repo/*/config.pbtxt.
+"""What crosses the wire between a worker and Triton's two models, the engine and the embedder.
 
-A call to the engine is JSON in CALL, with its token ids as INT32 inputs. Soft tokens travel both ways as the bytes of a
-safetensors file, so one model configuration serves every dtype, bit for bit.
+It matches model_repo/*/config.pbtxt. A call to the engine is JSON in CALL, with its token ids as
+INT32 inputs. Soft tokens travel both ways as the bytes of a safetensors file, so one model
+configuration serves every dtype, bit for bit.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from remory.store.records import ModelInfo
 from remory.tensors import Array, load_tensors, save_tensors
 
 MODEL_NAME = "compactor"
+EMBEDDER_NAME = "embedder"
 ID_INPUTS = ("PREFIX_IDS", "HISTORY_IDS", "SUMMARY_IDS", "PROMPT_IDS")
 
 # Triton's name for each way in which a call can fail, and gRPC's.
@@ -29,11 +31,15 @@ GRPC_CODES = {
 
 
 class Describe(BaseModel, frozen=True):
+    """Asks what is served. The answer is a `Description`."""
+
     operation: Literal["describe"] = "describe"
     with_tokenizer: bool = False
 
 
 class EarlierMemory(BaseModel, frozen=True):
+    """A memory that a compaction builds on: the session's own, or a sub-agent's."""
+
     tensor: str
     """The name of its rows in TENSORS."""
     summary_ids: list[int]
@@ -41,18 +47,18 @@ class EarlierMemory(BaseModel, frozen=True):
 
 
 class ReadsSource(BaseModel, frozen=True):
-    """Takes PREFIX_IDS and HISTORY_IDS."""
+    """The fields of a call that reads a compaction's source, from PREFIX_IDS and HISTORY_IDS."""
 
     fingerprint: str
     tenant: str = ""
-    """Only calls that name the same one share cached work."""
+    """Only calls that name the same tenant share cached work."""
     shared_length: NonNegativeInt = 0
     """How much of the prefix the tenant's other sessions may begin with too."""
     previous: EarlierMemory | None = None
 
 
 class Encode(ReadsSource, frozen=True):
-    """Also takes SUMMARY_IDS."""
+    """Asks for the soft tokens that go with SUMMARY_IDS. The answer is an `Encoded`."""
 
     operation: Literal["encode"] = "encode"
     max_soft_tokens: PositiveInt | None = None
@@ -60,14 +66,20 @@ class Encode(ReadsSource, frozen=True):
 
 
 class Summarise(ReadsSource, frozen=True):
-    """Answers PROMPT_IDS after the source, and keeps the source's features for the `Encode` that follows."""
+    """Asks for the actor's reply to PROMPT_IDS after the source. The answer is a `Generated`.
+
+    The engine keeps the source's features for the `Encode` that follows.
+    """
 
     operation: Literal["summarise"] = "summarise"
     max_new_tokens: PositiveInt
 
 
 class Generate(BaseModel, frozen=True):
-    """Takes PROMPT_IDS. The tensor `soft_tokens`, if sent, replaces the embeddings from `soft_start` on."""
+    """Asks for the actor's reply to PROMPT_IDS. The answer is a `Generated`.
+
+    The tensor `soft_tokens`, if sent, replaces the embeddings from `soft_start` on.
+    """
 
     operation: Literal["generate"] = "generate"
     fingerprint: str
@@ -80,6 +92,8 @@ _CALL: TypeAdapter[Call] = TypeAdapter(Annotated[Call, Field(discriminator="oper
 
 
 class Description(BaseModel, frozen=True):
+    """The served model, and what a worker needs to know to plan a compaction for it."""
+
     model: ModelInfo
     device: str
     context_limit: int
@@ -92,7 +106,7 @@ class Description(BaseModel, frozen=True):
     summary_schema: dict[str, Any] | None
     summary_suffix_ids: list[int] | None
     tokenizer_files: dict[str, str]
-    """Base64 by file name. Workers take the tokenizer from here, so it cannot differ from the actor's."""
+    """Base64 by file name. Workers load this tokenizer, so it cannot differ from the actor's."""
 
 
 class Encoded(BaseModel, frozen=True):
@@ -110,6 +124,8 @@ class Generated(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class EngineRequest:
+    """A call with its token ids and tensors, to and from Triton's named inputs."""
+
     call: Call
     ids: Mapping[str, list[int]] = field(default_factory=dict)
     tensors: Mapping[str, Array] = field(default_factory=dict)
@@ -123,44 +139,55 @@ class EngineRequest:
         try:
             call = _CALL.validate_json(inputs["CALL"].item())
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            raise InvalidInputError(f"CALL is invalid: {'; '.join(problems)}") from None
-        ids: dict[str, list[int]] = {name: inputs[name].tolist() if name in inputs else [] for name in ID_INPUTS}
-        return cls(call, ids, load_tensors(inputs["TENSORS"].data) if "TENSORS" in inputs else {})
+            raise InvalidInputError(f"CALL is invalid: {_list_problems(error)}") from None
+        ids = {name: inputs[name].tolist() if name in inputs else [] for name in ID_INPUTS}
+        tensors = load_tensors(inputs["TENSORS"].data) if "TENSORS" in inputs else {}
+        return cls(call, ids, tensors)
 
 
-def pack(json_name: str, message: BaseModel, tensors_name: str, tensors: Mapping[str, Array]) -> dict[str, Array]:
+def pack(
+    json_name: str, message: BaseModel, tensors_name: str, tensors: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Return a message and its tensors as two of Triton's arrays, under the given names."""
     return {
         json_name: np.array([message.model_dump_json().encode()], dtype=object),
         tensors_name: np.frombuffer(save_tensors(tensors), dtype=np.uint8),
     }
 
 
-EMBEDDER_NAME = "embedder"
-
 Purpose = Literal["query", "document"]
-"""Some models are trained to see a different prompt before each."""
+"""What a text is embedded for. Some models are trained to see a different prompt before each."""
 
 
 class Embeddings(NamedTuple):
     vectors: Array
     """Unit rows in float32, one for each text."""
     fingerprint: str
-    """Of the model's files. Vectors can be compared only if theirs is the same."""
+    """A hash of the model's files. Vectors can be compared only if theirs is the same."""
 
 
 Embed = Callable[[Sequence[str], Purpose], Embeddings]
 
 
 def embed_through(infer: Callable[[str, dict[str, Array]], Mapping[str, Array]]) -> Embed:
-    """`infer` calls one of Triton's models by its name."""
+    """Return an `Embed` that uses Triton. `infer` calls one of Triton's models by its name."""
 
     def embed(texts: Sequence[str], purpose: Purpose) -> Embeddings:
-        outputs = infer(EMBEDDER_NAME, {"TEXTS": as_strings(texts), "PURPOSE": as_strings([purpose])})
+        inputs = {"TEXTS": as_strings(texts), "PURPOSE": as_strings([purpose])}
+        outputs = infer(EMBEDDER_NAME, inputs)
         return Embeddings(outputs["VECTORS"], outputs["FINGERPRINT"].item().decode())
 
     return embed
 
 
 def as_strings(texts: Sequence[str]) -> Array:
+    """Return texts as an array of Triton's BYTES type."""
     return np.array([valid_unicode(text).encode() for text in texts], dtype=object)
+
+
+def _list_problems(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        path = ".".join(str(part) for part in problem["loc"])
+        problems.append(f"{path}: {problem['msg']}")
+    return "; ".join(problems)

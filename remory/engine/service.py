@@ -1,4 +1,7 @@
-"""Answers the protocol's calls. Triton's model.py and the plain local server are both thin shells over it."""
+"""The engine, which answers the protocol's calls.
+
+Triton's model.py and the plain local server are both thin shells over it.
+"""
 
 import gc
 import logging
@@ -20,9 +23,13 @@ _log = logging.getLogger(__name__)
 
 # Chunks and batches are divided by each of these in turn, until a call fits the device.
 _SHRINKAGES = (1, 8)
+# On a CPU, and inside cuBLAS, running out of memory is a plain RuntimeError with these words.
+_OUT_OF_MEMORY_WORDS = ("can't allocate memory", "ALLOC_FAILED")
 
 
 class CallFailedError(Exception):
+    """A failure as the caller is to see it."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -30,24 +37,36 @@ class CallFailedError(Exception):
 
 
 class Engine:
-    """Call `serve` from any number of threads. They take turns at the device, and `describe` waits for none."""
+    """The loaded models, shared by any number of threads that call `serve`.
 
-    def __init__(self, settings: ModelSettings, count: metrics.Count = metrics.count_nothing) -> None:
-        # A thread keeps its OpenMP team until it ends. Beside an idle team, a call's own would outnumber the cores,
-        # and OpenMP would then put it to sleep after every operation.
+    The calls take turns at the device, and `describe` waits for none of them.
+    """
+
+    def __init__(
+        self, settings: ModelSettings, count: metrics.Count = metrics.count_nothing
+    ) -> None:
+        # Load in a thread that ends, since a thread keeps its OpenMP team until then. Beside an
+        # idle team, a call's own would outnumber the cores, and OpenMP would then put it to sleep
+        # after every operation.
         with ThreadPoolExecutor(1) as loader:
             self.encoder, self.description, _ = loader.submit(load_encoder, settings).result()
         self.cache = DeviceCache(settings.engine_cache_bytes)
         self._scheduler = Scheduler(settings.chunk_tokens, count)
-        self._count, self._stall_timeout_s = count, settings.stall_timeout_s
+        self._count = count
+        self._stall_timeout_s = settings.stall_timeout_s
         self._device_fault: str | None = None
-        stops = self.encoder.actor.model.generation_config.eos_token_id
-        self._stop_ids = {*self.encoder.config.stop_ids, *(stops if isinstance(stops, list) else [stops])}
+        end_ids = self.encoder.actor.model.generation_config.eos_token_id
+        if not isinstance(end_ids, list):
+            end_ids = [end_ids]
+        self._stop_ids = {*self.encoder.config.stop_ids, *end_ids}
 
-    def serve(self, inputs: Mapping[str, Array], is_cancelled: Callable[[], bool]) -> dict[str, Array]:
-        """Any failure is a `CallFailedError`, and spares the other calls."""
+    def serve(
+        self, inputs: Mapping[str, Array], is_cancelled: Callable[[], bool]
+    ) -> dict[str, Array]:
+        """Answer one call. Any failure is a `CallFailedError`, and spares the other calls."""
         try:
-            result, tensors = self._answer(protocol.EngineRequest.from_inputs(inputs), is_cancelled)
+            request = protocol.EngineRequest.from_inputs(inputs)
+            result, tensors = self._answer(request, is_cancelled)
             return protocol.pack("RESULT", result, "RESULT_TENSORS", tensors)
         except CallFailedError:
             raise
@@ -70,18 +89,24 @@ class Engine:
         call = request.call
         self._check_device()
         if isinstance(call, protocol.Describe):
-            return self.description.model_copy(update={} if call.with_tokenizer else {"tokenizer_files": {}}), {}
+            if call.with_tokenizer:
+                return self.description, {}
+            return self.description.model_copy(update={"tokenizer_files": {}}), {}
         if call.fingerprint != self.description.model.fingerprint:
-            # A passing fault: during an upgrade the caller asks again what is served, and starts over.
+            # This passes: during an upgrade the caller asks again what is served, and starts over.
             raise CallFailedError("UNAVAILABLE", "the call names the fingerprint of another model")
         self._count(metrics.CALLS, 1, operation=call.operation)
-        with self._scheduler.device(estimate_work(request, self.cache), is_cancelled) as before_step:
+        work = estimate_work(request, self.cache)
+        with self._scheduler.device(work, is_cancelled) as before_step:
             for shrinkage in _SHRINKAGES:
-                if answer := self._run_unless_too_large(request, before_step, shrinkage):
+                answer = self._run_unless_too_large(request, before_step, shrinkage)
+                if answer is not None:
                     return answer
                 self._free_memory()
             if self._scheduler.num_begun > 1:
-                raise CallFailedError("UNAVAILABLE", "the device ran out of memory beside other calls")
+                raise CallFailedError(
+                    "UNAVAILABLE", "the device ran out of memory beside other calls"
+                )
         advice = "lower REMORY_CONTEXT_LIMIT, REMORY_CHUNK_TOKENS or REMORY_BLOCKS_PER_BATCH"
         raise CallFailedError("INTERNAL", f"the device ran out of memory; {advice}")
 
@@ -89,18 +114,22 @@ class Engine:
         if self._device_fault:
             raise CallFailedError("UNAVAILABLE", self._device_fault)
         if self._scheduler.turn_s > self._stall_timeout_s:
-            raise CallFailedError("UNAVAILABLE", "the device has been at one chunk for over REMORY_STALL_TIMEOUT_S")
+            raise CallFailedError(
+                "UNAVAILABLE", "the device has been at one chunk for over REMORY_STALL_TIMEOUT_S"
+            )
 
     def _run_unless_too_large(
         self, request: protocol.EngineRequest, before_step: Callable[[int], None], shrinkage: int
     ) -> Answer | None:
-        def paced(work: int, tokens: int) -> None:
+        """Run the call, or return None if the device runs out of memory."""
+
+        def wait_and_count(work: int, tokens: int) -> None:
             before_step(work)
             self._count(metrics.TOKENS, tokens, kind="read")
 
         operation = Operation(
             request=request,
-            encoder=self.encoder.paced(paced, shrinkage),
+            encoder=self.encoder.paced(wait_and_count, shrinkage),
             cache=self.cache,
             stop_ids=self._stop_ids,
             on_cached=lambda tokens: self._count(metrics.TOKENS, tokens, kind="cached"),
@@ -108,9 +137,7 @@ class Engine:
         try:
             return operation.run()
         except (MemoryError, RuntimeError) as error:
-            # On a CPU, and inside cuBLAS, it is a plain RuntimeError.
-            is_memory = any(words in str(error) for words in ("can't allocate memory", "ALLOC_FAILED"))
-            if is_memory or isinstance(error, MemoryError | torch.OutOfMemoryError):
+            if _is_out_of_memory(error):
                 return None
             raise
 
@@ -119,3 +146,9 @@ class Engine:
         self.cache.clear()
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return any(words in str(error) for words in _OUT_OF_MEMORY_WORDS)

@@ -8,6 +8,8 @@ from remory.engine.embedder import Embedder, failure_of
 
 
 class TritonPythonModel:
+    """Triton finds this class by its name, and calls its public methods."""
+
     def initialize(self, args: dict[str, str]) -> None:
         self._embedder = Embedder()
 
@@ -16,8 +18,11 @@ class TritonPythonModel:
 
     def _respond(self, request: Any) -> Any:
         try:
-            outputs = self._embedder.serve({tensor.name(): tensor.as_numpy() for tensor in request.inputs()})
+            inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+            outputs = self._embedder.serve(inputs)
         except Exception as error:
             code, message = failure_of(error)
-            return triton.InferenceResponse(error=triton.TritonError(message, getattr(triton.TritonError, code)))
-        return triton.InferenceResponse([triton.Tensor(name, array) for name, array in outputs.items()])
+            failure = triton.TritonError(message, getattr(triton.TritonError, code))
+            return triton.InferenceResponse(error=failure)
+        tensors = [triton.Tensor(name, array) for name, array in outputs.items()]
+        return triton.InferenceResponse(tensors)
