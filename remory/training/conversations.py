@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +24,8 @@ _VALIDATION_SHARE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Conversation:
+    """One record of the data: an agent's run at a task, or a document."""
+
     task: str
     source: str
     file: Path
@@ -36,47 +39,76 @@ class Conversation:
 
     @property
     def task_hash(self) -> str:
-        """What a checkpoint keeps of a task, whose name may be a customer's."""
+        """What a checkpoint keeps in place of the task's name, which may be a customer's."""
         return hash_json(self.task)[:16]
 
     @cached_property
     def content_hash(self) -> str:
-        """Recognises the same run under another task's name."""
+        """A hash that recognises the same run under another task's name."""
         return hash_json([self.messages, self.text])[:16]
 
 
 def read_conversations(files: Sequence[Path]) -> list[Conversation]:
-    """In a fixed order whose every beginning is a fair sample: files take turns, and so do a file's tasks."""
-    ranked, seen = [], set()
+    """Read the files' conversations, without duplicates.
+
+    Their order is fixed, and any beginning of it is a fair sample: the files take turns, and so do
+    the tasks within a file.
+    """
+    seen: set[str] = set()
+    ranked = []
     for file in files:
         runs_of_task: Counter[str] = Counter()
         runs = []
         for conversation in _read_file(file):
-            if conversation.content_hash not in seen:
-                seen.add(conversation.content_hash)
-                runs_of_task[conversation.task] += 1
-                # Another hash than the split's, so that the order says nothing about the side.
-                runs.append(((runs_of_task[conversation.task], hash_json(conversation.task_hash)), conversation))
-        runs.sort(key=lambda run: run[0])
-        ranked += [((turn, key), conversation) for turn, (key, conversation) in enumerate(runs)]
-    return [conversation for _, conversation in sorted(ranked, key=lambda run: run[0])]
+            if conversation.content_hash in seen:
+                continue
+            seen.add(conversation.content_hash)
+            runs_of_task[conversation.task] += 1
+            # Another hash than the split's, so that the order says nothing about the side.
+            rank_in_file = (runs_of_task[conversation.task], hash_json(conversation.task_hash))
+            runs.append((rank_in_file, conversation))
+        runs.sort(key=itemgetter(0))
+        for turn, (rank_in_file, conversation) in enumerate(runs):
+            ranked.append(((turn, rank_in_file), conversation))
+    ranked.sort(key=itemgetter(0))
+    return [conversation for _, conversation in ranked]
 
 
-def split_by_task(conversations: Sequence[Conversation], holdout: float) -> dict[Split, list[Conversation]]:
-    """A task's side follows from its name, so it stays there as data is added. A record's own `split` wins."""
+def split_by_task(
+    conversations: Sequence[Conversation], holdout: float
+) -> dict[Split, list[Conversation]]:
+    """Divide conversations into training, validation and test, keeping each task on one side.
+
+    A task's side follows from its name, so it stays there as data is added. A record's own `split`
+    wins over that.
+    """
     stated: dict[str, Split] = {}
-    for each in conversations:
-        if each.split and stated.setdefault(each.task, each.split) != each.split:
-            raise InvalidInputError(f"the task {each.task!r} is in both {stated[each.task]} and {each.split}")
+    for conversation in conversations:
+        if conversation.split:
+            first_stated = stated.setdefault(conversation.task, conversation.split)
+            if first_stated != conversation.split:
+                raise InvalidInputError(
+                    f"the task {conversation.task!r} is in both "
+                    f"{first_stated} and {conversation.split}"
+                )
     sides: dict[Split, list[Conversation]] = {"train": [], "validation": [], "test": []}
-    for each in conversations:
-        place = int(each.task_hash, 16) / 16 ** len(each.task_hash)
-        side: Split = "test" if place < holdout else "validation" if place < holdout + _VALIDATION_SHARE else "train"
-        sides[stated.get(each.task, side)].append(each)
+    for conversation in conversations:
+        side = stated.get(conversation.task) or _side_by_hash(conversation.task_hash, holdout)
+        sides[side].append(conversation)
     return sides
 
 
+def _side_by_hash(task_hash: str, holdout: float) -> Split:
+    fraction = int(task_hash, 16) / 16 ** len(task_hash)
+    if fraction < holdout:
+        return "test"
+    if fraction < holdout + _VALIDATION_SHARE:
+        return "validation"
+    return "train"
+
+
 def _read_file(file: Path) -> Iterator[Conversation]:
+    """Read records one to a line or in one list, or the bare messages of one conversation."""
     values = read_json_values(file)
     if len(values) == 1 and isinstance(values[0], list):
         values = values[0]
@@ -92,20 +124,30 @@ def _read_file(file: Path) -> Iterator[Conversation]:
 
 
 def _parse(record: Any, file: Path) -> Conversation:
-    if not isinstance(record, dict) or not ("messages" in record or isinstance(record.get("text"), str)):
+    has_content = isinstance(record, dict) and (
+        "messages" in record or isinstance(record.get("text"), str)
+    )
+    if not has_content:
         raise InvalidInputError('expected an object with "messages", or with "text"')
     if record.get("split") not in (None, "train", "validation", "test"):
-        raise InvalidInputError(f"its split is {record['split']!r:.40}, not train, validation or test")
+        raise InvalidInputError(
+            f"its split is {record['split']!r:.40}, not train, validation or test"
+        )
     messages = check_messages(record["messages"]) if "messages" in record else []
-    text, summary = None if messages else record["text"], record.get("summary")
+    text = None if messages else record["text"]
+    summary = record.get("summary")
     if isinstance(summary, dict):
         summary = json.dumps(summary, ensure_ascii=False)
     if summary is not None and messages and messages[-1]["role"] != "assistant":
-        raise InvalidInputError("it has a summary, so its last message must be the assistant's reply")
-    # Not the id: two runs of one task have different ids, and would land on different sides.
+        raise InvalidInputError(
+            "it has a summary, so its last message must be the assistant's reply"
+        )
     task = record.get("task")
+    if task in (None, ""):
+        # The record's id would not do: two runs of one task would land on different sides.
+        task = hash_json(text or messages[: prefix_length(messages)])
     return Conversation(
-        task=hash_json(text or messages[: prefix_length(messages)]) if task in (None, "") else str(task),
+        task=str(task),
         source=str(record.get("source") or ""),
         file=file,
         messages=messages,

@@ -1,4 +1,4 @@
-"""What a training run is asked to do. It needs no torch, so that the command can check it at once."""
+"""A training run's options. They need no torch, so that the command can check them at once."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +11,8 @@ SummarySource = Literal["extractive", "actor", "endpoint"]
 
 @dataclass(frozen=True, kw_only=True)
 class Lengths:
+    """The sizes, in tokens, to which examples are cut."""
+
     room: int = 512
     """The budget beyond the prefix: for the summary, soft tokens, instructions and tail."""
     max_history: int = 2048
@@ -21,14 +23,14 @@ class Lengths:
     def __post_init__(self) -> None:
         if self.max_history < 2 * self.room:
             raise InvalidInputError(
-                f"the first compaction comes after twice the room, so --max-history must be at least "
-                f"{2 * self.room}, got {self.max_history}"
+                "the first compaction comes after twice the room, "
+                f"so --max-history must be at least {2 * self.room}, got {self.max_history}"
             )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """All that decides the weights, beside the data and the actor. A run resumes only under the same one."""
+    """All that decides the weights, beside the data and the actor. It cannot change on resuming."""
 
     lengths: Lengths = Lengths()
     architecture: Architecture = "picks"
@@ -48,6 +50,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if not 2 <= self.ratio <= self.block_tokens:
-            raise InvalidInputError(f"--ratio must be from 2 to {self.block_tokens}, got {self.ratio}")
+            raise InvalidInputError(
+                f"--ratio must be from 2 to {self.block_tokens}, got {self.ratio}"
+            )
         if not 0 < self.learning_rate < 1:
-            raise InvalidInputError(f"--learning-rate must be between 0 and 1, got {self.learning_rate}")
+            raise InvalidInputError(
+                f"--learning-rate must be between 0 and 1, got {self.learning_rate}"
+            )

@@ -12,6 +12,8 @@ _LINE_EVERY_S = 30
 
 
 class Reporter:
+    """Writes progress to a console. Without one it is silent."""
+
     def __init__(self, console: Console | None = None) -> None:
         self._console = console or Console(quiet=True)
 
@@ -20,23 +22,33 @@ class Reporter:
 
     @contextmanager
     def step(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[str], None]]:
-        """Yields a function to call, with a remark, after each of `total` parts."""
-        started = last_line = time.monotonic()
+        """Yield a function to call, with a remark, after each of `total` parts.
+
+        `done` parts were finished earlier, and do not count towards the estimate of the time left.
+        """
+        started = time.monotonic()
+        last_line_at = started
         done_before = done
         columns = (BarColumn(), TextColumn("{task.description}", markup=False))
-        with Progress(*columns, console=self._console, disable=not self._console.is_terminal) as bar:
+        with Progress(
+            *columns, console=self._console, disable=not self._console.is_terminal
+        ) as bar:
             task = bar.add_task(name, total=total, completed=done)
 
             def advance(remark: str) -> None:
-                nonlocal done, last_line
+                nonlocal done, last_line_at
                 if done == total:
                     return
-                done, now = done + 1, time.monotonic()
-                left = timedelta(seconds=round((now - started) / (done - done_before) * (total - done)))
-                line = ", ".join(filter(None, [f"{name}: {done}/{total}", remark, f"{left} left"]))
+                done += 1
+                now = time.monotonic()
+                seconds_per_part = (now - started) / (done - done_before)
+                left = timedelta(seconds=round(seconds_per_part * (total - done)))
+                parts = [f"{name}: {done}/{total}", remark, f"{left} left"]
+                line = ", ".join(part for part in parts if part)
                 bar.update(task, completed=done, description=line)
-                if bar.disable and (done in (done_before + 1, total) or now - last_line >= _LINE_EVERY_S):
+                is_first_or_last = done in (done_before + 1, total)
+                if bar.disable and (is_first_or_last or now - last_line_at >= _LINE_EVERY_S):
                     self.say(line)
-                    last_line = now
+                    last_line_at = now
 
             yield advance

@@ -1,4 +1,4 @@
-"""What a run keeps in its folder: its recipe, the snapshot that it resumes from, and the plot of its losses."""
+"""What a run keeps in its folder: its recipe, a snapshot to resume from, and a plot of losses."""
 
 import json
 from collections.abc import Iterator
@@ -17,26 +17,48 @@ from torch import nn
 from remory.errors import CorruptDataError, InvalidInputError
 
 
+class Curve(BaseModel):
+    """One stage's losses."""
+
+    losses: list[float] = Field(default_factory=list)
+    """One for each finished update, so its length is also how far the stage has got."""
+    validation: dict[int, float] = Field(default_factory=dict)
+    """Each validation loss, by the number of updates before it."""
+
+
+class Progress(BaseModel):
+    """How far a run has got."""
+
+    curves: dict[str, Curve] = Field(default_factory=dict)
+    """By stage, in the order that they began."""
+    seconds: float = 0
+    """Time spent on the stages, over every start of the run."""
+
+
 @contextmanager
 def claim(out: Path, identity: dict[str, Any]) -> Iterator[None]:
-    """Hold `out` for this run. It must be new, or hold the same run."""
-    record, lock_file = out / "work" / "run.json", out / "work" / "lock"
+    """Lock `out` for this run. It must be new, or hold a run with the same `identity`."""
+    work = out / "work"
+    record = work / "run.json"
+    lock_file = work / "lock"
     try:
-        if not record.exists() and any(path not in (record.parent, lock_file) for path in out.rglob("*")):
+        if not record.exists() and any(path not in (work, lock_file) for path in out.rglob("*")):
             raise InvalidInputError(f"--out {out} is not empty, and holds no run to resume")
-        record.parent.mkdir(parents=True, exist_ok=True)
+        work.mkdir(parents=True, exist_ok=True)
         lock = FileLock(lock_file).acquire(blocking=False)
     except Timeout:
         raise InvalidInputError(f"another run is writing to {out}") from None
     except OSError as error:
         raise InvalidInputError(f"--out {out} cannot be written: {error.strerror}") from error
     with lock:
-        # Before the first snapshot there is nothing to mix up, so a mistyped option can be corrected.
+        # Until the first snapshot there is nothing to mix up, so a wrong option can be corrected.
         if snapshot_file(out).exists() or (out / "manifest.json").exists():
             earlier = json.loads(record.read_text()) if record.exists() else {}
-            if changed := [name for name, value in identity.items() if earlier.get(name) != value]:
+            changed = [name for name, value in identity.items() if earlier.get(name) != value]
+            if changed:
                 raise InvalidInputError(
-                    f"{out} holds a run with another {', '.join(changed)}; repeat its options, or choose another --out"
+                    f"{out} holds a run with another {', '.join(changed)}; "
+                    "repeat its options, or choose another --out"
                 )
         else:
             record.write_text(json.dumps(identity, indent=2))
@@ -47,50 +69,55 @@ def snapshot_file(out: Path) -> Path:
     return out / "work" / "snapshot.safetensors"
 
 
-class Curve(BaseModel):
-    losses: list[float] = Field(default_factory=list)
-    """One for each finished update, so its length is also how far the stage has got."""
-    validation: dict[int, float] = Field(default_factory=dict)
-    """By the number of updates before it."""
-
-
-class Progress(BaseModel):
-    curves: dict[str, Curve] = Field(default_factory=dict)
-    seconds: float = 0
-    """Spent on the stages, over every start of the run."""
-
-
-def save_snapshot(file: Path, progress: Progress, network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+def save_snapshot(
+    file: Path, progress: Progress, network: nn.Module, optimizer: torch.optim.Optimizer
+) -> None:
+    """Replace the snapshot in one step, so that a killed run leaves a whole one."""
     tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
     for index, moments in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
-    save_file(tensors, file.with_suffix(".partial"), metadata={"progress": progress.model_dump_json()})
-    file.with_suffix(".partial").replace(file)
+    partial_file = file.with_suffix(".partial")
+    save_file(tensors, partial_file, metadata={"progress": progress.model_dump_json()})
+    partial_file.replace(file)
 
 
-def load_snapshot(file: Path, network: nn.Module) -> tuple[Progress, dict[int, dict[str, torch.Tensor]]]:
-    """Restores the network, and gives the optimiser's state for the last stage in `Progress`."""
+def load_snapshot(
+    file: Path, network: nn.Module
+) -> tuple[Progress, dict[int, dict[str, torch.Tensor]]]:
+    """Restore the network, and return the progress and the optimiser's state for its last stage.
+
+    If there is no snapshot, the network is left as it is and both are empty.
+    """
     if not file.exists():
         return Progress(), {}
     try:
         with safe_open(file, framework="pt") as snapshot:
-            tensors = {tuple(key.split("/")): snapshot.get_tensor(key) for key in snapshot.keys()}  # noqa: SIM118
+            keys = snapshot.keys()
+            tensors = {key: snapshot.get_tensor(key) for key in keys}
             progress = Progress.model_validate_json(snapshot.metadata()["progress"])
     except SafetensorError as error:
-        raise CorruptDataError(f"{file} is damaged ({error}); delete it to start the run again") from error
-    network.load_state_dict({key[1]: tensor for key, tensor in tensors.items() if key[0] == "network"})
+        raise CorruptDataError(
+            f"{file} is damaged ({error}); delete it to start the run again"
+        ) from error
+    weights = {}
     moments: dict[int, dict[str, torch.Tensor]] = {}
     for key, tensor in tensors.items():
-        if key[0] == "optimizer":
-            moments.setdefault(int(key[1]), {})[key[2]] = tensor
+        match key.split("/"):
+            case ["network", name]:
+                weights[name] = tensor
+            case ["optimizer", index, name]:
+                moments.setdefault(int(index), {})[name] = tensor
+    network.load_state_dict(weights)
     return progress, moments
 
 
 def plot_losses(progress: Progress, file: Path) -> None:
-    figure = Figure(figsize=(4.5 * len(progress.curves), 3.2), layout="constrained")
+    num_stages = len(progress.curves)
+    figure = Figure(figsize=(4.5 * num_stages, 3.2), layout="constrained")
     for index, (name, curve) in enumerate(progress.curves.items(), 1):
-        axes = figure.add_subplot(1, len(progress.curves), index, title=name, xlabel="updates", ylabel="loss")
-        axes.plot(range(1, len(curve.losses) + 1), curve.losses, linewidth=0.8, alpha=0.6, label="training")
+        axes = figure.add_subplot(1, num_stages, index, title=name, xlabel="updates", ylabel="loss")
+        updates = range(1, len(curve.losses) + 1)
+        axes.plot(updates, curve.losses, linewidth=0.8, alpha=0.6, label="training")
         axes.plot(list(curve.validation), list(curve.validation.values()), "o-", label="validation")
         axes.legend()
     figure.savefig(file, dpi=110)

@@ -41,14 +41,19 @@ def choose_summariser(source: SummarySource, actor: Actor, config: CheckpointCon
 
 
 def remembered(summarise: Summariser, folder: Path) -> Summariser:
-    """A model's summaries are slow to write and may not come out the same, so a resumed run reads them back."""
+    """Return a summariser that keeps each summary in `folder`, for a resumed run to read back.
+
+    A model's summaries are slow to write, and may not come out the same twice.
+    """
 
     def summarise_once(task: SummaryTask) -> str:
-        file = folder / f"{hash_json([task.prefix.ids, task.messages, task.previous, task.prompt])}.txt"
+        key = hash_json([task.prefix.ids, task.messages, task.previous, task.prompt])
+        file = folder / f"{key}.txt"
         if not file.exists():
             folder.mkdir(exist_ok=True)
-            file.with_suffix(".partial").write_bytes(summarise(task).encode())
-            file.with_suffix(".partial").replace(file)
+            partial_file = file.with_suffix(".partial")
+            partial_file.write_bytes(summarise(task).encode())
+            partial_file.replace(file)
         return file.read_bytes().decode()
 
     return summarise_once

@@ -1,8 +1,12 @@
-"""The actor with the full history: its final states at the targets, and the features of what was folded."""
+"""The teacher: the actor as it reads the full history.
+
+It gives its final states at the targets, and the taps of what was folded. Both are kept on disk.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import torch
@@ -19,49 +23,7 @@ from remory.training.examples import Example
 
 _Ids = tuple[int, ...]
 _Chunk = tuple[Tensor, Tensor]
-
-
-@torch.no_grad()
-def read_as_teacher(
-    actor: Actor, prefix: ActorState, examples: Sequence[Example], taps: Sequence[int]
-) -> dict[str, Tensor]:
-    """`final.N` for each example N of one conversation, and `taps.N` for each that no later one's history extends."""
-    scored = [(*each.teacher_ids, *each.target_ids[:-1]) for each in examples]
-    holders = {_holder(examples, number) for number in range(len(examples))} if taps else set()
-    folded = {number: tuple(examples[number].history_ids) for number in holders}
-    tensors = {}
-    for ids, chunks in _read_tree(actor, prefix.fork(), sorted({*scored, *folded.values()}), taps or [0], [], 0):
-        for number, example in enumerate(examples):
-            if scored[number] == ids:
-                final = torch.cat([final for _, final in chunks])
-                tensors[f"final.{number}"] = final[-len(example.target_ids) :].clone()
-            if folded.get(number) == ids:
-                tensors[f"taps.{number}"] = torch.cat([taps for taps, _ in chunks])
-    return tensors
-
-
-def _holder(examples: Sequence[Example], number: int) -> int:
-    """The last example whose folded history begins with this one's, and so holds its features."""
-    ids = examples[number].history_ids
-    return max(index for index, each in enumerate(examples) if each.history_ids[: len(ids)] == ids)
-
-
-def _read_tree(
-    actor: Actor, state: ActorState, sequences: list[_Ids], taps: Sequence[int], read: list[_Chunk], length: int
-) -> Iterator[tuple[_Ids, list[_Chunk]]]:
-    """Reads what sorted sequences share only once. For most templates that is one pass over the conversation."""
-    while sequences:
-        shared = common_length(sequences[0], sequences[-1])
-        chunks = actor.read_taps_and_final(Tokens(sequences[0][length:shared]), state, taps)
-        read, length = [*read, *((taps.cpu(), final.cpu()) for taps, final in chunks)], shared
-        if len(sequences[0]) == shared:
-            yield sequences[0], read
-            sequences = sequences[1:]
-        branches = [list(group) for _, group in groupby(sequences, key=lambda ids, at=shared: ids[at])]  # type: ignore[misc]
-        sequences = max(branches, key=len, default=[])
-        for branch in branches:
-            if branch is not sequences:
-                yield from _read_tree(actor, state.fork(), branch, taps, read, length)
+"""The taps and the final states of one chunk."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +33,9 @@ class Lesson:
     example: Example
     file: Path
     number: int
+    """The example's number within its conversation."""
     holder: int
+    """The number of the example whose stored taps begin with this one's."""
 
     def final_states(self) -> Tensor:
         with safe_open(self.file, framework="pt") as file:
@@ -86,7 +50,10 @@ class Lesson:
 
 @dataclass(frozen=True)
 class TeacherCache:
-    """One file for each conversation, named for its content, so that runs with other recipes can share it."""
+    """The teacher's tensors, in one file for each conversation.
+
+    A file is named for its content, so that runs with other recipes can share it.
+    """
 
     folder: Path
     actor: Actor
@@ -94,17 +61,91 @@ class TeacherCache:
     taps: Sequence[int]
 
     def lessons(self, examples: Sequence[Example]) -> list[Lesson]:
+        """Return the lessons for one conversation's examples. Their file need not exist yet."""
         file = self.file_of(examples)
-        return [Lesson(each, file, number, _holder(examples, number)) for number, each in enumerate(examples)]
+        return [
+            Lesson(example, file, number, _holder_of(examples, number))
+            for number, example in enumerate(examples)
+        ]
 
     def file_of(self, examples: Sequence[Example]) -> Path:
-        content = [[each.prefix_ids, each.history_ids, each.teacher_ids, each.target_ids] for each in examples]
-        return self.folder / f"{hash_json([self.actor_digest, list(self.taps), content])}.safetensors"
+        content = [
+            [each.prefix_ids, each.history_ids, each.teacher_ids, each.target_ids]
+            for each in examples
+        ]
+        key = hash_json([self.actor_digest, list(self.taps), content])
+        return self.folder / f"{key}.safetensors"
 
     def fill(self, examples: Sequence[Example], prefix: ActorState) -> None:
+        """Have the teacher read one conversation's examples, and write their file."""
         tensors = read_as_teacher(self.actor, prefix, examples, self.taps)
         # Taps are most of the cache. Float16 would overflow on some models' largest channels.
-        tensors = {name: each.bfloat16() if name.startswith("taps") else each for name, each in tensors.items()}
+        tensors = {
+            name: tensor.bfloat16() if name.startswith("taps") else tensor
+            for name, tensor in tensors.items()
+        }
         file = self.file_of(examples)
-        save_file(tensors, file.with_suffix(".partial"))
-        file.with_suffix(".partial").replace(file)
+        partial_file = file.with_suffix(".partial")
+        save_file(tensors, partial_file)
+        partial_file.replace(file)
+
+
+@torch.no_grad()
+def read_as_teacher(
+    actor: Actor, prefix: ActorState, examples: Sequence[Example], taps: Sequence[int]
+) -> dict[str, Tensor]:
+    """Read one conversation's examples with their full histories, and return tensors by name.
+
+    `final.N` holds the states that predict example N's targets. `taps.N` holds the taps of its
+    folded history, and is left out if a later example's history begins with the same ids.
+    """
+    scored = [(*example.teacher_ids, *example.target_ids[:-1]) for example in examples]
+    holders = {_holder_of(examples, number) for number in range(len(examples))} if taps else set()
+    folded = {number: tuple(examples[number].history_ids) for number in holders}
+    sequences = sorted({*scored, *folded.values()})
+
+    tensors = {}
+    # The pass needs a tap even when none is wanted.
+    for ids, chunks in _read_tree(actor, prefix.fork(), sequences, taps or [0], [], 0):
+        for number, example in enumerate(examples):
+            if scored[number] == ids:
+                final = torch.cat([chunk_final for _, chunk_final in chunks])
+                tensors[f"final.{number}"] = final[-len(example.target_ids) :].clone()
+            if folded.get(number) == ids:
+                tensors[f"taps.{number}"] = torch.cat([chunk_taps for chunk_taps, _ in chunks])
+    return tensors
+
+
+def _holder_of(examples: Sequence[Example], number: int) -> int:
+    """Return the last example whose folded history begins with this one's, and so has its taps."""
+    ids = examples[number].history_ids
+    return max(index for index, each in enumerate(examples) if each.history_ids[: len(ids)] == ids)
+
+
+def _read_tree(
+    actor: Actor,
+    state: ActorState,
+    sequences: list[_Ids],
+    taps: Sequence[int],
+    read: list[_Chunk],
+    length: int,
+) -> Iterator[tuple[_Ids, list[_Chunk]]]:
+    """Yield each of the sorted sequences with its chunks, reading what they share only once.
+
+    `state` has already read their first `length` ids, which gave the chunks in `read`. For most
+    templates this is one pass over the conversation.
+    """
+    while sequences:
+        shared = common_length(sequences[0], sequences[-1])
+        chunks = actor.read_taps_and_final(Tokens(sequences[0][length:shared]), state, taps)
+        read = read + [(chunk_taps.cpu(), final.cpu()) for chunk_taps, final in chunks]
+        length = shared
+        if len(sequences[0]) == shared:
+            yield sequences[0], read
+            sequences = sequences[1:]
+        # The rest part ways at the next id. The largest branch goes on in this loop, with no fork.
+        branches = [list(group) for _, group in groupby(sequences, key=itemgetter(shared))]
+        sequences = max(branches, key=len, default=[])
+        for branch in branches:
+            if branch is not sequences:
+                yield from _read_tree(actor, state.fork(), branch, taps, read, length)

@@ -9,7 +9,8 @@ from remory.errors import InvalidInputError
 from remory.model.config import parse_config
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations, split_by_task
-from remory.training.examples import Example, ExampleBuilder
+from remory.training.example_builder import ExampleBuilder
+from remory.training.examples import Example
 from remory.training.objectives import worth_of_tokens
 from tests.support.corpus import LENGTHS, conversation, write_corpus
 from tests.support.models import raw_config

@@ -17,7 +17,7 @@ from remory.model.tokens import Tokens
 from remory.settings import ModelSettings
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations
-from remory.training.examples import ExampleBuilder
+from remory.training.example_builder import ExampleBuilder
 from remory.training.objectives import POSITIONS_AT_ONCE, position_weights, reverse_kl
 from remory.training.student import PrefixCache, Student, read_targets
 from remory.training.teacher import read_as_teacher
