@@ -1,4 +1,7 @@
-"""How much of a run its handover note names. The truth comes from outputs that the note is not written from."""
+"""How much of a run its handover note names.
+
+The truth comes from outputs that the note is not written from.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,69 +15,106 @@ from remory.history.messages import Message, calls_of, text_of
 from remory.ledger.actions import actions_of
 from remory.training.conversations import Conversation
 
+# A diff's header for one file. The group is the file's new path.
 _DIFFED = re.compile(r"^diff --git a/\S+ b/(\S+)", re.MULTILINE)
-# What pytest, unittest and SymPy's runner print, which tells a test command without reading the command.
+# What pytest, unittest and SymPy's runner print. It tells a test command without reading it.
 _RUNNER_OUTPUT = re.compile(
-    r"^=+ test (?:session|process) starts =+|^Ran \d+ tests? in [\d.]+s|^=* ?\d+ (?:passed|failed)\b.* in [\d.]+ ?s",
+    r"^=+ test (?:session|process) starts =+"  # === test session starts ===
+    r"|^Ran \d+ tests? in [\d.]+s"  # Ran 2 tests in 0.1s
+    r"|^=* ?\d+ (?:passed|failed)\b.* in [\d.]+ ?s",  # === 3 passed, 1 skipped in 0.5s
     re.MULTILINE,
+)
+_STATEMENT_SEPARATOR = re.compile(r"&&|\|\||[;\n]")
+
+_SHARES = (
+    "size",
+    "edited_files_named",
+    "diffed_files_named",
+    "named_files_edited",
+    "test_commands_named",
 )
 
 
 def measure_notes(runs: Sequence[Conversation]) -> dict[str, Any]:
-    """Files are those of the diff that ends a run. Every diff is blanked before the note is written.
+    """Write each run's handover note, and measure its size and the files and tests that it names.
 
-    That diff also has what was changed before the run began. So a file counts as edited only if some command has
-    its name, and the share of the whole diff is given too.
+    The true files are those of the diff that ends a run, so every diff is blanked before the note
+    is written. That diff also has what was changed before the run began. So a file counts as edited
+    only if some command has its name, and the share of the whole diff is given too.
     """
-    sizes, diffed, files, tests, lengths, named = [], [], [], [], [], []
-    for run in (each for each in runs if each.messages):
-        blanked = [
-            each | {"content": "<returncode>0</returncode>"} if _is_diff(each) else each for each in run.messages
-        ]
-        note = write_note(anchors_in(blanked), repository=run.task)
-        size = sum(len(text_of(each)) + sum(len(call.arguments) for call in calls_of(each)) for each in run.messages)
-        sizes.append(Tally(run.task, len(note.text), size))
+    tallies: dict[str, list[Tally]] = {name: [] for name in _SHARES}
+    lengths = []
+    for run in runs:
+        if not run.messages:
+            continue
+        note = write_note(anchors_in(_without_diffs(run.messages)), repository=run.task)
         lengths.append(len(note.text))
-        changed = [each.target for each in note.anchors if each.kind == "changed"]
-        if edited := set(_DIFFED.findall(text_of(run.messages[-1]))):
-            typed = "\n".join(actions_of(each.call)[0].target for each in all_exchanges(run.messages))
-            is_named = {each: any(_is(path, each) for path in changed) for each in edited}
-            own = [is_named[each] for each in edited if each.rpartition("/")[2] in typed]
-            diffed.append(Tally(run.task, sum(is_named.values()), len(edited)))
-            files.append(Tally(run.task, sum(own), len(own)))
-            named.append(
-                Tally(run.task, sum(any(_is(path, each) for each in edited) for path in changed), len(changed))
-            )
-        checks = [_spaced(each.target.rpartition(" && ")[2]) for each in note.anchors if each.kind == "check"]
-        commands = set(_test_commands(run.messages))
-        tests.append(Tally(run.task, sum(any(check in each for check in checks) for each in commands), len(commands)))
+        named_files = [anchor.target for anchor in note.anchors if anchor.kind == "changed"]
+        named_checks = [anchor.target for anchor in note.anchors if anchor.kind == "check"]
+        tallies["size"].append(Tally(run.task, len(note.text), _count_characters(run.messages)))
+        tallies["test_commands_named"].append(_tally_tests(run, named_checks))
+        for name, tally in _tally_files(run, named_files).items():
+            tallies[name].append(tally)
     return {
-        "runs": len(sizes),
+        "runs": len(lengths),
         "mean_characters": sum(lengths) / max(len(lengths), 1),
         "most_characters": max(lengths, default=0),
-        "size": share_of(sizes),
-        "edited_files_named": share_of(files),
-        "diffed_files_named": share_of(diffed),
-        "named_files_edited": share_of(named),
-        "test_commands_named": share_of(tests),
+        **{name: share_of(tallies[name]) for name in _SHARES},
     }
+
+
+def _without_diffs(messages: Sequence[Message]) -> list[Message]:
+    blank = {"content": "<returncode>0</returncode>"}
+    return [message | blank if _is_diff(message) else message for message in messages]
 
 
 def _is_diff(message: Message) -> bool:
     return message["role"] != "assistant" and bool(_DIFFED.search(text_of(message)))
 
 
-def _is(named: str, edited: str) -> bool:
-    return named == edited or (named.startswith("/") and named.endswith(f"/{edited}"))
+def _count_characters(messages: Sequence[Message]) -> int:
+    in_text = sum(len(text_of(message)) for message in messages)
+    in_calls = sum(len(call.arguments) for message in messages for call in calls_of(message))
+    return in_text + in_calls
+
+
+def _tally_files(run: Conversation, named: Sequence[str]) -> dict[str, Tally]:
+    """Compare the files that a note names with the run's last diff, if the run ends in one."""
+    diffed = set(_DIFFED.findall(text_of(run.messages[-1])))
+    if not diffed:
+        return {}
+    typed = "\n".join(actions_of(each.call)[0].target for each in all_exchanges(run.messages))
+    edited = {path for path in diffed if path.rpartition("/")[2] in typed}
+    found = {path for path in diffed if any(_is_same_file(name, path) for name in named)}
+    right = [name for name in named if any(_is_same_file(name, path) for path in diffed)]
+    return {
+        "edited_files_named": Tally(run.task, len(found & edited), len(edited)),
+        "diffed_files_named": Tally(run.task, len(found), len(diffed)),
+        "named_files_edited": Tally(run.task, len(right), len(named)),
+    }
+
+
+def _is_same_file(named: str, diffed: str) -> bool:
+    """A note may give the whole path, where a diff gives it from the repository's root."""
+    return named == diffed or (named.startswith("/") and named.endswith(f"/{diffed}"))
+
+
+def _tally_tests(run: Conversation, named_checks: Sequence[str]) -> Tally:
+    """Count the run's test commands, and those that hold the last statement of a named check."""
+    checks = [_delimit_statements(check.rpartition(" && ")[2]) for check in named_checks]
+    commands = set(_test_commands(run.messages))
+    named = [command for command in commands if any(check in command for check in checks)]
+    return Tally(run.task, len(named), len(commands))
 
 
 def _test_commands(history: Sequence[Message]) -> Iterator[str]:
     for exchange in all_exchanges(history):
         if exchange.result and _RUNNER_OUTPUT.search(text_of(exchange.result)):
-            yield _spaced(actions_of(exchange.call)[0].target)
+            yield _delimit_statements(actions_of(exchange.call)[0].target)
 
 
-def _spaced(command: str) -> str:
-    """With a separator at each end of each statement, so that a command is not named by a mere part of itself."""
-    statements = re.split(r"&&|\|\||[;\n]", command.replace("\\\n", " "))
-    return "".join(f"\n{' '.join(each.split())}" for each in statements) + "\n"
+def _delimit_statements(command: str) -> str:
+    """Put a newline at each end of each statement, so that a mere part of one does not match it."""
+    statements = _STATEMENT_SEPARATOR.split(command.replace("\\\n", " "))
+    single_spaced = [" ".join(statement.split()) for statement in statements]
+    return "\n" + "\n".join(single_spaced) + "\n"

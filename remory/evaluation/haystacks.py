@@ -1,4 +1,9 @@
-"""Which documents each way of searching packs for SummHay's queries. The labels come with the data."""
+"""Which documents each way of searching returns for SummHay's queries.
+
+The labels come with the data. Coverage is the share of a query's insights that are in a returned
+document, whether that was returned whole or in part. Precision is the share of the returned
+documents that hold one of the insights, and is averaged over queries.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,6 +45,8 @@ class Haystack(BaseModel):
 
 
 class Variant(NamedTuple):
+    """One way of searching."""
+
     method: Method
     quantile: float = DEFAULT_QUANTILE
     tuning: Tuning = Tuning()
@@ -50,35 +57,52 @@ def read_haystack(file: Path) -> Haystack:
         haystack = Haystack.model_validate(next(iter(read_json_values(file)), None))
     except ValidationError as error:
         where = ".".join(map(str, error.errors()[0]["loc"])) or "its top"
-        raise InvalidInputError(f"{file} is not a SummHay haystack: at {where}, {error.errors()[0]['msg']}") from None
+        raise InvalidInputError(
+            f"{file} is not a SummHay haystack: at {where}, {error.errors()[0]['msg']}"
+        ) from None
     if not haystack.documents or not any(each.insights for each in haystack.subtopics):
         raise InvalidInputError(f"{file} has no documents, or no query with an insight")
     return haystack
 
 
-def compare_methods(haystacks: Sequence[Haystack], embedder: CachedEmbedder | None) -> dict[str, Any]:
-    """By budget and method. `lead` is the default's over that method, query by query."""
-    variants = {name: Variant(name) for name in METHODS if embedder or name not in NEEDS_MEANING}
-    tallies, results = _tallies(haystacks, variants, embedder), dict[str, Any]()
-    for (name, budget, measure), each in tallies.items():
-        row = results.setdefault(str(budget), {}).setdefault(name, {})
-        row[measure] = share_of(each)
-        if name != DEFAULT_METHOD and (default := tallies.get((DEFAULT_METHOD, budget, measure))):
-            leads = [own._replace(part=best.part - own.part) for own, best in zip(each, default, strict=True)]
-            row[measure]["lead"] = share_of(leads)
+def compare_methods(
+    haystacks: Sequence[Haystack], embedder: CachedEmbedder | None
+) -> dict[str, Any]:
+    """Return each method's coverage and precision, by budget and then by method.
+
+    A measure's `lead` is that of the default method over this one, query by query.
+    """
+    variants: dict[str, Variant] = {
+        name: Variant(name) for name in METHODS if embedder or name not in NEEDS_MEANING
+    }
+    tallies = _tally_searches(haystacks, variants, embedder)
+    results: dict[str, Any] = {}
+    for (name, budget, measure), own in tallies.items():
+        share = share_of(own)
+        default = tallies.get((DEFAULT_METHOD, budget, measure))
+        if name != DEFAULT_METHOD and default:
+            share["lead"] = share_of(_differences(default, own))
+        methods = results.setdefault(str(budget), {})
+        methods.setdefault(name, {})[measure] = share
     return {"queries": sum(len(each.subtopics) for each in haystacks), "budgets": results}
 
 
 def tune(haystacks: Sequence[Haystack], embedder: CachedEmbedder) -> list[dict[str, Any]]:
-    """Best first, by the harmonic mean of coverage and precision over both budgets."""
+    """Try a grid of variants, and return a row for each, best first.
+
+    The score is the harmonic mean of coverage and precision, over both budgets.
+    """
     variants = {str(number): variant for number, variant in enumerate(_grid())}
-    tallies, rows = _tallies(haystacks, variants, embedder), []
+    tallies = _tally_searches(haystacks, variants, embedder)
+
+    def pooled_share(name: str, measure: str) -> float:
+        pooled = [tally for budget in BUDGETS for tally in tallies[name, budget, measure]]
+        return sum(tally.part for tally in pooled) / sum(tally.whole for tally in pooled)
+
+    rows: list[dict[str, Any]] = []
     for name, (method, quantile, tuning) in variants.items():
-        coverage, precision = (
-            sum(each.part for each in both) / sum(each.whole for each in both)
-            for measure in ("coverage", "precision")
-            for both in [[each for budget in BUDGETS for each in tallies[name, budget, measure]]]
-        )
+        coverage = pooled_share(name, "coverage")
+        precision = pooled_share(name, "precision")
         score = 2 * coverage * precision / (coverage + precision or 1)
         measured = {"coverage": coverage, "precision": precision, "score": score}
         rows.append({"method": method, "quantile": quantile, **asdict(tuning), **measured})
@@ -86,34 +110,58 @@ def tune(haystacks: Sequence[Haystack], embedder: CachedEmbedder) -> list[dict[s
 
 
 def _grid() -> Iterator[Variant]:
-    yield from (Variant("recency"), Variant("bm25"), Variant("dense"))
+    yield Variant("recency")
+    yield Variant("bm25")
+    yield Variant("dense")
     for quantile in (0.3, 0.5, 0.7, 0.9):
-        yield from (Variant("rsm", quantile, Tuning(singular=singular)) for singular in (False, True))
+        for singular in (False, True):
+            yield Variant("rsm", quantile, Tuning(singular=singular))
         for fuses_atoms, constant, weight in product((True, False), (10, 60), (0.25, 0.5, 1, 2)):
-            yield Variant(
-                "fusion", quantile, Tuning(fuses_atoms=fuses_atoms, rank_constant=constant, keyword_weight=weight)
-            )
+            tuning = Tuning(fuses_atoms=fuses_atoms, rank_constant=constant, keyword_weight=weight)
+            yield Variant("fusion", quantile, tuning)
 
 
-def _tallies(
-    haystacks: Sequence[Haystack], variants: Mapping[Any, Variant], embedder: CachedEmbedder | None
+def _differences(these: Sequence[Tally], those: Sequence[Tally]) -> list[Tally]:
+    pairs = zip(these, those, strict=True)
+    return [that._replace(part=this.part - that.part) for this, that in pairs]
+
+
+def _tally_searches(
+    haystacks: Sequence[Haystack], variants: Mapping[str, Variant], embedder: CachedEmbedder | None
 ) -> dict[tuple[str, int, str], list[Tally]]:
-    """Coverage counts an insight if a document that holds it is packed, in whole or in part. Precision is by query."""
+    """Run every query, and return a tally for each by variant, budget and measure."""
+    quantiles = {variant.quantile for variant in variants.values()}
     tallies = defaultdict(list)
-    for number, haystack in enumerate(haystacks):
-        archive = Archive([{"role": "user", "content": each.document_text} for each in haystack.documents])
-        quantiles = {variant.quantile for variant in variants.values()}
-        indexes = {each: embedder.index(archive.messages, each) if embedder else None for each in quantiles}
-        for at, subtopic in enumerate(each for each in haystack.subtopics if each.insights):
-            wanted, cluster = {each.insight_id for each in subtopic.insights}, f"{number}/{at}"
-            meanings = {
-                key: embedder.meaning(index, subtopic.query) if embedder else None for key, index in indexes.items()
-            }
-            for (name, variant), budget in product(variants.items(), BUDGETS):
-                hits = archive.search(
-                    subtopic.query, budget, variant.method, meanings[variant.quantile], tuning=variant.tuning
-                )
-                held = [wanted & haystack.documents[at].insights_included for at in {hit.position for hit in hits}]
-                tallies[name, budget, "coverage"].append(Tally(cluster, len(set().union(*held)), len(wanted)))
-                tallies[name, budget, "precision"].append(Tally(cluster, sum(map(bool, held)) / (len(held) or 1), 1))
+    for haystack_number, haystack in enumerate(haystacks):
+        documents = haystack.documents
+        archive = Archive([{"role": "user", "content": each.document_text} for each in documents])
+        indexes = {}
+        if embedder:
+            indexes = {each: embedder.index(archive.messages, each) for each in quantiles}
+        subtopics = [subtopic for subtopic in haystack.subtopics if subtopic.insights]
+        for query_number, subtopic in enumerate(subtopics):
+            cluster = f"{haystack_number}/{query_number}"
+            wanted = {insight.insight_id for insight in subtopic.insights}
+            query = subtopic.query
+            embedded = {}
+            if embedder:
+                embedded = {each: embedder.embed_query(indexes[each], query) for each in quantiles}
+            for (name, (method, quantile, tuning)), budget in product(variants.items(), BUDGETS):
+                hits = archive.search(query, budget, method, embedded.get(quantile), tuning=tuning)
+                returned = [documents[position] for position in {hit.position for hit in hits}]
+                coverage, precision = _tally_query(cluster, wanted, returned)
+                tallies[name, budget, "coverage"].append(coverage)
+                tallies[name, budget, "precision"].append(precision)
     return tallies
+
+
+def _tally_query(
+    cluster: str, wanted: set[str], returned: Sequence[_Document]
+) -> tuple[Tally, Tally]:
+    """Return one query's coverage and precision."""
+    held = [wanted & document.insights_included for document in returned]
+    covered = {insight for insights in held for insight in insights}
+    num_relevant = sum(1 for insights in held if insights)
+    coverage = Tally(cluster, len(covered), len(wanted))
+    precision = Tally(cluster, num_relevant / (len(returned) or 1), 1)
+    return coverage, precision

@@ -1,4 +1,4 @@
-"""Whether a line of old tool output comes back word for word, and how long searching and indexing take."""
+"""Whether a search brings back a line of old tool output word for word, and how long it takes."""
 
 import random
 import re
@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,91 +18,165 @@ from remory.history.turns import origin_of
 from remory.search.archive import Archive
 from remory.search.ranking import DEFAULT_METHOD
 from remory.search.stored import further_segments
+from remory.search.vectors import DenseIndex, EmbeddedQuery
 from remory.settings import DEFAULT_QUANTILE
 from remory.training.conversations import Conversation
 
+_WORD = re.compile(r"\w+")
 _BUDGET = 2000
 _LINES_A_RUN = 20
 _TIMED_LINES = 100
 _FEWEST_WORDS = 4
 _LONGEST_LINE = 1500
 """A longer one may not fit the budget at all."""
-_FRACTIONS = (8, 4, 2, 1)
-_TIMED_CHUNKS, _CHUNKS_A_CALL = 64, 4
+_TIMED_DIVISORS = (8, 4, 2, 1)
+"""Indexing is timed on the first eighth of a run, the first quarter, and so on."""
+_TIMED_CHUNKS = 64
+_CHUNKS_A_CALL = 4
+_CLOCKS = ("cpu_ms", "wall_ms")
+
+
+class _Case(NamedTuple):
+    line: str
+    kind: str
+    query: str
 
 
 def recall_lines(runs: Sequence[Conversation], embedder: CachedEmbedder | None) -> dict[str, Any]:
-    """By method and kind of query. A line counts only if one hit holds all of it."""
+    """Return the share of lines that come back, by method and kind of query.
+
+    A line counts only if one hit holds all of it.
+    """
     tallies: defaultdict[tuple[str, str], list[Tally]] = defaultdict(list)
     for run in runs:
-        if not (cases := list(_cases(run, _LINES_A_RUN))):
+        cases = _draw_cases(run, _LINES_A_RUN)
+        if not cases:
             continue
-        archive, index = Archive(run.messages), embedder.index(run.messages) if embedder else None
+        archive = Archive(run.messages)
+        index = embedder.index(run.messages) if embedder else None
         for line, kind, query in cases:
-            meanings = {"bm25": None} | ({DEFAULT_METHOD: embedder.meaning(index, query)} if embedder else {})
-            for name, meaning in meanings.items():
-                hits = archive.search(query, _BUDGET, DEFAULT_METHOD, meaning)
-                tallies[name, kind].append(Tally(run.task, any(line in hit.text for hit in hits), 1))
+            # Without an embedded query, the default method is BM25.
+            embedded_by_method: dict[str, EmbeddedQuery | None] = {"bm25": None}
+            if embedder:
+                embedded_by_method[DEFAULT_METHOD] = embedder.embed_query(index, query)
+            for method, embedded in embedded_by_method.items():
+                hits = archive.search(query, _BUDGET, DEFAULT_METHOD, embedded)
+                is_found = any(line in hit.text for hit in hits)
+                tallies[method, kind].append(Tally(run.task, is_found, 1))
     results: dict[str, Any] = {}
-    for (name, kind), each in tallies.items():
-        results.setdefault(name, {})[kind] = share_of(each)
+    for (method, kind), each in tallies.items():
+        results.setdefault(method, {})[kind] = share_of(each)
     return {"runs": len(runs), "budget": _BUDGET, "methods": results}
 
 
 def time_longest(runs: Sequence[Conversation], embedder: CachedEmbedder) -> dict[str, Any]:
-    """In this process, so without the requests to S3 and Redis. Each is timed by the CPU and by the clock."""
+    """Time searching, indexing and embedding on the longest run, by the CPU and by the clock.
+
+    It all happens in this process, so the requests to S3 and Redis are left out.
+    """
     run = max(runs, key=lambda each: sum(len(text_of(message)) for message in each.messages))
-    archive, index = Archive(run.messages), embedder.index(run.messages)
-
-    def search(query: str) -> None:
-        archive.search(query, _BUDGET, DEFAULT_METHOD, embedder.meaning(index, query))
-
-    def build(messages: Sequence[Message]) -> int:
-        segments = list(further_segments(messages, [], embedder.documents, DEFAULT_QUANTILE))
-        return sum(len(segment.places) for segment in segments if segment.to_bytes())
-
-    search("the first search loads the index")
-    queries = [query for _, _, query in _cases(run, _TIMED_LINES)] or ["error"]
-    searches = [_timed(partial(search, query)) for query in queries]
-    growth = []
-    for messages in (run.messages[: max(1, len(run.messages) // fraction)] for fraction in _FRACTIONS):
-        # The first pass fills the cache, so the second times all but the embedder.
-        num_chunks = build(messages)
-        growth.append({"messages": len(messages), "chunks": num_chunks, **_timed(partial(build, messages))})
-    texts = random.Random(0).choices([each.readable for each in archive.chunks.values()] or [""], k=_TIMED_CHUNKS)
-    calls = [texts[at : at + _CHUNKS_A_CALL] for at in range(0, len(texts), _CHUNKS_A_CALL)]
-    embedding = _timed(lambda: [embedder.embed(each, "document") for each in calls])
+    archive = Archive(run.messages)
+    queries = [case.query for case in _draw_cases(run, _TIMED_LINES)] or ["error"]
     return {
         "messages": len(run.messages),
         "queries": len(queries),
-        "search": {
-            f"p{rank}": {clock: float(np.percentile([each[clock] for each in searches], rank)) for clock in embedding}
-            for rank in (50, 95)
-        },
-        "indexing_without_embedder": growth,
-        "embedding_a_chunk": {clock: took / len(texts) for clock, took in embedding.items()},
+        "search": _time_searches(archive, embedder.index(run.messages), queries, embedder),
+        "indexing_without_embedder": _time_indexing(run.messages, embedder),
+        "embedding_a_chunk": _time_embedding(archive, embedder),
     }
 
 
+def _time_searches(
+    archive: Archive, index: DenseIndex | None, queries: Sequence[str], embedder: CachedEmbedder
+) -> dict[str, dict[str, float]]:
+    def search(query: str) -> None:
+        archive.search(query, _BUDGET, DEFAULT_METHOD, embedder.embed_query(index, query))
+
+    search("the first search loads the index")
+    timings = [_timed(partial(search, query)) for query in queries]
+
+    def percentile(rank: int, clock: str) -> float:
+        return float(np.percentile([timing[clock] for timing in timings], rank))
+
+    return {f"p{rank}": {clock: percentile(rank, clock) for clock in _CLOCKS} for rank in (50, 95)}
+
+
+def _time_indexing(history: Sequence[Message], embedder: CachedEmbedder) -> list[dict[str, float]]:
+    def build(messages: Sequence[Message]) -> int:
+        """Index the messages, and return the number of chunks."""
+        segments = list(further_segments(messages, [], embedder.documents, DEFAULT_QUANTILE))
+        for segment in segments:
+            # A worker stores each segment, so serialising is part of the time.
+            segment.to_bytes()
+        return sum(len(segment.places) for segment in segments)
+
+    rows = []
+    for divisor in _TIMED_DIVISORS:
+        messages = history[: max(1, len(history) // divisor)]
+        # The first pass fills the cache, so the second times all but the embedder.
+        num_chunks = build(messages)
+        timing = _timed(partial(build, messages))
+        rows.append({"messages": len(messages), "chunks": num_chunks, **timing})
+    return rows
+
+
+def _time_embedding(archive: Archive, embedder: CachedEmbedder) -> dict[str, float]:
+    all_texts = [chunk.readable for chunk in archive.chunks.values()] or [""]
+    texts = random.Random(0).choices(all_texts, k=_TIMED_CHUNKS)
+
+    def embed_all() -> None:
+        for start in range(0, len(texts), _CHUNKS_A_CALL):
+            embedder.embed(texts[start : start + _CHUNKS_A_CALL], "document")
+
+    return {clock: took / len(texts) for clock, took in _timed(embed_all).items()}
+
+
 def _timed(work: Callable[[], object]) -> dict[str, float]:
-    cpu, wall = time.process_time(), time.perf_counter()
+    cpu_start = time.process_time()
+    wall_start = time.perf_counter()
     work()
-    return {"cpu_ms": 1000 * (time.process_time() - cpu), "wall_ms": 1000 * (time.perf_counter() - wall)}
+    return {
+        "cpu_ms": 1000 * (time.process_time() - cpu_start),
+        "wall_ms": 1000 * (time.perf_counter() - wall_start),
+    }
 
 
-def _cases(run: Conversation, most: int) -> Iterator[tuple[str, str, str]]:
-    """Lines from the first half of the run. No query keeps their punctuation or the order of their words."""
-    history, chance = run.messages, random.Random(run.content_hash)
-    everything = "\n".join(text for each in history for text in (text_of(each), *(call[2] for call in calls_of(each))))
-    old = (text_of(history[at]) for at in range(len(history) // 2) if origin_of(history, at) == "observation")
-    lines = sorted({line.strip() for text in old for line in text.split("\n") if len(line) <= _LONGEST_LINE})
-    chance.shuffle(lines)
-    for line in lines:
-        words = re.findall(r"\w+", line)
-        if len(words) < _FEWEST_WORDS or everything.count(line) > 1:
-            continue
-        if (most := most - 1) < 0:
-            return
-        chance.shuffle(words)
-        yield valid_unicode(line), "all_words", " ".join(words)
-        yield valid_unicode(line), "half_the_words", " ".join(words[: max(_FEWEST_WORDS, len(words) // 2)])
+def _draw_cases(run: Conversation, max_lines: int) -> list[_Case]:
+    """Draw lines of tool output from the first half of the run, and make two queries for each.
+
+    No query keeps its line's punctuation or the order of its words.
+    """
+    generator = random.Random(run.content_hash)
+    lines = _old_output_lines(run.messages)
+    generator.shuffle(lines)
+    everything = "\n".join(_all_texts(run.messages))
+    usable = (
+        line
+        for line in lines
+        if len(_WORD.findall(line)) >= _FEWEST_WORDS and everything.count(line) <= 1
+    )
+    cases = []
+    for line in islice(usable, max_lines):
+        words = _WORD.findall(line)
+        generator.shuffle(words)
+        half = words[: max(_FEWEST_WORDS, len(words) // 2)]
+        cases.append(_Case(valid_unicode(line), "all_words", " ".join(words)))
+        cases.append(_Case(valid_unicode(line), "half_the_words", " ".join(half)))
+    return cases
+
+
+def _old_output_lines(history: Sequence[Message]) -> list[str]:
+    """Return the distinct lines of tool output in the first half of a history, sorted."""
+    lines: set[str] = set()
+    for at in range(len(history) // 2):
+        if origin_of(history, at) == "observation":
+            output = text_of(history[at]).split("\n")
+            lines.update(line.strip() for line in output if len(line) <= _LONGEST_LINE)
+    return sorted(lines)
+
+
+def _all_texts(history: Sequence[Message]) -> Iterator[str]:
+    for message in history:
+        yield text_of(message)
+        for call in calls_of(message):
+            yield call.arguments

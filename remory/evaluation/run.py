@@ -12,11 +12,19 @@ from remory.context.render import common_length
 from remory.engine.loading import load_encoder
 from remory.errors import InvalidInputError
 from remory.evaluation import summhay
-from remory.evaluation.conditions import Case, Reading, compact_in_turn, read_conditions, score, wrong_rows
+from remory.evaluation.conditions import (
+    Case,
+    Reading,
+    compact_in_turn,
+    read_conditions,
+    score,
+    wrong_rows,
+)
 from remory.evaluation.statistics import summarise_marks, with_breakdowns
 from remory.settings import ModelSettings
 from remory.training.conversations import Conversation
-from remory.training.examples import Example, ExampleBuilder, take
+from remory.training.example_builder import ExampleBuilder
+from remory.training.examples import Example, take
 from remory.training.objectives import log_probabilities
 from remory.training.options import Lengths, SummarySource
 from remory.training.processes import join_processes
@@ -26,16 +34,23 @@ from remory.training.summaries import choose_summariser
 
 
 class Evaluation:
+    """Loads the checkpoint and its actor, and measures them on conversations or on SummHay."""
+
     def __init__(
-        self, settings: ModelSettings, lengths: Lengths, summary_source: SummarySource | None, reporter: Reporter
+        self,
+        settings: ModelSettings,
+        lengths: Lengths,
+        summary_source: SummarySource | None,
+        reporter: Reporter,
     ) -> None:
         self.accelerator, settings = join_processes(settings)
         self._reporter = reporter if self.accelerator.is_main_process else Reporter()
         self._encoder, self.description, self._renderer = load_encoder(settings)
-        actor, config = self._encoder.actor, self._encoder.config
-        self.summary_source: SummarySource = summary_source or (
-            "actor" if self.description.actor_summarises else "extractive"
-        )
+        actor = self._encoder.actor
+        config = self._encoder.config
+        if summary_source is None:
+            summary_source = "actor" if self.description.actor_summarises else "extractive"
+        self.summary_source: SummarySource = summary_source
         self._prefixes = PrefixCache(actor)
         self._builder = ExampleBuilder(
             renderer=self._renderer,
@@ -45,96 +60,97 @@ class Evaluation:
             summarise=choose_summariser(self.summary_source, actor, config),
         )
 
-    def next_turns(self, conversations: Sequence[Conversation], limit: int | None) -> dict[str, Any]:
-        """Plays each conversation as an agent would, compacting whenever half the room has filled again."""
-        known = self._encoder.config.seen_tasks
-        unseen = [
-            each
-            for each in conversations
-            if each.split in (None, "test") and known.isdisjoint((each.task_hash, each.content_hash))
-        ]
-        if seen := len(conversations) - len(unseen):
-            self._builder.skipped["the checkpoint was trained or tuned on the task"] = seen
+    def next_turns(
+        self, conversations: Sequence[Conversation], limit: int | None
+    ) -> dict[str, Any]:
+        """Score the assistant's turns in those conversations that the checkpoint has not seen.
+
+        Each is played as an agent would play it, compacting whenever half the room has filled.
+        """
+        unseen = [each for each in conversations if self._is_unseen(each)]
+        num_seen = len(conversations) - len(unseen)
+        if num_seen:
+            self._builder.skipped["the checkpoint was trained or tuned on the task"] = num_seen
         with self._reporter.step("Cutting examples", limit or len(unseen)) as advance:
 
             def cut(conversation: Conversation) -> list[Example]:
                 examples = self._builder.compactions(conversation, self._builder.lengths.room // 2)
+                # With a limit the bar counts examples, and without one it counts conversations.
                 for _ in range(len(examples) if limit else 1):
                     advance("")
                 return examples
 
-            groups = self._with_donors(map(cut, unseen), limit)
-        scores = [score(self._encoder, *each) for each in self._read(groups)]
+            groups = self._take_with_donors(map(cut, unseen), limit)
+        scores = [score(self._encoder, case, readings) for case, readings in self._read(groups)]
         return with_breakdowns(gather_object(scores)) | {"skipped": dict(self._builder.skipped)}
 
-    def attribution(self, questions: Sequence[summhay.Question], limit: int | None) -> dict[str, Any]:
-        """How likely the actor finds the right document's number, among the three."""
-        encode = self._renderer.encode
-        answers = [encode(f"{summhay.ANSWER_OPENING}{number}") for number in summhay.NUMBERS]
-        shared = min(common_length(answers[0], other) for other in answers)
-        candidates = [ids[shared] for ids in answers]
+    def attribution(
+        self, questions: Sequence[summhay.Question], limit: int | None
+    ) -> dict[str, Any]:
+        """Measure how likely the actor finds the right document's number, among the three."""
+        answers = [
+            self._renderer.encode(f"{summhay.ANSWER_OPENING}{number}") for number in summhay.NUMBERS
+        ]
+        # The answers differ first at this token, which is the one that is marked.
+        deciding = min(common_length(answers[0], other) for other in answers)
+        candidates = [ids[deciding] for ids in answers]
+        right_answers = {question.conversation.task: question.answer for question in questions}
+
+        # A question's documents may be longer than --max-history.
         reach = max(self._encoder.actor.context_limit, self._builder.lengths.max_history)
         builder = replace(self._builder, lengths=replace(self._builder.lengths, max_history=reach))
-        right = {each.conversation.task: each.answer for each in questions}
 
-        def asked(question: summhay.Question) -> list[Example]:
+        def cut(question: summhay.Question) -> list[Example]:
+            target_ids = answers[question.answer][: deciding + 1]
             examples = builder.compactions(question.conversation, spacing=None)
-            return [replace(each, target_ids=answers[question.answer][: shared + 1]) for each in examples]
+            return [replace(example, target_ids=target_ids) for example in examples]
 
-        @torch.no_grad()
-        def marked(task: str, readings: dict[str, Reading]) -> summhay.Mark:
-            odds = {
-                name: log_probabilities(self._encoder.actor, reading.final_states[-1:])[0, candidates].log_softmax(0)
-                for name, reading in readings.items()
-            }
-            return summhay.Mark(
-                task=task,
-                nll={name: -float(each[right[task]]) for name, each in odds.items()},
-                is_right={name: int(each.argmax()) == right[task] for name, each in odds.items()},
-            )
+        groups = self._take_with_donors(map(cut, questions), limit)
+        marks = []
+        for case, readings in self._read(groups):
+            task = case.example.conversation.task
+            marks.append(self._mark(task, readings, candidates, right_answers[task]))
+        return summarise_marks(gather_object(marks))
 
-        read = self._read(self._with_donors(map(asked, questions), limit))
-        return summarise_marks(gather_object([marked(case.example.conversation.task, each) for case, each in read]))
+    def _is_unseen(self, conversation: Conversation) -> bool:
+        hashes = (conversation.task_hash, conversation.content_hash)
+        is_for_testing = conversation.split in (None, "test")
+        return is_for_testing and self._encoder.config.seen_tasks.isdisjoint(hashes)
 
-    def _with_donors(self, groups: Iterable[list[Example]], limit: int | None) -> list[list[Example]]:
-        """The first `limit` examples among those that another task of their source can lend a wrong memory to."""
-        waiting: dict[str, list[list[Example]]] = {}
-        paired: set[str] = set()
-        count = 0
+    @torch.no_grad()
+    def _mark(
+        self, task: str, readings: dict[str, Reading], candidates: list[int], right: int
+    ) -> summhay.Mark:
+        """Mark one question. `right` is an index into the `candidates` for the last target."""
+        nll = {}
+        is_right = {}
+        for name, reading in readings.items():
+            over_vocabulary = log_probabilities(self._encoder.actor, reading.final_states[-1:])[0]
+            over_candidates = over_vocabulary[candidates].log_softmax(0)
+            nll[name] = -float(over_candidates[right])
+            is_right[name] = int(over_candidates.argmax()) == right
+        return summhay.Mark(task=task, nll=nll, is_right=is_right)
 
-        def release() -> Iterator[list[Example]]:
-            nonlocal count
-            for group in filter(None, groups):
-                own = group[0].conversation
-                held = waiting.setdefault(own.source, [])
-                if own.source in paired:
-                    batch = [group]
-                elif not held or held[0][0].conversation.task == own.task:
-                    held.append(group)
-                    continue
-                elif limit is not None and limit - count < 2:
-                    continue
-                else:
-                    # Both tasks of a source's first pair must get within the limit.
-                    first, *rest = waiting.pop(own.source)
-                    batch = [first[: None if limit is None else limit - count - 1], group, *rest]
-                    paired.add(own.source)
-                count += sum(map(len, batch))
-                yield from batch
-
-        taken = take(release(), limit)
-        if lonely := sum(map(len, waiting.values())):
-            self._builder.skipped[
+    def _take_with_donors(
+        self, groups: Iterable[list[Example]], limit: int | None
+    ) -> list[list[Example]]:
+        """Return the first `limit` examples that can borrow a wrong memory from another task."""
+        pairing = _Pairing(limit)
+        released = (ready for group in groups if group for ready in pairing.add(group))
+        taken = take(released, limit)
+        if pairing.num_waiting:
+            reason = (
                 "no other task of its source can lend a wrong memory, which takes two unseen tasks"
-            ] += lonely
-        if not taken:
-            raise InvalidInputError(
-                f"the data gives no examples: {self._builder.explain_skips() or 'it has no messages'}"
             )
+            self._builder.skipped[reason] += pairing.num_waiting
+        if not taken:
+            reasons = self._builder.explain_skips() or "it has no messages"
+            raise InvalidInputError(f"the data gives no examples: {reasons}")
         return taken
 
     def _read(self, groups: list[list[Example]]) -> Iterator[tuple[Case, dict[str, Reading]]]:
-        """This process's share. Sorted, so that neighbours share their system prompt's cache."""
+        """Compact this process's share of the conversations, and yield each case's readings."""
+        # Sorted, so that neighbours share their system prompt's cache.
         groups = sorted(groups, key=lambda group: group[0].prefix_ids)
         groups = groups[self.accelerator.process_index :: self.accelerator.num_processes]
         compacted = []
@@ -148,6 +164,45 @@ class Evaluation:
         wrong = partial(wrong_rows, cases=donors)
         with self._reporter.step("Scoring", len(ours)) as advance:
             for cases in compacted:
-                for each in zip(cases, read_conditions(self._encoder, self._prefixes, cases, wrong), strict=True):
-                    yield each
+                all_readings = read_conditions(self._encoder, self._prefixes, cases, wrong)
+                for case, readings in zip(cases, all_readings, strict=True):
+                    yield case, readings
                     advance("")
+
+
+class _Pairing:
+    """Holds back a source's conversations until it has two tasks, which can swap memories."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._remaining = limit
+        """How many more examples are wanted, or None for all of them."""
+        self._waiting: dict[str, list[list[Example]]] = {}
+        self._paired_sources: set[str] = set()
+
+    @property
+    def num_waiting(self) -> int:
+        """How many conversations are still held back."""
+        return sum(len(groups) for groups in self._waiting.values())
+
+    def add(self, group: list[Example]) -> list[list[Example]]:
+        """Take one conversation's examples, and return the groups that can now be used."""
+        conversation = group[0].conversation
+        if conversation.source in self._paired_sources:
+            return self._release([group])
+        waiting = self._waiting.setdefault(conversation.source, [])
+        if not waiting or waiting[0][0].conversation.task == conversation.task:
+            waiting.append(group)
+            return []
+        # Both tasks of a source's first pair must get within the limit.
+        if self._remaining is not None and self._remaining < 2:
+            return []
+        first, *rest = self._waiting.pop(conversation.source)
+        if self._remaining is not None:
+            first = first[: self._remaining - 1]
+        self._paired_sources.add(conversation.source)
+        return self._release([first, group, *rest])
+
+    def _release(self, groups: list[list[Example]]) -> list[list[Example]]:
+        if self._remaining is not None:
+            self._remaining -= sum(len(group) for group in groups)
+        return groups

@@ -1,4 +1,7 @@
-"""A source-attribution probe on SummHay's documents. It needs no judge, and is not the published SummHay score."""
+"""SummHay's files, and a probe of source attribution on their documents.
+
+The probe needs no judge, and is not the published SummHay score.
+"""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -42,6 +45,7 @@ class Question:
 
     conversation: Conversation
     answer: int
+    """The index of that document."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +58,7 @@ class Mark:
 
 
 def read_questions(files: Sequence[Path]) -> list[Question]:
+    """Return a question for each insight that allows one, in a fixed, shuffled order."""
     questions = [question for file in files for question in _questions_in(file)]
     random.Random(0).shuffle(questions)
     return questions
@@ -65,29 +70,41 @@ def _questions_in(file: Path) -> Iterator[Question]:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "its top"
-        raise InvalidInputError(f"{file} is not a SummHay haystack: at {where}, {first['msg']}") from None
-    for insight in (insight for subtopic in haystack.subtopics for insight in subtopic.insights):
-        holders = [each for each in haystack.documents if insight.insight_id in each.insights_included]
-        others = [each for each in haystack.documents if insight.insight_id not in each.insights_included]
+        raise InvalidInputError(
+            f"{file} is not a SummHay haystack: at {where}, {first['msg']}"
+        ) from None
+    insights = [insight for subtopic in haystack.subtopics for insight in subtopic.insights]
+    for insight in insights:
+        key = insight.insight_id
+        holders = [each for each in haystack.documents if key in each.insights_included]
+        others = [each for each in haystack.documents if key not in each.insights_included]
         if not holders or len(others) < len(NUMBERS) - 1:
             continue
-        chance = random.Random(insight.insight_id.encode(errors="replace"))
-        documents, answer = chance.sample(others, len(NUMBERS) - 1), chance.randrange(len(NUMBERS))
-        documents.insert(answer, chance.choice(holders))
-        messages: list[Message] = [{"role": "user", "content": _TASK}]
-        for number, document in zip(NUMBERS, documents, strict=True):
-            messages += [
-                {"role": "assistant", "content": f"Please send document [{number}]."},
-                {
-                    "role": "user",
-                    "content": f"Observation: document [{number}]\n{document.document_text}",
-                    "origin": "observation",
-                },
-            ]
+        generator = random.Random(key.encode(errors="replace"))
+        documents = generator.sample(others, len(NUMBERS) - 1)
+        answer = generator.randrange(len(NUMBERS))
+        documents.insert(answer, generator.choice(holders))
+        conversation = Conversation(
+            task=f"{file.name}/{key}",
+            source="summhay",
+            file=file,
+            messages=_dialogue(documents, insight, answer),
+        )
+        yield Question(conversation, answer)
+
+
+def _dialogue(documents: Sequence[_Document], insight: _Insight, answer: int) -> list[Message]:
+    """Return a run in which the assistant reads the documents, is asked, and answers rightly."""
+    messages: list[Message] = [{"role": "user", "content": _TASK}]
+    for number, document in zip(NUMBERS, documents, strict=True):
+        observation = f"Observation: document [{number}]\n{document.document_text}"
         messages += [
-            {"role": "assistant", "content": "I have read them all."},
-            {"role": "user", "content": f"Which document says this? {insight.insight}"},
-            {"role": "assistant", "content": f"{ANSWER_OPENING}{NUMBERS[answer]}]."},
+            {"role": "assistant", "content": f"Please send document [{number}]."},
+            {"role": "user", "content": observation, "origin": "observation"},
         ]
-        task = f"{file.name}/{insight.insight_id}"
-        yield Question(Conversation(task=task, source="summhay", file=file, messages=messages), answer)
+    messages += [
+        {"role": "assistant", "content": "I have read them all."},
+        {"role": "user", "content": f"Which document says this? {insight.insight}"},
+        {"role": "assistant", "content": f"{ANSWER_OPENING}{NUMBERS[answer]}]."},
+    ]
+    return messages
