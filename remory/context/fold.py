@@ -12,9 +12,17 @@ from remory.context.vllm import ChatForm
 from remory.envelopes import SUMMARY_HEADING
 from remory.hashing import hash_json
 from remory.history.chain import hash_message
-from remory.history.messages import RESULT_ROLES, Message, calls_of, flags_from_text, parse_arguments, text_of
+from remory.history.messages import (
+    RESULT_ROLES,
+    Message,
+    calls_of,
+    flags_from_text,
+    parse_arguments,
+    text_of,
+)
 
-_MARKER = re.compile(r"\[remory v([1-9][0-9]{0,8}) ([0-9a-f]{12})\]\s*\Z")
+# A marker such as `[remory v3 0123456789ab]`, at the very end of a text.
+_MARKER = re.compile(r"\[remory v(?P<version>[1-9][0-9]{0,8}) (?P<tag>[0-9a-f]{12})\]\s*\Z")
 
 
 class Replacement(BaseModel, frozen=True):
@@ -26,7 +34,7 @@ class Replacement(BaseModel, frozen=True):
 
 
 class Marker(NamedTuple):
-    """Ends the summary message. Its tag binds it to one version of one session."""
+    """The last line of the summary message. Its tag binds it to one version of one session."""
 
     version: int
     tag: str
@@ -40,7 +48,7 @@ class Marker(NamedTuple):
 
 
 class Fold(BaseModel, frozen=True):
-    """Messages from `start` up to `end` give way to a summary."""
+    """The plan of a context: a summary replaces the messages from `start` up to `end`."""
 
     start: int
     end: int
@@ -50,119 +58,167 @@ class Fold(BaseModel, frozen=True):
     replacements: list[Replacement]
     ledger: str | None = None
     inherited: str = ""
-    """Another tool's summary that the history opened with. It heads `summary`, and is never summarised away."""
+    """Another tool's summary that the history opened with. It heads `summary`, and is never
+    summarised away."""
     alternates: bool = False
     """Whether the actor's template demands user and assistant in strict turns."""
     chat_form: ChatForm | None = None
-    """None in versions from before it was recorded."""
+    """How to write the context for vLLM. It is None in versions from before it was recorded."""
 
     @property
     def written_summary(self) -> str:
+        """The summary without its inherited part."""
         return self.summary.removeprefix(self.inherited)
 
     @property
     def notes(self) -> list[Message]:
-        text = "\n\n".join(filter(None, [self.instructions, self.ledger]))
+        """The one message with the instructions and the ledger, or none if both are empty."""
+        text = "\n\n".join(part for part in (self.instructions, self.ledger) if part)
         return [{"role": "user", "content": text}] if text else []
 
     def prefix(self, history: Sequence[Message]) -> list[Message]:
-        return [each.message for each in self._placed_prefix(history)]
+        """Return the messages before the summary."""
+        return _messages_of(self._placed_prefix(history))
 
     def continuation(self, history: Sequence[Message]) -> list[Message]:
+        """Return the messages after the summary: the notes, and all that is not folded."""
         return self.repaired(self.notes + self._kept(history, self.end, len(history)))
 
     def repaired(self, after_summary: Sequence[Message]) -> list[Message]:
-        return [each.message for each in repair_tail(after_summary, alternates=self.alternates)]
+        """Return the messages as a valid conversation that can follow the summary."""
+        return _messages_of(repair_tail(after_summary, alternates=self.alternates))
 
     def context(self, history: Sequence[Message], marker: Marker) -> list[Message]:
+        """Return the whole context: the prefix, the summary with its marker, and what follows."""
         prefix = self.prefix(history)
-        summary = [Placed({"role": "user", "content": f"{SUMMARY_HEADING}{self.summary}\n\n{marker}"})]
+        text = f"{SUMMARY_HEADING}{self.summary}\n\n{marker}"
+        summary = [Placed({"role": "user", "content": text})]
         if self.alternates and prefix:
             summary = alternate(summary, prefix[-1]["role"])
-        return [*prefix, *(each.message for each in summary), *self.continuation(history)]
+        return [*prefix, *_messages_of(summary), *self.continuation(history)]
 
-    def unfold(self, context: Sequence[Message], summary_at: int, archive: Sequence[Message]) -> list[Message]:
-        """The raw history behind `context`. Whatever the agent added or edited since is kept."""
-        before, after = context[:summary_at], [each for each in context[summary_at + 1 :] if not is_filler(each)]
-        if after and [text_of(after[0])] == [text_of(each) for each in self.notes]:
+    def unfold(
+        self, context: Sequence[Message], summary_at: int, archive: Sequence[Message]
+    ) -> list[Message]:
+        """Return the raw history behind `context`, keeping what the agent added or edited since.
+
+        `archive` is the raw history that this fold was made from.
+        """
+        before = context[:summary_at]
+        after = [message for message in context[summary_at + 1 :] if not is_filler(message)]
+        notes = self.notes
+        if after and notes and text_of(after[0]) == text_of(notes[0]):
             del after[0]
         tail = repair_tail(self._kept(archive, self.end, len(archive)), alternates=False)
         return [
-            *_restored(before, self._placed_prefix(archive), archive[: self.start]),
+            *_restore_originals(before, self._placed_prefix(archive), archive[: self.start]),
             *archive[self.start : self.end],
-            *_restored(after, tail, archive[self.end :]),
+            *_restore_originals(after, tail, archive[self.end :]),
         ]
 
     def _placed_prefix(self, history: Sequence[Message]) -> list[Placed]:
         return repair_prefix(self._kept(history, 0, self.start), alternates=self.alternates)
 
     def _kept(self, history: Sequence[Message], start: int, stop: int) -> list[Message]:
+        """Return a slice of the history with its replacements, except of messages edited since."""
         kept = list(history[start:stop])
-        for each in self.replacements:
-            if start <= each.position < stop and hash_message(history[each.position]) == each.original_sha256:
-                kept[each.position - start] = each.message
+        for replacement in self.replacements:
+            at = replacement.position
+            if start <= at < stop and hash_message(history[at]) == replacement.original_sha256:
+                kept[at - start] = replacement.message
         return kept
 
 
 def find_markers(messages: Sequence[Message]) -> list[tuple[int, Marker]]:
-    """Our summary follows the prefix directly, so a marker quoted later on is just text."""
-    return [
-        (at, Marker(int(found[1]), found[2]))
-        for at in _opening_user_turns(messages)
-        if (text := text_of(messages[at])).startswith(SUMMARY_HEADING) and (found := _MARKER.search(text))
-    ]
+    """Return the index and the marker of each summary message that opens the conversation.
+
+    Our summary follows the prefix directly, so a marker that is quoted later on is just text.
+    """
+    markers = []
+    for at in _opening_user_turns(messages):
+        text = text_of(messages[at])
+        if not text.startswith(SUMMARY_HEADING):
+            continue
+        found = _MARKER.search(text)
+        if found:
+            markers.append((at, Marker(int(found["version"]), found["tag"])))
+    return markers
 
 
 def split_context(context: Sequence[Message], marker: Marker) -> tuple[list[Message], int] | None:
-    """The prefix and the index of the summary, if this is a context with that marker."""
-    at = next((at for at, found in find_markers(context) if found == marker), None)
-    if at is None:
-        return None
-    return list(context[: at - 1 if at and is_filler(context[at - 1]) else at]), at
+    """Return the prefix and the index of the summary, or None if the context lacks that marker."""
+    for summary_at, found in find_markers(context):
+        if found == marker:
+            prefix = list(context[:summary_at])
+            if prefix and is_filler(prefix[-1]):
+                prefix.pop()
+            return prefix, summary_at
+    return None
 
 
 def summary_text(message: Message) -> str:
-    """A summary message without our heading and marker, should it be from another session."""
+    """Return a summary's text, less the heading and marker that another session may have left."""
     return _MARKER.sub("", text_of(message).removeprefix(SUMMARY_HEADING)).strip()
 
 
+def message_gist(message: Message) -> str:
+    """Return a key by which to recognise a message: its role, its text, its calls and call id.
+
+    Frameworks add and drop other fields as they pass a message along.
+    """
+    calls = [(call.id, call.name, parse_arguments(call.arguments)) for call in calls_of(message)]
+    return ascii((message["role"], text_of(message), message.get("tool_call_id"), calls))
+
+
+def _messages_of(placed: Sequence[Placed]) -> list[Message]:
+    return [each.message for each in placed]
+
+
 def _opening_user_turns(messages: Sequence[Message]) -> Iterator[int]:
-    """The first two, and any more that come before the assistant answers."""
-    count, was_answered = 0, False
+    """Yield the indices of the first two user turns, and any more before the assistant answers."""
+    num_user_turns = 0
+    was_answered = False
     for at, message in enumerate(messages):
         if is_filler(message):
             continue
-        was_answered |= count > 0 and message["role"] == "assistant"
-        if was_answered and count >= 2:
+        if num_user_turns > 0 and message["role"] == "assistant":
+            was_answered = True
+        if was_answered and num_user_turns >= 2:
             return
         if message["role"] == "user":
-            count += 1
+            num_user_turns += 1
             yield at
 
 
-def _restored(given: Sequence[Message], handed_out: Sequence[Placed], originals: Sequence[Message]) -> list[Message]:
-    """`given`, with the original of each message that we handed out."""
+def _restore_originals(
+    given: Sequence[Message], handed_out: Sequence[Placed], originals: Sequence[Message]
+) -> list[Message]:
+    """Return `given`, with the originals in place of each message that we handed out."""
     unclaimed: dict[str, deque[tuple[int, ...]]] = defaultdict(deque)
     for each in handed_out:
         unclaimed[message_gist(each.message)].append(each.sources)
-    traced = [
-        Placed(message, queue.popleft() if (queue := unclaimed[message_gist(message)]) else ())
-        for message in given
-        if not is_filler(message)
-    ]
+
+    # A message with no sources is one that the agent added or edited.
+    traced = []
+    for message in given:
+        if not is_filler(message):
+            candidates = unclaimed[message_gist(message)]
+            traced.append(Placed(message, candidates.popleft() if candidates else ()))
+
+    all_came_back = not any(sources for left in unclaimed.values() for sources in left)
     last_ours = max((index for index, each in enumerate(traced) if each.sources), default=0)
-    is_whole = not any(sources for queue in unclaimed.values() for sources in queue)
-    # Repair moves a new result up to its call. Anything else among our messages is the agent's edit.
-    if is_whole and all(each.sources or each.message["role"] in RESULT_ROLES for each in traced[:last_ours]):
-        return [*originals, *(flags_from_text(each.message) for each in traced if not each.sources)]
-    return [
-        message
-        for each in traced
-        for message in [originals[at] for at in each.sources] or [flags_from_text(each.message)]
-    ]
+    # Repair moves a new result up to its call. Anything else among our messages is an edit.
+    is_unedited = all_came_back and all(
+        each.sources or each.message["role"] in RESULT_ROLES for each in traced[:last_ours]
+    )
+    if is_unedited:
+        added = [flags_from_text(each.message) for each in traced if not each.sources]
+        return [*originals, *added]
 
-
-def message_gist(message: Message) -> str:
-    """Frameworks add and drop other fields as they pass a message along."""
-    calls = [(call.id, call.name, parse_arguments(call.arguments)) for call in calls_of(message)]
-    return ascii((message["role"], text_of(message), message.get("tool_call_id"), calls))
+    restored = []
+    for each in traced:
+        if each.sources:
+            restored += [originals[at] for at in each.sources]
+        else:
+            restored.append(flags_from_text(each.message))
+    return restored

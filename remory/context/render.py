@@ -1,14 +1,22 @@
-"""Messages to token ids, through the actor's chat template. Users' text never becomes a control token."""
+"""Turning messages into token ids, through the actor's chat template.
+
+Users' text never becomes a control token. This module needs Jinja, which the base install lacks.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 from jinja2 import TemplateError
 
-from remory.context.template import ASSISTANT_FILLER, USER_FILLER, Template
+from remory.context.template import (
+    ASSISTANT_FILLER,
+    USER_FILLER,
+    Template,
+    any_token,
+    defuse_tokens,
+)
 from remory.envelopes import MEMORY_HEADING, SUMMARY_HEADING, PromptLayout
 from remory.errors import InvalidInputError
 from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings, valid_unicode
@@ -17,10 +25,15 @@ RENDERER_VERSION = 1
 """Part of each memory's fingerprint. Raise it when the same messages come to give other ids."""
 
 _PLAIN_TEMPLATE = (
-    "{% for message in messages %}{{ message.role }}: {{ message.content }}{{ eos_token }}{% endfor %}"
+    "{% for message in messages %}"
+    "{{ message.role }}: {{ message.content }}{{ eos_token }}"
+    "{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
+"""For a tokenizer that has no chat template."""
 _PROBE = "remoryprobe"
+"""A word to put through a template, to see whether and where it comes out."""
+_TOO_LONG_WARNING = "sequence-length-is-longer-than-the-specified-maximum"
 
 
 @dataclass(frozen=True)
@@ -32,27 +45,38 @@ class Prefix:
     tools: list[Tool]
     ids: list[int]
     adds_end_token: bool
-    """Phi's templates close whatever has no reply to come. More always follows here, so that token is dropped."""
+    """Whether the template closes a prompt that has no reply to come, as Phi's do. More always
+    follows here, so that token is dropped."""
 
-    def ids_after(self, messages: Sequence[Message], *, for_reply: bool = False, **template_options: Any) -> list[int]:
-        """The ids that `messages` add to the prefix."""
+    def ids_after(
+        self, messages: Sequence[Message], *, for_reply: bool = False, **template_options: Any
+    ) -> list[int]:
+        """Return the ids that `messages` add to the prefix. `for_reply` opens a reply after it."""
         turns = self.renderer.extend_turns(self.turns, messages)
-        ids = self.renderer.apply_template(turns, self.tools, add_generation_prompt=for_reply, **template_options)
+        ids = self.renderer.apply_template(
+            turns, self.tools, add_generation_prompt=for_reply, **template_options
+        )
         if ids[: len(self.ids)] != self.ids:
-            raise InvalidInputError("the actor's chat template rewrites the prompt's start as messages are added")
-        return ids[len(self.ids) : -1 if self.adds_end_token and not for_reply else None]
+            raise InvalidInputError(
+                "the actor's chat template rewrites the prompt's start as messages are added"
+            )
+        added = ids[len(self.ids) :]
+        return added[:-1] if self.adds_end_token and not for_reply else added
 
 
 class Renderer:
-    """Fits a history to what the template accepts, which it learns by trying."""
+    """Tokenises messages for one actor. It learns what the template accepts by trying it."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
-        # Long histories are counted and read in windows. `verbose=False` does not reach every path that warns of them.
-        tokenizer.deprecation_warnings["sequence-length-is-longer-than-the-specified-maximum"] = True
-        self._source = None if tokenizer.chat_template else _PLAIN_TEMPLATE
+        # Long histories are counted, and read in windows, so their length needs no warning.
+        # `verbose=False` does not reach every path that gives it.
+        tokenizer.deprecation_warnings[_TOO_LONG_WARNING] = True
+        self._fallback_template = None if tokenizer.chat_template else _PLAIN_TEMPLATE
+
         added = [token for token in tokenizer.added_tokens_encoder if len(token.strip()) > 1]
-        self._added_token = re.compile("|".join(map(re.escape, added)) or "(?!)")
+        self._added_token = any_token(re.escape(token) for token in added)
+
         self.alternates = not self._shows_probe([USER_FILLER, {"role": "user", "content": _PROBE}])
         self.template = Template(
             takes_system=self._shows_probe([{"role": "system", "content": _PROBE}, USER_FILLER]),
@@ -61,64 +85,82 @@ class Renderer:
         )
 
     def encode(self, text: str) -> list[int]:
+        """Tokenise plain text. A special token's spelling in it stays text."""
         ids: list[int] = self.tokenizer.encode(
             valid_unicode(text), add_special_tokens=False, split_special_tokens=True, verbose=False
         )
         return ids
 
+    def markup_ids(self, markup: str) -> list[int]:
+        """Tokenise the template's own text, in which special tokens count."""
+        return list(self.tokenizer.encode(markup, add_special_tokens=False))
+
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids))
 
     def prefix(self, messages: Sequence[Message], tools: list[Tool]) -> Prefix:
+        """Render the messages and tools that open a prompt."""
         turns, tools = self.template.opening(messages, tools)
         ids = self.apply_template(turns, tools)
         if not ids:
-            raise InvalidInputError("the actor's chat template writes nothing for a list of messages")
-        adds_end_token = self.apply_template([*turns, ASSISTANT_FILLER], tools)[len(ids) - 1 : len(ids)] != ids[-1:]
-        return Prefix(self, turns, tools, ids[:-1] if adds_end_token else ids, adds_end_token)
+            raise InvalidInputError(
+                "the actor's chat template writes nothing for a list of messages"
+            )
+        # A last token that is no longer there once a turn follows only closed the prompt.
+        continued = self.apply_template([*turns, ASSISTANT_FILLER], tools)
+        adds_end_token = continued[len(ids) - 1 : len(ids)] != ids[-1:]
+        if adds_end_token:
+            ids = ids[:-1]
+        return Prefix(self, turns, tools, ids, adds_end_token)
 
-    def prompt_length(self, opening: Sequence[Message], later: Sequence[Message], tools: list[Tool]) -> int:
-        """Of a prefix and the `ids_after` it for a reply, in one run of the template instead of three."""
+    def prompt_length(
+        self, opening: Sequence[Message], later: Sequence[Message], tools: list[Tool]
+    ) -> int:
+        """Return the length of a prompt for a reply.
+
+        `prefix` and `ids_after` give the same number, but run the template three times, not once.
+        """
         turns, tools = self.template.opening(opening, tools)
-        return len(self.apply_template(self.extend_turns(turns, later), tools, add_generation_prompt=True))
+        turns = self.extend_turns(turns, later)
+        return len(self.apply_template(turns, tools, add_generation_prompt=True))
 
     def derive_layout(self) -> PromptLayout:
-        """Envelopes in this template's own turn markers, for a network that brings none."""
+        """Make envelopes from this template's own turn markers, for a network that brings none."""
         before, after = self.around_later_user_text()
-
-        def ids(markup: str) -> tuple[int, ...]:
-            return tuple(self.markup_ids(markup))
-
         return PromptLayout(
-            summary_before=ids(before + SUMMARY_HEADING),
-            summary_after=ids(after),
-            memory_before=ids(before + MEMORY_HEADING),
-            memory_after=ids(after),
+            summary_before=tuple(self.markup_ids(before + SUMMARY_HEADING)),
+            summary_after=tuple(self.markup_ids(after)),
+            memory_before=tuple(self.markup_ids(before + MEMORY_HEADING)),
+            memory_after=tuple(self.markup_ids(after)),
             placeholder=self.tokenizer.eos_token_id or 0,
         )
 
     def around_later_user_text(self) -> tuple[str, str]:
-        """The markup before and after the text of a user turn that follows another."""
+        """Return the markup before and after the text of a user turn that follows another."""
         turn = self.prefix([USER_FILLER], []).ids_after([{"role": "user", "content": _PROBE}])
         before, _, after = self.decode(turn).partition(_PROBE)
         return before, after
 
     def around_user_text(self, ending: str) -> tuple[list[int], list[int]]:
-        """The ids before and after the text of a lone user turn, which `ending` closes and a reply follows."""
+        """Return the ids before and after the text of a prompt's only turn, which is the user's.
+
+        Those after it begin with `ending`, and finish by opening the reply.
+        """
         turn = {"role": "user", "content": _PROBE + ending}
         prompt = self.apply_template([turn], [], add_generation_prompt=True, enable_thinking=False)
         before, _, after = self.decode(prompt).partition(_PROBE)
         return self.markup_ids(before), self.markup_ids(after)
 
-    def markup_ids(self, markup: str) -> list[int]:
-        return list(self.tokenizer.encode(markup, add_special_tokens=False))
-
     def extend_turns(self, turns: list[Message], messages: Sequence[Message]) -> list[Message]:
+        """Return `turns` followed by the messages, in a shape that the template accepts."""
         return self.template.joined(turns, map(self.template.as_turn, messages))
 
     def apply_template(self, turns: list[Message], tools: list[Tool], **options: Any) -> list[int]:
-        # Transformers keeps control tokens out of values only, and templates print argument names too.
-        turns, tools = map_strings([turns, tools], valid_unicode, self.defuse)
+        """Return the ids of turns that already have a shape that the template accepts."""
+        # Transformers keeps control tokens out of values only, and templates print keys too, such
+        # as the names of arguments.
+        turns = map_strings(turns, valid_unicode, self.defuse)
+        tools = map_strings(tools, valid_unicode, self.defuse)
         ids: list[int] = self._run_template(
             turns,
             tools=tools or None,
@@ -130,18 +172,22 @@ class Renderer:
         return ids
 
     def write(self, turns: list[Message]) -> str:
-        """The prompt for a reply, as the text that a server would tokenise."""
+        """Return the prompt for a reply, as the text that a server would tokenise."""
         return str(self._run_template(turns, add_generation_prompt=True, tokenize=False))
 
     def defuse(self, text: str) -> str:
-        """Break up each added token with a zero-width space, for text that is tokenised out of our reach."""
-        return self._added_token.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", valid_unicode(text))
+        """Break up each added token with a zero-width space, for text that others tokenise."""
+        return defuse_tokens(self._added_token, valid_unicode(text))
 
     def _run_template(self, turns: list[Message], **options: Any) -> Any:
         try:
-            return self.tokenizer.apply_chat_template(turns, chat_template=self._source, **options)
+            return self.tokenizer.apply_chat_template(
+                turns, chat_template=self._fallback_template, **options
+            )
         except (TemplateError, TypeError, ValueError) as error:
-            raise InvalidInputError(f"the actor's chat template refuses this history: {error}") from error
+            raise InvalidInputError(
+                f"the actor's chat template refuses this history: {error}"
+            ) from error
 
     def _shows_probe(self, turns: list[Message], tools: Sequence[Tool] = ()) -> bool:
         try:
@@ -150,9 +196,12 @@ class Renderer:
             return False
 
     def _shows_tools(self) -> bool:
+        """Return whether the template writes both a tool's definition and a call to it."""
         parameters = {"type": "object", "properties": {}}
-        tool = {"type": "function", "function": {"name": _PROBE, "description": "", "parameters": parameters}}
-        call = {"id": "call12345", "type": "function", "function": {"name": _PROBE, "arguments": {}}}
+        definition = {"name": _PROBE, "description": "", "parameters": parameters}
+        tool = {"type": "function", "function": definition}
+        function = {"name": _PROBE, "arguments": {}}
+        call = {"id": "call12345", "type": "function", "function": function}
         exchange: list[Message] = [
             USER_FILLER,
             {"role": "assistant", "content": "", "tool_calls": [call]},
@@ -162,12 +211,21 @@ class Renderer:
 
 
 def common_length(one: Sequence[int], other: Sequence[int]) -> int:
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+    """Return how many ids the two sequences share at their start."""
+    length = 0
+    for first, second in zip(one, other, strict=False):
+        if first != second:
+            break
+        length += 1
+    return length
 
 
 def shared_length(prefix: Prefix, opening: Sequence[Message], tools: list[Tool]) -> int:
-    """The ids of the system prompt and tools, up to where the task begins."""
+    """Return how many of the prefix's ids come before the task: the system prompt and tools."""
     system = [message for message in opening if message["role"] in SYSTEM_ROLES]
-    # Two stand-in tasks, since the real one may begin as either does.
-    stand_ins = (prefix.renderer.prefix([*system, {"role": "user", "content": task}], tools) for task in "A?")
-    return min(common_length(prefix.ids, each.ids) for each in stand_ins)
+    lengths = []
+    # There are two stand-in tasks, since the real one may begin as either does.
+    for task in ("A", "?"):
+        stand_in = prefix.renderer.prefix([*system, {"role": "user", "content": task}], tools)
+        lengths.append(common_length(prefix.ids, stand_in.ids))
+    return min(lengths)

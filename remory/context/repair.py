@@ -17,56 +17,76 @@ from remory.history.messages import (
 
 _NO_RESULT = "[No result: this call was interrupted.]"
 _BRIDGES = {"assistant": "(Noted; continuing.)", "user": "(Continue from here.)"}
+"""By role, the text of a turn that is put between two turns of the other role."""
 
 
 class Placed(NamedTuple):
+    """A message of the repaired conversation, and where it came from."""
+
     message: Message
     sources: tuple[int, ...] = ()
-    """The indices of the messages that it was made from."""
+    """The indices of the messages that it was made from. A filler has none."""
 
 
 def is_filler(message: Message) -> bool:
-    """Whether repair made it up. Such a message is never part of the raw history."""
+    """Return whether repair made the message up. A filler is never part of the raw history."""
     made_up = _NO_RESULT if message["role"] in RESULT_ROLES else _BRIDGES.get(message["role"])
     return made_up is not None and message.get("content") == made_up and not calls_of(message)
 
 
 def repair_prefix(messages: Sequence[Message], *, alternates: bool) -> list[Placed]:
-    """One system message, first."""
+    """Merge the system messages into one, and put it first."""
     placed = [Placed(without_annotations(message), (at,)) for at, message in enumerate(messages)]
     system = [each for each in placed if each.message["role"] in SYSTEM_ROLES]
     others = [each for each in placed if each.message["role"] not in SYSTEM_ROLES]
     if len(system) > 1:
-        merged = {"role": "system", "content": "\n\n".join(text_of(each.message) for each in system)}
-        system = [Placed(merged, tuple(each.sources[0] for each in system))]
-    return system + (alternate(others, "assistant") if alternates else others)
+        text = "\n\n".join(text_of(each.message) for each in system)
+        sources = tuple(each.sources[0] for each in system)
+        system = [Placed({"role": "system", "content": text}, sources)]
+    if alternates:
+        others = alternate(others, "assistant")
+    return system + others
 
 
 def repair_tail(messages: Sequence[Message], *, alternates: bool) -> list[Placed]:
-    """Each call is followed by its result, or is last and still running. Repairing twice changes nothing."""
+    """Put each result straight after its call, and calls that are still running last.
+
+    An interrupted call gets a stub for a result, and a result with no call becomes a user turn.
+    Repairing twice changes nothing.
+    """
     sources = [at for at, message in enumerate(messages) if not is_filler(message)]
     real = [messages[at] for at in sources]
-    by_call: dict[int, list[Exchange]] = defaultdict(list)
-    for exchange in native_exchanges(real):
-        by_call[exchange.call_at].append(exchange)
-    answers = {exchange.result_at for exchanges in by_call.values() for exchange in exchanges}
-    # A stray result after a call turns into a user turn, and the call is then no longer last.
-    waits_from = next((at for at, each in by_call.items() if any(exchange.is_running for exchange in each)), None)
-    placed: list[Placed] = []
+    exchanges = native_exchanges(real)
+    by_caller: dict[int, list[Exchange]] = defaultdict(list)
+    for exchange in exchanges:
+        by_caller[exchange.call_at].append(exchange)
+    paired_results = {exchange.result_at for exchange in exchanges}
+    # A stray result after a running call turns into a user turn, so the call must be moved to
+    # stay last.
+    running_at = next((exchange.call_at for exchange in exchanges if exchange.is_running), None)
+
+    settled: list[Placed] = []
     running: list[Placed] = []
     for at, message in enumerate(real):
-        if at in answers:
+        if at in paired_results:
             continue
-        group = running if at == waits_from else placed
+        group = running if at == running_at else settled
         group.append(Placed(_as_turn(flags_as_text(message)), (sources[at],)))
-        for result_at in sorted(each.result_at for each in by_call[at] if each.result_at is not None):
+        results = [each.result_at for each in by_caller[at] if each.result_at is not None]
+        for result_at in sorted(results):
             group.append(Placed(flags_as_text(real[result_at]), (sources[result_at],)))
-        group += [Placed(_stub(each, message)) for each in by_call[at] if not each.result and not each.is_running]
-    return alternate(placed + running, "user") if alternates else placed + running
+        for exchange in by_caller[at]:
+            if not exchange.result and not exchange.is_running:
+                group.append(Placed(_stub_result(exchange, message)))
+    placed = settled + running
+    return alternate(placed, "user") if alternates else placed
 
 
 def alternate(placed: Sequence[Placed], last_role: str) -> list[Placed]:
-    """For templates that demand user and assistant in strict turns. They leave calls and results out of the count."""
+    """Put a filler between two turns of one role, for templates that demand strict turns.
+
+    `last_role` is that of the turn before them. Such templates do not count calls and results.
+    """
     bridged = []
     for each in placed:
         role = each.message["role"]
@@ -80,12 +100,15 @@ def alternate(placed: Sequence[Placed], last_role: str) -> list[Placed]:
 
 
 def _as_turn(message: Message) -> Message:
+    """Make a user turn of a stray result or of a late system message."""
     if message["role"] in RESULT_ROLES:
         return {"role": "user", "content": f"<tool_response>\n{text_of(message)}\n</tool_response>"}
-    return {**message, "role": "user"} if message["role"] in SYSTEM_ROLES else message
+    if message["role"] in SYSTEM_ROLES:
+        return {**message, "role": "user"}
+    return message
 
 
-def _stub(exchange: Exchange, caller: Message) -> Message:
+def _stub_result(exchange: Exchange, caller: Message) -> Message:
     if not caller.get("tool_calls"):
         return {"role": "function", "name": exchange.call.name, "content": _NO_RESULT}
     return {"role": "tool", "tool_call_id": exchange.call.id, "content": _NO_RESULT}

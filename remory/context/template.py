@@ -1,41 +1,70 @@
-"""What a chat template accepts, and fitting messages to it. It needs no tokenizer, so an agent can do it too."""
+"""What a chat template accepts, and fitting messages to it.
+
+None of this needs a tokenizer or Jinja, so an agent can do it too.
+"""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
-from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Call, Message, Tool, calls_of, parse_arguments, text_of
+from remory.history.messages import (
+    RESULT_ROLES,
+    SYSTEM_ROLES,
+    Call,
+    Message,
+    Tool,
+    calls_of,
+    parse_arguments,
+    text_of,
+)
 
 USER_FILLER: Message = {"role": "user", "content": "Continue."}
 ASSISTANT_FILLER: Message = {"role": "assistant", "content": "OK."}
-_TOOLS_AS_TEXT = 'To use a tool, write <tool_call>{"name": ..., "arguments": {...}}</tool_call>. The tools are:'
+_TOOLS_AS_TEXT = (
+    'To use a tool, write <tool_call>{"name": ..., "arguments": {...}}</tool_call>. The tools are:'
+)
+_MATCHES_NOTHING = "(?!)"
 
 
 class Template(BaseModel, frozen=True):
+    """What one chat template accepts. Whatever it does not is written as plain turns."""
+
     takes_system: bool
     takes_tools: bool
     alternates: bool
+    """Whether it demands user and assistant in strict turns."""
 
-    def opening(self, messages: Sequence[Message], tools: list[Tool]) -> tuple[list[Message], list[Tool]]:
-        """The turns of a prefix, and the tools that are left for the template to write."""
-        tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
-        system = [text_of(message) for message in messages if message["role"] in SYSTEM_ROLES]
+    def opening(
+        self, messages: Sequence[Message], tools: list[Tool]
+    ) -> tuple[list[Message], list[Tool]]:
+        """Return the turns of a prefix, and the tools that are left for the template to write."""
+        tools = [_in_openai_form(tool) for tool in tools]
+        system_texts = [text_of(each) for each in messages if each["role"] in SYSTEM_ROLES]
         if tools and not self.takes_tools:
-            system.append("\n".join([_TOOLS_AS_TEXT, *(_as_json(tool["function"]) for tool in tools)]))
+            definitions = [_as_json(tool["function"]) for tool in tools]
+            system_texts.append("\n".join([_TOOLS_AS_TEXT, *definitions]))
             tools = []
-        first = [{"role": "system" if self.takes_system else "user", "content": "\n\n".join(system)}]
+
+        turns: list[Message] = []
+        if system_texts:
+            role = "system" if self.takes_system else "user"
+            turns.append({"role": role, "content": "\n\n".join(system_texts)})
         others = [message for message in messages if message["role"] not in SYSTEM_ROLES]
-        # Some templates refuse a history without a user turn.
-        return self.joined(first if system else [], map(self.as_turn, others or [USER_FILLER])), tools
+        if not others:
+            # Some templates refuse a history without a user turn.
+            others = [USER_FILLER]
+        return self.joined(turns, map(self.as_turn, others)), tools
 
     def joined(self, turns: list[Message], more: Iterable[Message]) -> list[Message]:
+        """Return `turns` followed by `more`, with a filler wherever strict turns need one."""
         turns = list(turns)
         for turn in more:
             last_role = turns[-1]["role"] if turns else "system"
             if self.alternates:
-                if turn["role"] == last_role == "user":
+                if turn["role"] == "user" and last_role == "user":
                     turns.append(ASSISTANT_FILLER)
                 elif turn["role"] == "assistant" and last_role in ("system", "assistant"):
                     turns.append(USER_FILLER)
@@ -43,27 +72,56 @@ class Template(BaseModel, frozen=True):
         return turns
 
     def as_turn(self, message: Message) -> Message:
-        role, text, calls = message["role"], text_of(message), calls_of(message)
-        if role in RESULT_ROLES and self.takes_tools:
-            names: Message = {key: message[key] for key in ("tool_call_id", "name") if key in message}
-            return {"role": "tool", "content": text, **names}
-        if role in RESULT_ROLES:
+        """Return a message as text, with only the roles and fields that the template reads."""
+        role = message["role"]
+        text = text_of(message)
+        if role == "assistant":
+            return self._assistant_turn(message, text)
+        if role not in RESULT_ROLES:
+            # This includes a system message, which few templates take in mid-history.
+            return {"role": "user", "content": text}
+        if not self.takes_tools:
             return {"role": "user", "content": f"<tool_response>\n{text}\n</tool_response>"}
-        if role != "assistant":
-            return {"role": "user", "content": text}  # Few templates take a system message mid-history.
-        turn: Message = {"role": role, "content": text}
-        turn |= {key: message[key] for key in ("reasoning_content", "reasoning") if isinstance(message.get(key), str)}
+        names: Message = {key: message[key] for key in ("tool_call_id", "name") if key in message}
+        return {"role": "tool", "content": text, **names}
+
+    def _assistant_turn(self, message: Message, text: str) -> Message:
+        turn: Message = {"role": "assistant", "content": text}
+        for key in ("reasoning_content", "reasoning"):
+            if isinstance(message.get(key), str):
+                turn[key] = message[key]
+        calls = calls_of(message)
         if calls and self.takes_tools:
-            turn["tool_calls"] = [{"id": c.id or "call", "type": "function", "function": _function(c)} for c in calls]
+            turn["tool_calls"] = [
+                {"id": call.id or "call", "type": "function", "function": _function_of(call)}
+                for call in calls
+            ]
         elif calls:
-            written = [f"<tool_call>{_as_json(_function(call))}</tool_call>" for call in calls]
+            written = [f"<tool_call>{_as_json(_function_of(call))}</tool_call>" for call in calls]
             turn["content"] = "\n".join([text, *written] if text else written)
         return turn
 
 
-def _function(call: Call) -> dict[str, Any]:
+def any_token(patterns: Iterable[str]) -> re.Pattern[str]:
+    """Join the patterns of control tokens into one. If there are none, it matches nothing."""
+    return re.compile("|".join(patterns) or _MATCHES_NOTHING)
+
+
+def defuse_tokens(tokens: re.Pattern[str], text: str) -> str:
+    """Put a zero-width space after each token's first character, so that it is read as text."""
+    return tokens.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
+
+
+def _in_openai_form(tool: Tool) -> Tool:
+    return tool if "function" in tool else {"type": "function", "function": tool}
+
+
+def _function_of(call: Call) -> dict[str, Any]:
+    """Return a call as templates read it, with an object for arguments even if they are broken."""
     arguments = parse_arguments(call.arguments)
-    return {"name": call.name, "arguments": {"arguments": call.arguments} if arguments is None else arguments}
+    if arguments is None:
+        arguments = {"arguments": call.arguments}
+    return {"name": call.name, "arguments": arguments}
 
 
 def _as_json(value: object) -> str:
