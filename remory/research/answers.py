@@ -8,11 +8,13 @@ from remory.research.pages import Page
 
 @dataclass(frozen=True, kw_only=True)
 class Citation:
+    """A page of the raw history that an answer rests on."""
+
     page: int
     position: int
-    """Of the message that holds the quote, or else of the page's first."""
+    """The position of the message that holds the quote, or else of the page's first message."""
     quote: str | None
-    """The page's own text. None if the model named the page and quoted nothing that is on it."""
+    """The page's own text. It is None if the model named the page but quoted nothing from it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +32,16 @@ class Answer:
 
 
 def find_quote(page: Page, quote: str) -> Citation | None:
-    """Models reflow what they copy, so any run of white space stands for any other."""
-    if not (words := quote.split()):
+    """Return a citation of the quote, or None if the page does not hold it.
+
+    Models reflow what they copy, so any run of white space stands for any other.
+    """
+    words = quote.split()
+    if not words:
         return None
-    pattern = re.compile(r"\s+".join(map(re.escape, words)))
+    pattern = re.compile(r"\s+".join(re.escape(word) for word in words))
     for position, text in page.parts.items():
-        if found := pattern.search(text):
+        found = pattern.search(text)
+        if found:
             return Citation(page=page.number, position=position, quote=found[0])
     return None

@@ -1,4 +1,4 @@
-"""GAM's pages: the raw history in runs of about 2,048 tokens, with nothing left out but base64."""
+"""The raw history as pages of about 2,048 tokens, as in the GAM method. Only base64 is left out."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -14,52 +14,69 @@ from remory.search.passages import Passage, passages_of, pieces_of
 
 PAGE_TOKENS = 2048
 _HEADING_TOKENS = 16
+"""Charged for the line above each message on a page."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
+    """A run of the raw history: what a memo describes, and what the researcher reads."""
+
     number: int
     name: str
-    """Changes with the page's text and with anything before it, so a memo is never shown for another history."""
+    """A hash that changes with the page's text and with anything before it, so that a memo is never
+    shown for another history."""
     start: tuple[int, int]
+    """Its first message's position, and the offset in that message."""
     parts: dict[int, str]
-    """By position: a whole message, or a stretch of a long one."""
+    """Each message's text, by its position. Of a long message it may be only a stretch."""
     roles: dict[int, str]
 
     @cached_property
     def content(self) -> str:
-        return "\n".join(f"[message {at}, {self.roles[at]}]\n{text}" for at, text in self.parts.items())
+        """The page as a model reads it."""
+        return "\n".join(
+            f"[message {at}, {self.roles[at]}]\n{text}" for at, text in self.parts.items()
+        )
 
 
 def pages_of(messages: Sequence[Message]) -> list[Page]:
-    """Cut from the start, so that a grown history keeps all its pages but the last."""
-    chain, pages = hash_chain(messages), []
-    for number, run in enumerate(_runs(messages)):
-        parts = {at: "".join(each.text for each in part) for at, part in groupby(run, key=lambda each: each.position)}
-        name = hash_json([chain[run[-1].position + 1], run[0].place, run[-1].place])[:32]
-        roles = {at: messages[at]["role"] for at in parts}
-        pages.append(Page(number=number, name=name, start=run[0].place, parts=parts, roles=roles))
+    """Cut a history into pages from its start, so that it keeps all but the last as it grows."""
+    chain = hash_chain(messages)
+    pages = []
+    for number, passages in enumerate(_passages_by_page(messages)):
+        parts = {}
+        for position, of_message in groupby(passages, key=lambda passage: passage.position):
+            parts[position] = "".join(passage.text for passage in of_message)
+        roles = {position: messages[position]["role"] for position in parts}
+        first = passages[0]
+        last = passages[-1]
+        name = hash_json([chain[last.position + 1], first.place, last.place])[:32]
+        pages.append(Page(number=number, name=name, start=first.place, parts=parts, roles=roles))
     return pages
 
 
 def page_at(pages: Sequence[Page], place: tuple[int, int]) -> int:
+    """Return the number of the page that holds a message's position and an offset in it."""
     return max(0, bisect_right(pages, place, key=lambda page: page.start) - 1)
 
 
-def _runs(messages: Sequence[Message]) -> Iterator[list[Passage]]:
-    run: list[Passage] = []
+def _passages_by_page(messages: Sequence[Message]) -> Iterator[list[Passage]]:
+    empty_page_room = PAGE_TOKENS - _HEADING_TOKENS
+    page: list[Passage] = []
     room = PAGE_TOKENS
     for position, message in enumerate(messages):
-        passages = [passage for piece in pieces_of(message) for passage in passages_of(position, piece)]
+        passages = [each for piece in pieces_of(message) for each in passages_of(position, piece)]
         costs = [estimate_tokens(passage.text) for passage in passages]
+        message_cost = sum(costs)
         room -= _HEADING_TOKENS
         for index, (passage, cost) in enumerate(zip(passages, costs, strict=True)):
             # A message that a page can hold is not split.
-            needed = sum(costs) if index == 0 and sum(costs) <= PAGE_TOKENS - _HEADING_TOKENS else cost
-            if run and needed > room:
-                yield run
-                run, room = [], PAGE_TOKENS - _HEADING_TOKENS
-            run.append(passage)
+            needed = message_cost if index == 0 and message_cost <= empty_page_room else cost
+            if page and needed > room:
+                yield page
+                page = []
+                room = empty_page_room
+            page.append(passage)
             room -= cost
-    if run:
-        yield run
+    if page:
+        yield page
