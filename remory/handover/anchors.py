@@ -1,34 +1,38 @@
-"""CoReMem's anchors, read from a history without a model: files changed, checks run, and locations read."""
+"""Reading a history's anchors: the files changed, the checks run and the locations read.
+
+The term is from the CoReMem method. Here they are found by rules, without a model.
+"""
 
 import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
 
 from remory.handover import commands
+from remory.handover.endings import Ending, endings_of
+from remory.handover.paths import covers, is_repository_file, same_path
 from remory.history.exchanges import Exchange, all_exchanges
-from remory.history.messages import Message, flags_from_text, parse_arguments, text_of, valid_unicode
+from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
 from remory.ledger.actions import Action, actions_of
-from remory.ledger.outcomes import fields_of, outcome_of, split_exit_code
+from remory.ledger.outcomes import outcome_of
 from remory.ledger.shell import Program, Statement, statements_in
 
 ANCHORS_VERSION = 4
 """Raise it when the same messages come to give other anchors."""
 REMOVED = "its file is gone"
 _MOST_REMOVED_SCRIPTS = 3
-_NOT_THE_REPOSITORYS = re.compile(r"^/(?:tmp|dev|var/tmp)/|[$`{]|^\.\.?$|\.(?:bak|orig|rej|pyc|log|tmp)$|__pycache__")
 _TEST_BY_NAME = re.compile("test|repro|check|verif", re.IGNORECASE)
-_DIFFED = re.compile(r"^diff --git a/\S+ b/(\S+)", re.MULTILINE)
-_REVISION = re.compile(r"(?!HEAD$)[^./]*|.*\.\..*|origin/.*|v?[\d.]+")
-_SECRET = re.compile(r"""\b(\w*(?:KEY|TOKEN|SECRET|PASSW(?:OR)?D)\w*)=(?:'[^']*'|"[^"]*"|\S+)""")
+# A repository's own test runner, such as `bin/test`.
+_TEST_RUNNER = re.compile(r"(?:^|/)(?:doc)?test$")
 
 Kind = Literal["changed", "check", "read"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Anchor:
+    """A file that was changed, a check that was run, or a location that was read."""
+
     kind: Kind
     target: str
     """A path, or a command."""
@@ -36,12 +40,12 @@ class Anchor:
     """`deleted`; how a check last ended; or the lines or symbol that were read."""
     exit_code: int | None = None
     position: int
-    """Of the call that it comes from."""
+    """The position of the call that it comes from."""
     session: str = ""
 
 
 def anchors_in(history: Sequence[Message]) -> list[Anchor]:
-    """Files changed, then checks, then locations read, each newest first."""
+    """Return the files changed, then the checks, then the locations read, each newest first."""
     trail = _Trail()
     for exchange in all_exchanges(history):
         # A harness's demonstration shows calls that were never made.
@@ -50,145 +54,188 @@ def anchors_in(history: Sequence[Message]) -> list[Anchor]:
     return trail.anchors()
 
 
-def exit_code_of(result: Message) -> int | None:
-    result, text = flags_from_text(result), text_of(result).strip()
-    stated = result.get("exit_code")
-    return stated if type(stated) is int else split_exit_code(text, fields_of(text))[0]
-
-
-def same_path(one: str, other: str) -> bool:
-    """Agents name a file both from the repository's root and from the file system's."""
-    longer, shorter = (one, other) if len(one) > len(other) else (other, one)
-    return one == other or (longer.endswith(f"/{shorter}") and longer[0] == "/" and "/" in shorter)
-
-
 class _Trail:
+    """Follows an agent's calls in order, and keeps what they have left behind so far."""
+
     def __init__(self) -> None:
         self._found: dict[Kind, dict[str, Anchor]] = {"changed": {}, "check": {}, "read": {}}
+        """The anchors of each kind by their targets, oldest first."""
         self._contents: dict[str, str] = {}
-        """Of the files that the agent wrote whole, any of which it may go on to run or apply."""
+        """The text of the files that the agent wrote whole, which it may go on to run or apply."""
         self._created: set[str] = set()
-        """Written whole before anything showed that they were there."""
+        """The files that were written whole before anything showed that they were there."""
         self._committed: set[str] = set()
-        self._gone: set[str] = set()
+        self._removed: set[str] = set()
         self._files_of_check: dict[str, list[str]] = {}
-        self._scripts: set[str] = set()
+        self._script_checks: set[str] = set()
         """The checks that run a script and no known tool."""
-        self._at, self._open_file = 0, ""
+        self._position = 0
+        self._open_file = ""
 
     def follow(self, exchange: Exchange, result: Message) -> None:
-        self._at, arguments = exchange.call_at, parse_arguments(exchange.call.arguments) or {}
+        self._position = exchange.call_at
+        arguments = parse_arguments(exchange.call.arguments) or {}
         for action in actions_of(exchange.call):
-            status = outcome_of(action, result).status
-            verb = next(iter(action.target.split(maxsplit=1)), "")
-            if verb in ("edit", "insert") and action.kind in ("command", "action") and self._open_file:
-                # SWE-agent edits the file that it opened last.
-                if status == "done":
-                    self._write(self._open_file, None)
-            elif verb == "create" and action.kind == "command" and status == "done":
-                self._write(posixpath.normpath(action.target.split()[-1]), "")
-            elif action.kind == "command" and status in ("done", "failed"):
-                self._follow_command(action, result, status == "failed")
-            elif action.kind == "code" and status == "done":
-                self._follow_code(action.target, "")
-            elif action.kind == "write" and status == "done":
-                content = arguments.get("content") or arguments.get("file_text")
-                self._write(posixpath.normpath(action.target), content if isinstance(content, str) else None)
-            elif action.kind == "read" and status == "done":
-                self._add("read", posixpath.normpath(action.target), _lines_in(arguments))
+            self._follow_action(action, arguments, result)
 
     def anchors(self) -> list[Anchor]:
-        changed, checks, read = (list(reversed(each.values())) for each in self._found.values())
-        gone = [each for each in checks if self._gone.intersection(self._files_of_check[each.target])]
-        kept = [each for each in checks if not self._gone.intersection(self._files_of_check[each.target])]
-        newest = {_unfiltered(each.target): each for each in reversed(kept)}
-        tools = [each for each in gone if each.target not in self._scripts]
-        scripts = [each for each in gone if each.target in self._scripts and _TEST_BY_NAME.search(each.target)]
-        return [
-            *(each for each in changed if not _NOT_THE_REPOSITORYS.search(each.target)),
-            *sorted(
-                kept, key=lambda each: (newest[_unfiltered(each.target)] is not each, each.target in self._scripts)
-            ),
-            *(replace(each, detail=f"{each.detail}; {REMOVED}") for each in tools + scripts[:_MOST_REMOVED_SCRIPTS]),
-            *(each for each in read if each.target not in self._gone and not _NOT_THE_REPOSITORYS.search(each.target)),
+        changed = [each for each in self._newest("changed") if is_repository_file(each.target)]
+        read = [
+            each
+            for each in self._newest("read")
+            if each.target not in self._removed and is_repository_file(each.target)
         ]
+        return [*changed, *self._runnable_checks(), *self._checks_of_removed_files(), *read]
+
+    def _newest(self, kind: Kind) -> list[Anchor]:
+        return list(reversed(self._found[kind].values()))
+
+    def _names_removed_file(self, check: Anchor) -> bool:
+        return not self._removed.isdisjoint(self._files_of_check[check.target])
+
+    def _runnable_checks(self) -> list[Anchor]:
+        """Return each check's latest form before its older ones, and tools before scripts."""
+        checks = [each for each in self._newest("check") if not self._names_removed_file(each)]
+        latest = {commands.without_filters(each.target): each for each in reversed(checks)}
+
+        def rank(check: Anchor) -> tuple[bool, bool]:
+            is_older_form = latest[commands.without_filters(check.target)] is not check
+            return is_older_form, check.target in self._script_checks
+
+        return sorted(checks, key=rank)
+
+    def _checks_of_removed_files(self) -> list[Anchor]:
+        """Return those that ran a tool, and the newest few scripts that are named like tests."""
+        tools = []
+        scripts = []
+        for check in self._newest("check"):
+            if not self._names_removed_file(check):
+                continue
+            marked = replace(check, detail=f"{check.detail}; {REMOVED}")
+            if check.target not in self._script_checks:
+                tools.append(marked)
+            elif _TEST_BY_NAME.search(check.target):
+                scripts.append(marked)
+        return tools + scripts[:_MOST_REMOVED_SCRIPTS]
+
+    def _follow_action(self, action: Action, arguments: dict[str, Any], result: Message) -> None:
+        status = outcome_of(action, result).status
+        is_done = status == "done"
+        words = action.target.split(maxsplit=1)
+        verb = words[0] if words else ""
+        if verb in ("edit", "insert") and action.kind in ("command", "action") and self._open_file:
+            # SWE-agent edits the file that it opened last.
+            if is_done:
+                self._write(self._open_file, None)
+        elif verb == "create" and action.kind == "command" and is_done:
+            self._write(posixpath.normpath(action.target.split()[-1]), "")
+        elif action.kind == "command" and status in ("done", "failed"):
+            self._follow_command(action, result, has_failed=not is_done)
+        elif action.kind == "code" and is_done:
+            self._follow_code(action.target, "")
+        elif action.kind == "write" and is_done:
+            content = arguments.get("content") or arguments.get("file_text")
+            path = posixpath.normpath(action.target)
+            self._write(path, content if isinstance(content, str) else None)
+        elif action.kind == "read" and is_done:
+            self._add("read", posixpath.normpath(action.target), _lines_read(arguments))
 
     def _follow_command(self, action: Action, result: Message, has_failed: bool) -> None:
-        statements, code = statements_in(action.target, action.folder), exit_code_of(result)
-        # From here on, `&&` joins all. An exit code is the last statement's, and 0 also vouches for those.
-        joined_from = max((at + 1 for at, each in enumerate(statements[:-1]) if each.ending != "&&"), default=0)
-        # When `ruff check && pytest` fails, pytest may never have run.
-        follows_check = any(commands.is_checker(each) for one in statements[joined_from:-1] for each in one.programs)
-        for at, statement in enumerate(statements):
-            is_last = at == len(statements) - 1
-            if (is_last and not follows_check) or (at >= joined_from and not has_failed):
-                ending = _ending(code, has_failed), code
-            else:
-                ending = "the command around it failed" if has_failed else "ran", None
-            is_refused = has_failed and len(statements) == 1
+        statements = statements_in(action.target, action.folder)
+        endings = endings_of(statements, result, has_failed)
+        # Only a lone statement is known to be the one that failed.
+        statement_failed = has_failed and len(statements) == 1
+        for statement, ending in zip(statements, endings, strict=True):
             for program in statement.programs:
-                if not (is_refused and (program.name in ("sed", "mv", "cp", "patch") or " " in program.name)):
+                if not (statement_failed and commands.fails_without_effect(program)):
                     self._follow_program(program, statement, text_of(result))
-            self._follow_check(statement, *ending)
-            for file, detail in commands.locations_read_by(statement.programs) if statement.programs else ():
-                if not is_refused:
+            self._follow_check(statement, ending)
+            if statement.programs and not statement_failed:
+                for file, detail in commands.locations_read_by(statement.programs):
                     self._add("read", statement.path(file), detail)
 
     def _follow_program(self, program: Program, statement: Statement, output: str) -> None:
-        paths = [statement.path(word) for word in commands.operands(program)]
         for file in program.outputs:
             self._write(statement.path(file), statement.heredoc or " ".join(program.arguments))
         for file in commands.files_edited_by(program):
-            self._write(statement.path(file), statement.heredoc if program.name in ("touch", "tee") else None)
+            content = statement.heredoc if program.name in ("touch", "tee") else None
+            self._write(statement.path(file), content)
+
+        paths = [statement.path(word) for word in commands.operands(program)]
         if program.name in ("rm", "git rm"):
             for path in paths:
                 self._remove(path)
         elif program.name in ("mv", "git mv", "cp") and len(paths) > 1:
-            for source in paths[:-1]:
-                is_folder = len(paths) > 2 or program.arguments[-1].endswith(("/", "."))
-                target = posixpath.join(paths[-1], posixpath.basename(source)) if is_folder else paths[-1]
-                self._write(posixpath.normpath(target), self._contents.get(source, ""))
-                if program.name != "cp":
-                    self._remove(source)
-        elif program.name in ("git checkout", "git restore") and not {"-b", "--staged"} & {*program.arguments}:
+            self._follow_move_or_copy(program, paths)
+        elif commands.reverts_operands(program):
             self._revert(paths)
-        elif program.name == "git reset" and program.arguments[1:] in (["--hard"], ["--hard", "HEAD"]):
+        elif commands.reverts_everything(program):
             self._revert(["."])
         elif program.name == "git commit":
             self._committed.update(self._found["changed"])
-        elif program.name in ("patch", "git apply", "apply_patch") and "--check" not in program.arguments:
-            sources = (self._contents.get(statement.path(word), "") for word in statement.text.split())
-            for file in commands.files_patched_by("\n".join([statement.heredoc, *sources])):
-                self._write(statement.path(file), None)
-        elif program.name == "git diff" and not any(map(_REVISION.fullmatch, commands.operands(program))):
+        elif commands.applies_patch(program):
+            self._follow_patch(statement)
+        elif commands.diffs_working_tree(program):
             # It shows edits made in ways that no rule here follows. A diff of commits does not.
-            for file in _DIFFED.findall(output):
-                if not any(same_path(file, each) for each in self._found["changed"]):
+            for file in commands.files_in_diff(output):
+                if not any(same_path(file, changed) for changed in self._found["changed"]):
                     self._write(file, None)
         self._follow_code(commands.code_of(program, statement.heredoc), statement.folder)
 
-    def _follow_check(self, statement: Statement, ending: str, code: int | None) -> None:
-        is_tool = any(map(commands.is_checker, statement.programs))
-        script = commands.script_of(statement.programs[0], statement.text) if statement.programs else None
-        edits = script and self._follow_code(self._contents.get(statement.path(script), ""), statement.folder)
-        if statement.heredoc or not (is_tool or (script and not edits)):
-            return
-        command = _SECRET.sub(r"\1=$\1", statement.context + statement.text)
-        command = self._add("check", command, ending, code)
-        self._files_of_check[command] = [statement.path(word.partition("::")[0]) for word in statement.text.split()]
-        if not is_tool and not re.search(r"(?:^|/)(?:doc)?test$", script or ""):
-            self._scripts.add(command)
+    def _follow_move_or_copy(self, program: Program, paths: list[str]) -> None:
+        *sources, destination = paths
+        is_folder = len(sources) > 1 or program.arguments[-1].endswith(("/", "."))
+        for source in sources:
+            target = destination
+            if is_folder:
+                target = posixpath.join(destination, posixpath.basename(source))
+            self._write(posixpath.normpath(target), self._contents.get(source, ""))
+            if program.name != "cp":
+                self._remove(source)
 
-    def _follow_code(self, code: str, folder: str) -> bool:
-        """Whether it edits the repository. A bare name that nobody has looked at is a script's own scratch file."""
-        files = [posixpath.normpath(posixpath.join(folder, each)) for each in commands.files_written_by(code)]
-        files = [each for each in files if "/" in each or each in self._found["read"]]
-        for file in files:
-            self._write(file, None)
-        return any(not _NOT_THE_REPOSITORYS.search(file) for file in files)
+    def _follow_patch(self, statement: Statement) -> None:
+        """The patch is in a here-document, or in a file that the agent wrote earlier."""
+        named = [self._contents.get(statement.path(word), "") for word in statement.text.split()]
+        for file in commands.files_patched_by("\n".join([statement.heredoc, *named])):
+            self._write(statement.path(file), None)
+
+    def _follow_check(self, statement: Statement, ending: Ending) -> None:
+        """Record a statement that runs a known tool, or a script that edits nothing, as a check."""
+        if not statement.programs:
+            return
+        runs_tool = any(commands.is_checker(program) for program in statement.programs)
+        script = commands.script_of(statement.programs[0], statement.text) or ""
+        script_is_check = False
+        if script:
+            code = self._contents.get(statement.path(script), "")
+            written = self._follow_code(code, statement.folder)
+            script_is_check = not any(is_repository_file(file) for file in written)
+        if statement.heredoc or not (runs_tool or script_is_check):
+            return
+
+        command = commands.without_secrets(statement.context + statement.text)
+        command = self._add("check", command, ending.text, ending.exit_code)
+        # A test's id, such as `test_a.py::test_b`, names a file too.
+        files = [word.partition("::")[0] for word in statement.text.split()]
+        self._files_of_check[command] = [statement.path(file) for file in files]
+        if not runs_tool and not _TEST_RUNNER.search(script):
+            self._script_checks.add(command)
+
+    def _follow_code(self, code: str, folder: str) -> list[str]:
+        """Record the files that a script writes as changed, and return them."""
+        written = []
+        for file in commands.files_written_by(code):
+            path = posixpath.normpath(posixpath.join(folder, file))
+            # A bare name that nobody has looked at is the script's own scratch file.
+            if "/" in path or path in self._found["read"]:
+                written.append(path)
+        for path in written:
+            self._write(path, None)
+        return written
 
     def _write(self, path: str, content: str | None) -> None:
-        self._gone.discard(path)
+        """Record a changed file. `content` is None unless it was written whole."""
+        self._removed.discard(path)
         if content is not None:
             self._contents[path] = content
             if path not in self._found["read"] and path not in self._found["changed"]:
@@ -196,53 +243,55 @@ class _Trail:
         self._add("changed", path)
 
     def _revert(self, patterns: Sequence[str]) -> None:
-        """Git leaves new files alone, and what was committed."""
+        """Forget the changes that git undid. It leaves new files alone, and what was committed."""
         for file in self._found["changed"].keys() - self._created - self._committed:
-            if any(_covers(pattern, file) for pattern in patterns):
+            if any(covers(pattern, file) for pattern in patterns):
                 del self._found["changed"][file]
 
     def _remove(self, pattern: str) -> None:
+        """Forget the changes to removed files, and record the deletion of one that was there."""
         changed = self._found["changed"]
-        covered = [path for path in changed if _covers(pattern, path)]
+        covered = [path for path in changed if covers(pattern, path)]
         for path in covered:
             del changed[path]
-        # One that nothing has shown counts only in a folder, since a bare name is mostly some program's litter.
+        # A file that nothing has shown counts only in a folder, since a bare name is mostly some
+        # program's litter.
         was_seen = pattern in self._found["read"]
-        is_in_folder = "/" in pattern and not covered and not re.search(r"[*?]", pattern)
-        if (was_seen or is_in_folder) and pattern not in self._created and pattern not in self._gone:
+        is_glob = "*" in pattern or "?" in pattern
+        is_in_folder = "/" in pattern and not covered and not is_glob
+        was_there = pattern not in self._created and pattern not in self._removed
+        if (was_seen or is_in_folder) and was_there:
             self._add("changed", pattern, "deleted")
-        self._gone.update([pattern, *covered])
+        self._removed.update([pattern, *covered])
 
-    def _add(self, kind: Kind, target: str, detail: str = "", code: int | None = None) -> str:
-        found, target = self._found[kind], valid_unicode(target)
+    def _add(self, kind: Kind, target: str, detail: str = "", exit_code: int | None = None) -> str:
+        """Record an anchor as the newest of its kind, and return the target that it is under."""
+        found = self._found[kind]
+        target = valid_unicode(target)
         if kind != "check" and target not in found:
-            twin = next((each for each in found if same_path(each, target)), target)
-            found.pop(twin, None)
-            target = min(twin, target, key=len)
+            # Of two spellings of one path, the shorter is kept.
+            other_spelling = next((each for each in found if same_path(each, target)), target)
+            found.pop(other_spelling, None)
+            target = min(other_spelling, target, key=len)
+        if kind != "check" and detail != "deleted":
+            self._open_file = target
         earlier = found.pop(target, None)
-        self._open_file = self._open_file if kind == "check" or detail == "deleted" else target
-        detail = detail or (earlier.detail if earlier and kind == "read" else "")
-        found[target] = Anchor(kind=kind, target=target, detail=detail, exit_code=code, position=self._at)
+        if kind == "read" and earlier and not detail:
+            detail = earlier.detail
+        found[target] = Anchor(
+            kind=kind, target=target, detail=detail, exit_code=exit_code, position=self._position
+        )
         return target
 
 
-def _ending(code: int | None, has_failed: bool) -> str:
-    if code is None:
-        return "failed" if has_failed else "no error"
-    return "exit 0, but its output shows a failure" if has_failed and not code else f"exit {code}"
-
-
-def _unfiltered(command: str) -> str:
-    """Agents run one check many times, with another `tail` or `grep` after it."""
-    return re.split(r" 2>| \| ", command, maxsplit=1)[0]
-
-
-def _covers(pattern: str, path: str) -> bool:
-    return pattern == "." or same_path(pattern, path) or path.startswith(f"{pattern}/") or fnmatchcase(path, pattern)
-
-
-def _lines_in(arguments: dict[str, object]) -> str:
-    span, start, count = arguments.get("view_range"), arguments.get("offset"), arguments.get("limit")
+def _lines_read(arguments: dict[str, Any]) -> str:
+    """Return the lines that a reading tool was asked for, such as `10-40`, or nothing."""
+    span = arguments.get("view_range")
     if isinstance(span, list) and [type(each) for each in span] == [int, int]:
-        return f"{span[0]}-{span[1] if span[1] > 0 else 'end'}"
-    return f"{start}-{start + count - 1}" if type(start) is int and type(count) is int else ""
+        first, last = span
+        return f"{first}-{last}" if last > 0 else f"{first}-end"
+    first = arguments.get("offset")
+    count = arguments.get("limit")
+    if type(first) is int and type(count) is int:
+        return f"{first}-{first + count - 1}"
+    return ""
