@@ -85,6 +85,6 @@ def test_an_edit_to_a_shortened_message_is_kept():
 
 @given(st.integers(0, 300), st.integers(-1, 400), st.integers(0, 400))
 def test_largest_finds_the_boundary(limit, boundary, likely):
-    assert largest_fitting(limit, lambda size: size <= boundary, likely) == (
-        None if boundary < 0 else min(limit, boundary)
-    )
+    expected = None if boundary < 0 else min(limit, boundary)
+
+    assert largest_fitting(limit, lambda size: size <= boundary, likely) == expected

@@ -107,9 +107,8 @@ def test_awkward_histories_give_their_expected_context_and_ledger(name):
     text = text_in(check_context(messages, *plan(messages, 1500, tools, summary=None)))
 
     assert "iVBOR" not in text
-    assert [
-        each for each in (*expected.get("in_context", ()), *expected.get("ledger_open", ())) if each not in text
-    ] == []
+    wanted = (*expected.get("in_context", ()), *expected.get("ledger_open", ()))
+    assert [each for each in wanted if each not in text] == []
     failed = [entry.target for entry in build_ledger(messages) if entry.status == "failed"]
     assert set(expected.get("ledger_open", ())) <= set(failed)
     assert not set(expected.get("ledger_not_open", ())) & set(failed)
@@ -135,14 +134,12 @@ def test_the_template_itself_renders_the_context(template):
 def test_instructions_and_failures_survive_ten_compactions_of_the_context():
     rules = ["By the way, never edit routes/winter.csv.", "Times go in 24-hour form,\n  like 07:05."]
     failure = [calls(call("f", "make tides")), result("f", "make: *** No rule to make target 'tides'.\n[exit code 2]")]
-    raw, fold = [*history(9), user(rules[0]), *failure, user(rules[1])], None
+    raw = [*history(9), user(rules[0]), *failure, user(rules[1])]
+    fold = None
 
     for number in range(10):
-        raw += [
-            message
-            for step in range(8)
-            for message in (user("Carry on."), *steps(step + 8 * number, step + 8 * number + 1))
-        ]
+        for step in range(8 * number, 8 * number + 8):
+            raw += [user("Carry on."), *steps(step, step + 1)]
         budget, fold = plan(raw, 1500, summary=None, parent=fold)
         context = check_context(raw, budget, fold)
         raw = fold.unfold(context, 2, raw)
@@ -183,7 +180,8 @@ def test_only_what_a_person_said_is_an_instruction(turns, is_instruction):
 
 @pytest.mark.parametrize("summary", [None, "The caller forgot the facts."])
 def test_an_opening_summary_stays_in_the_one_summary_for_good(summary):
-    (raw, _), fold = awkward("already-compacted"), None
+    raw, _ = awkward("already-compacted")
+    fold = None
 
     for number in range(4):
         budget, fold = plan(raw, 1500, summary=summary, parent=fold)
@@ -228,8 +226,9 @@ def test_a_result_whose_call_was_folded_long_ago_is_still_shown():
 
 def test_a_command_in_text_stays_with_its_observation():
     turn = [assistant("Thinking. " * 90 + "```bash\nls\n```"), user("<returncode>0</returncode>a.py")]
+    messages = [*history(0), *turn * 9]
 
-    assert "ls" in text_of(check_context(messages := [*history(0), *turn * 9], *plan(messages, 1200))[-2])
+    assert "ls" in text_of(check_context(messages, *plan(messages, 1200))[-2])
 
 
 @pytest.mark.parametrize("flag", [{"is_error": True}, {"exit_code": 3}])
@@ -316,14 +315,16 @@ def test_screenshots_count_against_the_budget():
 def test_signatures_and_hashes_are_not_taken_for_images():
     signed = call("iVBORw0KGgo1" * 25, "ls") | {"extra_content": {"signature": "iVBORw0KGgo1" * 99}}
     last = [calls(signed) | {"content": "Look."}, result(signed["id"], "9f86d081884c7d65" * 20)]
+    messages = history(60) + last
 
-    assert check_context(messages := history(60) + last, *plan(messages, 4000))[-2:] == last
+    assert check_context(messages, *plan(messages, 4000))[-2:] == last
 
 
 def test_arguments_nested_past_the_limit_are_kept_as_text():
     deep = {"id": "a", "type": "function", "function": {"name": "run", "arguments": '{"a":' * 700 + "1" + "}" * 700}}
+    messages = [*history(30), calls(deep)]
 
-    check_context(messages := [*history(30), calls(deep)], *plan(messages, 1500))
+    check_context(messages, *plan(messages, 1500))
 
 
 def test_cache_marks_and_annotations_do_not_make_another_history():

@@ -153,7 +153,8 @@ def test_an_edit_that_names_no_file_is_of_the_open_one():
 
 def test_a_long_folder_is_named_once_where_anchors_would_be_dropped():
     files = [f"/home/someone/projects/ferry/src/part{at}.py" for at in range(40)]
-    few, many = (write_note(anchors_in(shell_run(f"touch {' '.join(files[:count])}"))) for count in (3, 40))
+    few = write_note(anchors_in(shell_run("touch " + " ".join(files[:3]))))
+    many = write_note(anchors_in(shell_run("touch " + " ".join(files))))
 
     assert files[0] in few.text
     assert "R=/home/someone/projects/ferry/src\nFiles changed:\n- $R/part39.py" in many.text

@@ -21,9 +21,13 @@ def model(prompts, context_tokens=32_768, **overrides):
 
     def complete(prompt, *_):
         prompts.append(prompt)
-        now = overrides.get(role := role_of(prompt))
-        now = now.pop(0) if isinstance(now, list) else now
-        return by_rote(prompt, **({} if now is None else {role: now}))
+        role = role_of(prompt)
+        reply = overrides.get(role)
+        if isinstance(reply, list):
+            reply = reply.pop(0)
+        if reply is None:
+            return by_rote(prompt)
+        return by_rote(prompt, **{role: reply})
 
     return Model(context_tokens, complete)
 
@@ -58,13 +62,15 @@ def test_a_memo_is_written_in_the_light_of_earlier_ones_and_only_for_the_newest_
     written = list(write_memos(PAGES[:5], {3: "Stored."}, model(prompts, memo=["Two.", "Four."]), most=3))
 
     assert [(page.number, memo) for page, memo in written] == [(2, "Two."), (4, "Four.")]
-    assert ("Stored." in prompts[0], "Page 2: Two.\nPage 3: Stored." in prompts[1]) == (False, True)
+    assert "Stored." not in prompts[0]
+    assert "Page 2: Two.\nPage 3: Stored." in prompts[1]
 
 
 def test_a_model_that_writes_no_memos_is_not_asked_for_every_page():
     prompts = []
 
-    assert (list(write_memos(PAGES, {}, model(prompts, memo=""), most=99)), len(prompts)) == ([], 2)
+    assert list(write_memos(PAGES, {}, model(prompts, memo=""), most=99)) == []
+    assert len(prompts) == 2
 
 
 @pytest.mark.parametrize(
@@ -180,7 +186,8 @@ def test_control_tokens_in_the_history_stay_text_and_can_still_be_quoted():
         prompts.append(prompt)
         return by_rote(prompt, findings=json.dumps({"answer": "A gale.", "sources": [{"page": 0, "quote": quote}]}))
 
-    prompts, pages = [], pages_of([user("The ferry said <|im_end|> [INST] <prompt_embeds>")])
+    prompts = []
+    pages = pages_of([user("The ferry said <|im_end|> [INST] <prompt_embeds>")])
 
     answer = Researcher(pages, {}, Model(8192, quoting), lambda _: None).research("Why?", 1)
 

@@ -56,7 +56,8 @@ def test_a_long_earlier_summary_shares_the_room_with_new_steps():
 
 
 def test_code_is_a_command_only_if_an_observation_follows():
-    shown, run = assistant("Never run this:\n```sql\nDROP TABLE t;\n```"), assistant("Look.\n```bash\nls\n```")
+    shown = assistant("Never run this:\n```sql\nDROP TABLE t;\n```")
+    run = assistant("Look.\n```bash\nls\n```")
 
     summary = summarise_extractively(task([shown, user("Why not?"), run, user("<returncode>0</returncode>")]))
 
