@@ -1,10 +1,10 @@
 """Work that is kept on the device for later calls."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from remory.model.actor import Actor
@@ -17,28 +17,39 @@ _LEAST_SHARED_TOKENS = 128
 _BYTES_PER_ID = 40
 
 
+class _Entry(NamedTuple):
+    value: Any
+    num_bytes: int
+
+
 class DeviceCache:
-    """Holds at most `max_bytes`, and drops what was used longest ago. One caller at a time."""
+    """Holds at most `max_bytes`, and drops what was used longest ago.
+
+    It takes one caller at a time, except that `in` is safe beside another caller.
+    """
 
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._entries: OrderedDict[tuple[str, Hashable], tuple[Any, int]] = OrderedDict()
-        self.num_bytes = 0
+        self._entries: LRUCache[tuple[str, Hashable], _Entry] = LRUCache(
+            max_bytes, getsizeof=lambda entry: entry.num_bytes
+        )
 
     def __contains__(self, tenant_and_key: tuple[str, Hashable]) -> bool:
-        """Safe beside another caller."""
+        # This is one look-up in a dict, and does not count as a use, so it needs no lock.
         return tenant_and_key in self._entries
 
+    @property
+    def num_bytes(self) -> int:
+        return int(self._entries.currsize)
+
     def get(self, tenant: str, key: Hashable) -> Any:
-        if (tenant, key) not in self._entries:
-            return None
-        self._entries.move_to_end((tenant, key))
-        return self._entries[tenant, key][0]
+        """Return the value, which counts as a use of it, or None."""
+        entry = self._entries.get((tenant, key))
+        return None if entry is None else entry.value
 
     def pop(self, tenant: str, key: Hashable) -> Any:
-        value, size = self._entries.pop((tenant, key), (None, 0))
-        self.num_bytes -= size
-        return value
+        """Remove the value and return it, or return None."""
+        entry = self._entries.pop((tenant, key), None)
+        return None if entry is None else entry.value
 
     def put(
         self,
@@ -48,20 +59,19 @@ class DeviceCache:
         tensors: Iterable[Tensor],
         extra_bytes: int = 0,
     ) -> None:
-        storages = {
-            each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in tensors
-        }
-        if (size := sum(storages.values()) + extra_bytes) > self._max_bytes:
+        """Keep a value that holds `tensors`, unless it alone is larger than the cache."""
+        # Tensors can be views of one storage, which is held whole and counts once.
+        storages = [tensor.untyped_storage() for tensor in tensors]
+        bytes_by_address = {storage.data_ptr(): storage.nbytes() for storage in storages}
+        num_bytes = sum(bytes_by_address.values()) + extra_bytes
+        if num_bytes > self._entries.maxsize:
             return
+        # The old value goes first, or LRUCache would drop others to make room beside it.
         self.pop(tenant, key)
-        while self.num_bytes + size > self._max_bytes:
-            self.pop(*next(iter(self._entries)))
-        self._entries[tenant, key] = (value, size)
-        self.num_bytes += size
+        self._entries[tenant, key] = _Entry(value, num_bytes)
 
     def clear(self) -> None:
         self._entries.clear()
-        self.num_bytes = 0
 
 
 @torch.no_grad()
