@@ -12,36 +12,15 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
-
 from remory.errors import InvalidInputError
 from remory.evaluation.embeddings import CachedEmbedder
 from remory.evaluation.intervals import Tally, share_of
+from remory.evaluation.summhay import Document, Haystack, load_haystack
 from remory.search.archive import Archive
 from remory.search.ranking import DEFAULT_METHOD, METHODS, NEEDS_MEANING, Method, Tuning
 from remory.settings import DEFAULT_QUANTILE
-from remory.transcripts.files import read_json_values
 
 BUDGETS = (2000, 4000)
-
-
-class _Document(BaseModel):
-    document_text: str
-    insights_included: set[str]
-
-
-class _Insight(BaseModel):
-    insight_id: str
-
-
-class _Subtopic(BaseModel):
-    query: str
-    insights: list[_Insight]
-
-
-class Haystack(BaseModel):
-    documents: list[_Document]
-    subtopics: list[_Subtopic]
 
 
 class Variant(NamedTuple):
@@ -53,13 +32,8 @@ class Variant(NamedTuple):
 
 
 def read_haystack(file: Path) -> Haystack:
-    try:
-        haystack = Haystack.model_validate(next(iter(read_json_values(file)), None))
-    except ValidationError as error:
-        where = ".".join(map(str, error.errors()[0]["loc"])) or "its top"
-        raise InvalidInputError(
-            f"{file} is not a SummHay haystack: at {where}, {error.errors()[0]['msg']}"
-        ) from None
+    """Read one of SummHay's files, which must have something to search for."""
+    haystack = load_haystack(file, needs="query")
     if not haystack.documents or not any(each.insights for each in haystack.subtopics):
         raise InvalidInputError(f"{file} has no documents, or no query with an insight")
     return haystack
@@ -156,7 +130,7 @@ def _tally_searches(
 
 
 def _tally_query(
-    cluster: str, wanted: set[str], returned: Sequence[_Document]
+    cluster: str, wanted: set[str], returned: Sequence[Document]
 ) -> tuple[Tally, Tally]:
     """Return one query's coverage and precision."""
     held = [wanted & document.insights_included for document in returned]

@@ -7,6 +7,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,23 +21,28 @@ ANSWER_OPENING = "It is in document ["
 _TASK = "Read each document. Afterwards I will ask which of them holds a fact."
 
 
-class _Document(BaseModel):
+class Document(BaseModel):
     document_text: str
-    insights_included: list[str]
+    insights_included: set[str]
 
 
-class _Insight(BaseModel):
+class Insight(BaseModel):
     insight_id: str
-    insight: str
+    insight: str = ""
+    """The fact in words, which only the probe needs."""
 
 
-class _Subtopic(BaseModel):
-    insights: list[_Insight]
+class Subtopic(BaseModel):
+    query: str = ""
+    """Only the measures of search need it."""
+    insights: list[Insight]
 
 
-class _Haystack(BaseModel):
-    documents: list[_Document]
-    subtopics: list[_Subtopic]
+class Haystack(BaseModel):
+    """One of SummHay's files: documents, and the insights that each of them holds."""
+
+    documents: list[Document]
+    subtopics: list[Subtopic]
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,24 @@ class Mark:
     is_right: dict[str, bool]
 
 
+def load_haystack(file: Path, needs: Literal["query", "insight"]) -> Haystack:
+    """Read one of SummHay's files. `needs` is the optional field that it must have throughout."""
+    try:
+        haystack = Haystack.model_validate(next(iter(read_json_values(file)), None))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(str(part) for part in first["loc"]) or "its top"
+        raise _not_a_haystack(file, where, first["msg"]) from None
+    for number, subtopic in enumerate(haystack.subtopics):
+        if needs == "query" and needs not in subtopic.model_fields_set:
+            raise _not_a_haystack(file, f"subtopics.{number}.query", "Field required")
+        for index, insight in enumerate(subtopic.insights):
+            if needs == "insight" and needs not in insight.model_fields_set:
+                where = f"subtopics.{number}.insights.{index}.insight"
+                raise _not_a_haystack(file, where, "Field required")
+    return haystack
+
+
 def read_questions(files: Sequence[Path]) -> list[Question]:
     """Return a question for each insight that allows one, in a fixed, shuffled order."""
     questions = [question for file in files for question in _questions_in(file)]
@@ -64,15 +88,12 @@ def read_questions(files: Sequence[Path]) -> list[Question]:
     return questions
 
 
+def _not_a_haystack(file: Path, where: str, problem: str) -> InvalidInputError:
+    return InvalidInputError(f"{file} is not a SummHay haystack: at {where}, {problem}")
+
+
 def _questions_in(file: Path) -> Iterator[Question]:
-    try:
-        haystack = _Haystack.model_validate(next(iter(read_json_values(file)), None))
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "its top"
-        raise InvalidInputError(
-            f"{file} is not a SummHay haystack: at {where}, {first['msg']}"
-        ) from None
+    haystack = load_haystack(file, needs="insight")
     insights = [insight for subtopic in haystack.subtopics for insight in subtopic.insights]
     for insight in insights:
         key = insight.insight_id
@@ -93,7 +114,7 @@ def _questions_in(file: Path) -> Iterator[Question]:
         yield Question(conversation, answer)
 
 
-def _dialogue(documents: Sequence[_Document], insight: _Insight, answer: int) -> list[Message]:
+def _dialogue(documents: Sequence[Document], insight: Insight, answer: int) -> list[Message]:
     """Return a run in which the assistant reads the documents, is asked, and answers rightly."""
     messages: list[Message] = [{"role": "user", "content": _TASK}]
     for number, document in zip(NUMBERS, documents, strict=True):

@@ -6,7 +6,9 @@ import torch
 from typer.testing import CliRunner
 
 from remory.cli.main import app
+from remory.errors import InvalidInputError
 from remory.evaluation.conditions import CONDITIONS, CONTROLS, Case, wrong_rows
+from remory.evaluation.haystacks import read_haystack
 from remory.evaluation.intervals import clustered_interval
 from remory.evaluation.summhay import read_questions
 from remory.training.conversations import Conversation
@@ -115,6 +117,19 @@ def test_the_probe_asks_for_the_one_document_that_holds_an_insight(evaluate, tmp
     assert (probe["questions"], set(probe["nll"])) == (4, set(CONDITIONS))
     assert "not the published SummHay score" in probe["note"]
     assert "is not a SummHay haystack" in evaluate("--summhay", write_corpus(file), "--json", code=2)["error"]
+
+
+@pytest.mark.parametrize(
+    ("read", "missing"),
+    [(read_haystack, "subtopics.0.query"), (lambda file: read_questions([file]), "subtopics.0.insights.0.insight")],
+    ids=["search", "the probe"],
+)
+def test_each_measure_names_the_field_that_it_needs_of_a_haystack(tmp_path, read, missing):
+    file = tmp_path / "topic.json"
+    file.write_text(json.dumps({"documents": [], "subtopics": [{"insights": [{"insight_id": "1"}]}]}))
+
+    with pytest.raises(InvalidInputError, match=f"is not a SummHay haystack: at {missing}, Field required"):
+        read(file)
 
 
 def test_a_real_haystack_gives_a_question_for_each_insight():
