@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -46,7 +45,7 @@ class Tokens:
 
 def to_tensor(array: NDArray[Any]) -> Tensor:
     """Copy an array into a tensor. Torch cannot read NumPy's bfloat16, so that goes as bits."""
-    if array.dtype == ml_dtypes.bfloat16:
+    if array.dtype.name == "bfloat16":
         return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
     return torch.tensor(array)
 
@@ -55,5 +54,8 @@ def to_array(tensor: Tensor) -> NDArray[Any]:
     """Return a tensor's values as an array of the same dtype, bfloat16 included."""
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
+        # Imported here, so that the encoder runs where only torch and Transformers are installed.
+        import ml_dtypes
+
         return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
     return tensor.numpy()
