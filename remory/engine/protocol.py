@@ -140,7 +140,9 @@ class EngineRequest:
             call = _CALL.validate_json(inputs["CALL"].item())
         except ValidationError as error:
             raise InvalidInputError(f"CALL is invalid: {_list_problems(error)}") from None
-        ids = {name: inputs[name].tolist() if name in inputs else [] for name in ID_INPUTS}
+        ids: dict[str, list[int]] = {
+            name: inputs[name].tolist() if name in inputs else [] for name in ID_INPUTS
+        }
         tensors = load_tensors(inputs["TENSORS"].data) if "TENSORS" in inputs else {}
         return cls(call, ids, tensors)
 
