@@ -1,5 +1,6 @@
 """What the engine spares itself, and what it survives. Work is counted in positions, never in time."""
 
+import gc
 import threading
 import time
 from collections import Counter
@@ -149,6 +150,15 @@ def raise_as_a_gpu_does():
     raise torch.OutOfMemoryError("CUDA out of memory")
 
 
+@pytest.fixture
+def frozen_heap():
+    """The engine collects garbage when it runs out of memory. This spares it a walk over every imported module."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("frozen_heap")
 @pytest.mark.parametrize("run_out", [allocate_too_much, raise_as_a_gpu_does])
 def test_running_out_of_memory_shrinks_one_call_or_fails_it_alone(folders, run_out):
     served = Counted(folders)

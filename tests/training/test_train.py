@@ -5,7 +5,9 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
+from typer.testing import CliRunner
 
+from remory.cli.main import app
 from remory.errors import InvalidInputError
 from remory.model.checkpoint import load_checkpoint
 from remory.training.run_folder import save_snapshot
@@ -15,6 +17,12 @@ from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.models import ARCHITECTURES, write_actor
 from tests.support.processes import run_in_two_processes
 from tests.support.stack import wait_until
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """For a test that does not look at loss.png, which takes longer to draw than a tiny stage takes to train."""
+    monkeypatch.setattr("remory.training.run.plot_losses", lambda *_: None)
 
 
 def weights(folder):
@@ -45,6 +53,7 @@ def test_every_stage_lowers_its_loss_and_leaves_the_actor_as_it_was(new_run, tmp
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_the_saved_network_is_the_trained_one(new_run, tmp_path):
     run = new_run(architecture="q1")
     run.train(tmp_path)
@@ -56,6 +65,7 @@ def test_the_saved_network_is_the_trained_one(new_run, tmp_path):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.usefixtures("no_plots")
 def test_gradients_reach_the_network_through_any_actor(new_run, tmp_path, architecture):
     dtype = "bfloat16" if architecture == "qwen3" else "float32"
     run = new_run(actor=write_actor(tmp_path / "actor", architecture), dtype=dtype, limit=1)
@@ -66,6 +76,7 @@ def test_gradients_reach_the_network_through_any_actor(new_run, tmp_path, archit
 
 
 @pytest.mark.parametrize("snapshots", [3, 8, 10], ids=["within a stage", "between stages", "in the last stage"])
+@pytest.mark.usefixtures("no_plots")
 def test_a_stopped_run_goes_on_exactly_without_the_teacher(new_run, trained, tmp_path, monkeypatch, snapshots):
     saved = []
 
@@ -75,7 +86,6 @@ def test_a_stopped_run_goes_on_exactly_without_the_teacher(new_run, trained, tmp
             raise KeyboardInterrupt
 
     monkeypatch.setattr("remory.training.trainer.save_snapshot", save_then_stop)
-    monkeypatch.setattr("remory.training.run.plot_losses", lambda *_: None)
     with pytest.raises(KeyboardInterrupt):
         new_run().train(tmp_path, save_every_s=0)
     monkeypatch.delattr(TeacherCache, "fill")
@@ -86,15 +96,17 @@ def test_a_stopped_run_goes_on_exactly_without_the_teacher(new_run, trained, tmp
     assert weights(tmp_path) == weights(trained)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_killed_command_resumes_to_the_same_bytes(actor_folder, corpus, trained, tmp_path):
-    command = [sys.executable, "-m", "remory", *words(actor_folder, corpus, tmp_path, "--save-every", 0)]
-    with subprocess.Popen(command) as process:
+    command = words(actor_folder, corpus, tmp_path, "--save-every", 0)
+    with subprocess.Popen([sys.executable, "-m", "remory", *command]) as process:
         wait_until((tmp_path / "work" / "snapshot.safetensors").exists)
         process.kill()
     assert not (tmp_path / "manifest.json").exists()
 
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    done = CliRunner().invoke(app, command, catch_exceptions=False)
 
+    assert done.exit_code == 0, done.output
     assert weights(tmp_path) == weights(trained)
     assert json.loads(done.stdout)["examples"] == {"Picker": 8, "Stage II": 8}
     assert "Stage II: 4/4, loss" in done.stderr
@@ -137,6 +149,7 @@ def test_data_without_examples_says_why(new_run, tmp_path):
         new_run(data=short).train(tmp_path / "out")
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_an_endpoints_summaries_are_asked_for_once(new_run, tmp_path, monkeypatch):
     with scripted_endpoint(*[completion("Read the parts.")] * 50) as (url, requests):
         monkeypatch.setenv("REMORY_SUMMARY_URL", url)
