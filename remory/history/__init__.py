@@ -1,1 +1,4 @@
-"""Messages: reading and checking them, rendering them to ids, and fitting them to a budget."""
+"""Chat messages: checking, converting, hashing and shortening them, and pairing calls with results.
+
+A history is a list of OpenAI chat messages. Everything here works on messages alone.
+"""

@@ -1,4 +1,4 @@
-"""Checking messages and tools before anything is stored, and rewriting those of other APIs as OpenAI's."""
+"""Checking messages and tools before they are stored, and converting them to OpenAI's form."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence, Sized
@@ -13,19 +13,24 @@ from remory.history.messages import Message, Tool
 
 
 def check_messages(messages: Iterable[Any]) -> list[Message]:
-    """Plain OpenAI chat messages from dicts or SDK objects of OpenAI chat, Responses, Anthropic or LangChain.
+    """Return the messages as plain OpenAI chat messages, or raise `InvalidInputError`.
 
-    An OpenAI chat message is copied exactly, because the hash chains of stored sessions cover it.
+    Each may be a dict or an SDK object of OpenAI chat, Responses, Anthropic or LangChain. An
+    OpenAI chat message is copied exactly, because the hash chains of stored sessions cover it.
     """
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
-        raise InvalidInputError(f"messages must be a list of chat messages, got {type(messages).__name__}")
-    records, reading = _copies(messages), Reading()
+        raise InvalidInputError(
+            f"messages must be a list of chat messages, got {type(messages).__name__}"
+        )
+    records = _copy_messages(messages)
+    reading = Reading()
     try:
         for record in reading.each(records, "message"):
             mixed.read_message(record, reading)
-            # A call has no way to report what it left out.
+            # This function has no way to report what it left out, so it refuses instead.
             if reading.unknown:
-                raise InvalidInputError(f"it has an unknown type: {next(iter(reading.unknown)):.60}")
+                unknown_type = next(iter(reading.unknown))
+                raise InvalidInputError(f"it has an unknown type: {unknown_type:.60}")
     except InvalidInputError as error:
         raise InvalidInputError(f"{reading.place}: {error}") from error
     checked = reading.finish()
@@ -36,32 +41,39 @@ def check_messages(messages: Iterable[Any]) -> list[Message]:
 
 
 def check_tools(tools: Sequence[Any] | None) -> list[Tool]:
-    copied, num_bytes = _copy([] if tools is None else tools, "the list of tools")
+    """Return the tool definitions as plain JSON in OpenAI's form, or raise `InvalidInputError`."""
+    copied, num_bytes = _copy_as_json([] if tools is None else tools, "the list of tools")
     check_bytes(num_bytes, "the list of tools")
     if not isinstance(copied, list):
-        raise InvalidInputError(f"tools must be a list of tool definitions, got {type(tools).__name__}")
+        raise InvalidInputError(
+            f"tools must be a list of tool definitions, got {type(tools).__name__}"
+        )
     checked = [as_openai_tool(tool) for tool in copied]
     for index, tool in enumerate(checked):
         if not isinstance(tool, dict) or not openai.is_named(tool.get("function", tool)):
-            raise InvalidInputError(f"tool {index} is not a tool definition: it has no function.name")
+            raise InvalidInputError(
+                f"tool {index} is not a tool definition: it has no function.name"
+            )
     return checked
 
 
-def _copies(messages: Iterable[Any]) -> list[Any]:
+def _copy_messages(messages: Iterable[Any]) -> list[Any]:
+    """Copy each message as plain JSON, and stop as soon as a limit is passed."""
     if isinstance(messages, Sized):
         check_count(len(messages))
-    copies, total = [], 0
+    copies = []
+    total_bytes = 0
     for position, message in enumerate(messages):
         check_count(position + 1)
-        copied, num_bytes = _copy(message, f"message {position}")
-        total += num_bytes
-        check_bytes(total, "the history")
+        copied, num_bytes = _copy_as_json(message, f"message {position}")
+        total_bytes += num_bytes
+        check_bytes(total_bytes, "the history")
         copies.append(copied)
     return copies
 
 
-def _copy(value: Any, what: str) -> tuple[Any, int]:
-    """The value as plain JSON, and its size in bytes."""
+def _copy_as_json(value: Any, what: str) -> tuple[Any, int]:
+    """Return the value as plain JSON, and its size in bytes."""
     try:
         written = json.dumps(value, allow_nan=False, default=_dump_model)
         copied = json.loads(written)
@@ -76,8 +88,8 @@ def _copy(value: Any, what: str) -> tuple[Any, int]:
 def _dump_model(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         # LangChain keeps any Python object as a result's artifact, which no model sees.
-        unseen = {"exclude": {"artifact"}} if hasattr(value, "artifact") else {}
-        return value.model_dump(mode="json", exclude_none=True, **unseen)
+        options = {"exclude": {"artifact"}} if hasattr(value, "artifact") else {}
+        return value.model_dump(mode="json", exclude_none=True, **options)
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"it holds a {type(value).__name__}")

@@ -6,23 +6,32 @@ from typing import NamedTuple
 
 from remory.history.messages import MEDIA_PARTS, Message, calls_of, text_of
 
-_DIGIT = "[A-Za-z0-9+/_-]"
-# JSON inside a result may escape each slash and line break.
-_DATA_URL = r"data:(?P<type>[\w.+-]{1,40}\\?/[\w.+-]{1,80})(?:;[\w=.-]{1,40}){0,4};base64,(?:[\w+/=-]++|\\/)++"
-_WRAPPED = rf"(?:{_DIGIT}{{60,76}}+(?:\r?\n|(?:\\r)?\\n)){{4,}}+(?:{_DIGIT}{{0,76}}+={{1,2}})?"
-_UNBROKEN = rf"(?:{_DIGIT}++|\\/)++={{0,2}}"
-_BASE64 = re.compile(rf"{_DATA_URL}|(?<!{_DIGIT})(?:{_WRAPPED}|(?={_DIGIT}{{32}}){_UNBROKEN})", re.ASCII)
-_SHORTEST_DATA_URL = 96
-_SHORTEST_BARE = 256
-"""Longer than any hash, key or id that an agent may need to repeat."""
-_MOST_PLACEHOLDERS = 32
-_LEAST_UPPER_CASE = 0.25
-_LEAST_LOWER_CASE = 0.1
 # What an image costs depends on a model that we do not see, but it is far from free.
 TOKENS_PER_MEDIA_PART = 1000
 
+# JSON inside a result may escape each slash and line break, so the patterns allow for both.
+_DIGIT = "[A-Za-z0-9+/_-]"
+_DATA_URL = (
+    r"data:(?P<type>[\w.+-]{1,40}\\?/[\w.+-]{1,80})"  # data:image/png
+    r"(?:;[\w=.-]{1,40}){0,4}"  # ;charset=utf-8
+    r";base64,(?:[\w+/=-]++|\\/)++"
+)
+# Four or more lines of 60 to 76 digits, as in e-mail and PEM, and a padded last line.
+_WRAPPED = rf"(?:{_DIGIT}{{60,76}}+(?:\r?\n|(?:\\r)?\\n)){{4,}}+(?:{_DIGIT}{{0,76}}+={{1,2}})?"
+# One run of at least 32 digits, and its padding.
+_UNBROKEN = rf"(?={_DIGIT}{{32}})(?:{_DIGIT}++|\\/)++={{0,2}}"
+_BASE64 = re.compile(rf"{_DATA_URL}|(?<!{_DIGIT})(?:{_WRAPPED}|{_UNBROKEN})", re.ASCII)
+_SHORTEST_DATA_URL = 96
+_SHORTEST_BARE = 256
+"""Longer than any hash, key or id that an agent may need to repeat."""
+_LEAST_UPPER_CASE = 0.25
+_LEAST_LOWER_CASE = 0.1
+_MOST_PLACEHOLDERS = 32
+
 
 class Base64Span(NamedTuple):
+    """Where a text holds base64."""
+
     start: int
     end: int
     kind: str
@@ -39,50 +48,70 @@ class Media(NamedTuple):
 
 
 def find_media(history: Sequence[Message]) -> list[Media]:
+    """Describe each message that has media parts, or base64 in its text or its calls."""
     found = []
     for at, message in enumerate(history):
         content = message.get("content")
-        types = [part["type"] for part in content] if isinstance(content, list) else []
-        parts = [MEDIA_PARTS[each] for each in types if each in MEDIA_PARTS]
-        texts = [text_of(message), *(call.arguments for call in calls_of(message))]
-        spans = [span for text in texts for span in base64_spans(text)]
-        if parts or spans:
-            kind = parts[0] if parts else spans[0].kind.partition("/")[0]
-            found.append(Media(at, kind, len(parts), sum(span.end - span.start for span in spans)))
+        parts = content if isinstance(content, list) else []
+        kinds = [MEDIA_PARTS[part["type"]] for part in parts if part["type"] in MEDIA_PARTS]
+        spans = list(base64_spans(text_of(message)))
+        for call in calls_of(message):
+            spans += base64_spans(call.arguments)
+        if kinds or spans:
+            kind = kinds[0] if kinds else spans[0].kind.partition("/")[0]
+            num_characters = sum(span.end - span.start for span in spans)
+            found.append(Media(at, kind, len(kinds), num_characters))
     return found
 
 
 def point_to_media(media: Sequence[Media], fits: Callable[[str], bool]) -> str | None:
-    """One line with a placeholder for each, or for the newest that fit."""
+    """Write a line that says where the media are, or return None if no such line fits.
+
+    If there is no room to name them all, the line names the newest.
+    """
     count = min(len(media), _MOST_PLACEHOLDERS)
     while count:
         placeholders = " ".join(f"[{each.kind} #{each.position}]" for each in media[-count:])
         earlier = f" and {len(media) - count} earlier" if count < len(media) else ""
-        if fits(line := f"In the raw history: {placeholders}{earlier}"):
+        line = f"In the raw history: {placeholders}{earlier}"
+        if fits(line):
             return line
         count //= 2
     return None
 
 
 def base64_spans(text: str) -> Iterator[Base64Span]:
+    """Find the data URLs and the bare base64 that are long enough to be data."""
     for found in _BASE64.finditer(text):
         if found["type"] and len(found[0]) >= _SHORTEST_DATA_URL:
-            yield Base64Span(*found.span(), found["type"].replace("\\", ""))
-        elif len(found[0]) >= _SHORTEST_BARE and _is_mixed(found[0]):
-            yield Base64Span(*found.span(), "base64")
+            yield Base64Span(found.start(), found.end(), found["type"].replace("\\", ""))
+        elif len(found[0]) >= _SHORTEST_BARE and _looks_like_base64(found[0]):
+            yield Base64Span(found.start(), found.end(), "base64")
 
 
 def without_base64(text: str, original: str = "") -> str:
-    """`original` says where the data can be had."""
-    pieces, done = [], 0
+    """Replace base64 by placeholders. `original` tells their reader where the data can be had."""
+    pointer = f"; see {original}" if original else ""
+    pieces = []
+    copied_to = 0
     for span in base64_spans(text):
-        pieces += [text[done : span.start], f"[{span.kind} data{original and f'; see {original}'}]"]
-        done = span.end
-    return "".join([*pieces, text[done:]])
+        pieces.append(text[copied_to : span.start])
+        pieces.append(f"[{span.kind} data{pointer}]")
+        copied_to = span.end
+    pieces.append(text[copied_to:])
+    return "".join(pieces)
 
 
-def _is_mixed(run: str) -> bool:
-    """Hex digests, DNA, rulers and lists of paths use the same characters, but not all kinds of them."""
+def _looks_like_base64(run: str) -> bool:
+    """Tell whether a run mixes upper case, lower case and digits.
+
+    Hex digests, DNA, rulers and lists of paths use the same characters, but not all three kinds.
+    """
     sample = run[:1024]
-    upper, lower, digits = (sum(map(kind, sample)) for kind in (str.isupper, str.islower, str.isdigit))
-    return digits > 0 and upper >= _LEAST_UPPER_CASE * len(sample) and lower >= _LEAST_LOWER_CASE * len(sample)
+    num_upper = sum(map(str.isupper, sample))
+    num_lower = sum(map(str.islower, sample))
+    return (
+        any(map(str.isdigit, sample))
+        and num_upper >= _LEAST_UPPER_CASE * len(sample)
+        and num_lower >= _LEAST_LOWER_CASE * len(sample)
+    )

@@ -13,27 +13,33 @@ Tool = dict[str, Any]
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 ANNOTATIONS = ("is_error", "exit_code", "origin")
-"""What other formats know and OpenAI's cannot say. A result may have the first two. A user turn that no user wrote
-has an `origin`: `observation`, `summary` (another tool's) or `harness` (text that the agent's program put in)."""
+"""Fields for what other formats know and OpenAI's cannot say.
+
+A result may have `is_error` and `exit_code`. A user turn that no user wrote has an `origin`:
+`observation`, `summary` (another tool's) or `harness` (text that the agent's program put in).
+"""
 TEXT_PARTS = ("text", "refusal")
 MEDIA_PARTS = {"image_url": "image", "input_audio": "audio", "video_url": "video", "file": "file"}
+
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+# The last line that `flags_as_text` writes.
+_WRITTEN_FLAG = re.compile(r"\n\[call failed(?: with exit code (-?\d{1,10}))?\]\Z")
 
 
 class Call(NamedTuple):
+    """A tool call. Its arguments are text, which may not be valid JSON."""
+
     id: str | None
     name: str
     arguments: str
 
 
 def text_of(message: Message) -> str:
-    """The content as one string, with a placeholder for each image or other file."""
+    """Return the content as one string, with a placeholder for each image or other medium."""
     content = message.get("content")
     if not isinstance(content, list):
         return str(content or message.get("refusal") or "")
-    return "\n".join(
-        part[part["type"]] if part["type"] in TEXT_PARTS else f"[{MEDIA_PARTS[part['type']]}]" for part in content
-    )
+    return "\n".join(_text_of_part(part) for part in content)
 
 
 def has_media(message: Message) -> bool:
@@ -42,19 +48,24 @@ def has_media(message: Message) -> bool:
 
 
 def calls_of(message: Message) -> list[Call]:
+    """Return the calls in `tool_calls`, or else the one in the older `function_call`."""
     calls = message.get("tool_calls") or []
     if not calls and message.get("function_call"):
         calls = [{"function": message["function_call"]}]
-    return [Call(call.get("id"), call["function"]["name"], _arguments_of(call["function"])) for call in calls]
+    return [
+        Call(call.get("id"), call["function"]["name"], arguments_of(call["function"]))
+        for call in calls
+    ]
 
 
-def _arguments_of(function: dict[str, Any]) -> str:
+def arguments_of(function: dict[str, Any]) -> str:
+    """Return a call's arguments as text, whether they were given as text or as an object."""
     arguments = function.get("arguments") or "{}"
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
 def parse_arguments(arguments: str) -> dict[str, Any] | None:
-    """None where a model wrote something other than a JSON object."""
+    """Parse a JSON object. Return None if the text is anything else, or is nested too deeply."""
     try:
         parsed = json.loads(arguments)
     except (ValueError, RecursionError):
@@ -63,21 +74,23 @@ def parse_arguments(arguments: str) -> dict[str, Any] | None:
 
 
 def valid_unicode(text: str) -> str:
-    """Tokenizers and UTF-8 both refuse half an emoji."""
+    """Replace lone surrogates, such as half an emoji, which tokenizers and UTF-8 both refuse."""
     return _LONE_SURROGATE.sub("\ufffd", text)
 
 
-def map_strings(value: Any, change: Callable[[str], str], change_key: Callable[[str], str] = str) -> Any:
+def map_strings(
+    value: Any, change: Callable[[str], str], change_key: Callable[[str], str] = str
+) -> Any:
+    """Copy a JSON value, with `change` applied to each string and `change_key` to each key."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {change_key(key): map_strings(item, change, change_key) for key, item in value.items()}
+        return {
+            change_key(key): map_strings(item, change, change_key) for key, item in value.items()
+        }
     if isinstance(value, list):
         return [map_strings(item, change, change_key) for item in value]
     return value
-
-
-_WRITTEN_FLAG = re.compile(r"\n\[call failed(?: with exit code (-?\d{1,10}))?\]\Z")
 
 
 def without_annotations(message: Message) -> Message:
@@ -85,23 +98,35 @@ def without_annotations(message: Message) -> Message:
 
 
 def flags_as_text(message: Message) -> Message:
-    plain, code, content = without_annotations(message), message.get("exit_code"), message.get("content") or ""
-    if not code and not message.get("is_error"):
+    """Drop the annotations. If they say that a call failed, say so in the content's last line."""
+    plain = without_annotations(message)
+    exit_code = message.get("exit_code")
+    if not exit_code and not message.get("is_error"):
         return plain
-    flag = f"\n[call failed with exit code {code}]" if code else "\n[call failed]"
-    return plain | {
-        "content": content + flag if isinstance(content, str) else [*content, {"type": "text", "text": flag}]
-    }
+    flag = f"\n[call failed with exit code {exit_code}]" if exit_code else "\n[call failed]"
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return plain | {"content": content + flag}
+    return plain | {"content": [*content, {"type": "text", "text": flag}]}
 
 
 def flags_from_text(message: Message) -> Message:
-    """Undoes `flags_as_text`."""
+    """Turn the line that `flags_as_text` wrote back into `exit_code` or `is_error`."""
     content = message.get("content")
     if message["role"] == "assistant" or not content:
         return message
-    is_text = isinstance(content, str)
-    found = _WRITTEN_FLAG.search(content) if is_text else _WRITTEN_FLAG.match(str(content[-1].get("text")))
-    if not found:
+    if isinstance(content, str):
+        flag = _WRITTEN_FLAG.search(content)
+    else:
+        flag = _WRITTEN_FLAG.match(str(content[-1].get("text")))
+    if not flag:
         return message
-    rest = content[: found.start() if is_text else -1]
-    return message | {"content": rest} | ({"exit_code": int(found[1])} if found[1] else {"is_error": True})
+    rest = content[: flag.start()] if isinstance(content, str) else content[:-1]
+    annotation = {"exit_code": int(flag[1])} if flag[1] else {"is_error": True}
+    return message | {"content": rest} | annotation
+
+
+def _text_of_part(part: dict[str, Any]) -> str:
+    kind = part["type"]
+    text: str = part[kind] if kind in TEXT_PARTS else f"[{MEDIA_PARTS[kind]}]"
+    return text

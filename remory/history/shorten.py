@@ -1,4 +1,4 @@
-"""Making text and messages smaller. Whatever is left out says so, and says where the original is."""
+"""Making text and messages smaller, with a note of what was left out and where the original is."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from remory.history.media import without_base64
 from remory.history.messages import (
     MEDIA_PARTS,
     Message,
+    arguments_of,
     has_media,
     map_strings,
     parse_arguments,
@@ -19,36 +20,26 @@ from remory.history.turns import origin_of
 
 LONGEST_RULE = 200
 _RULE = re.compile(
-    r"\b(never|always|must|(?<!\bI )(do not|don['\u2019]t)|avoid|from now on|going forward|make sure|remember|no matter"
-    r"|under no|not allowed|off.limits|forbidden|only use|stop \w+ing"
+    # Words that bind the agent from then on. "I don't" is only a statement.
+    r"\b(never|always|must|(?<!\bI )(do not|don['\u2019]t)|avoid|from now on|going forward"
+    r"|make sure|remember|no matter|under no|not allowed|off.limits|forbidden|only use|stop \w+ing"
+    # "Never" and "always" in Spanish, Portuguese, French and German.
     r"|nunca|siempre|sempre|jamais|toujours|niemals|immer)\b"
-    r"|(^|[.!,] |please )(use|leave|keep|prefer|stick)\b|不要|禁止|必须|务必|絶対|必ず|ないで",
+    # An imperative that opens a clause.
+    r"|(^|[.!,] |please )(use|leave|keep|prefer|stick)\b"
+    # "Do not" and "must" in Chinese and Japanese.
+    r"|不要|禁止|必须|务必|絶対|必ず|ないで",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=\u3002)|\n")
-
-
-def is_rule(text: str) -> bool:
-    return bool(_RULE.search(text))
-
-
-def rules_in(text: str, most_characters: int) -> list[str]:
-    """Its first sentences that read like rules."""
-    rules: dict[str, None] = {}
-    for sentence in map(str.strip, _SENTENCE_END.split(text)):
-        if sentence not in rules and len(sentence) <= min(LONGEST_RULE, most_characters) and is_rule(sentence):
-            rules[sentence] = None
-            most_characters -= len(sentence)
-    return list(rules)
-
-
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
 def largest_fitting(limit: int, fits: Callable[[int], bool], likely: int = 0) -> int | None:
-    """The largest size up to `limit` that fits, or None if 0 does not. It doubles first, so trials stay small.
+    """Return the largest size up to `limit` that fits, or None if even 0 does not.
 
-    If `likely` fits, no smaller size is tried.
+    The search doubles before it bisects, so that its trials stay small. If `likely` fits, no
+    smaller size is tried.
     """
     if 0 < likely <= limit and fits(likely):
         good = likely
@@ -58,54 +49,97 @@ def largest_fitting(limit: int, fits: Callable[[int], bool], likely: int = 0) ->
         return None
     bad = limit + 1
     while bad - good > 1:
-        trial = min(good * 2 + 1, limit) if bad > limit else (good + bad) // 2
-        good, bad = (trial, bad) if fits(trial) else (good, trial)
+        is_doubling = bad > limit
+        trial = min(good * 2 + 1, limit) if is_doubling else (good + bad) // 2
+        if fits(trial):
+            good = trial
+        else:
+            bad = trial
     return good
 
 
 def shorten_text(text: str, keep: int, original: str) -> str:
-    """Keep the start and the end, where commands and their errors are."""
+    """Keep `keep` characters from the start and the end, where commands and their errors are.
+
+    A note that points to `original` replaces the middle, unless that would save nothing.
+    """
     note = f" [... {len(text) - keep} characters left out; see {original} ...] "
     if len(text) <= keep + len(note):
         return text
-    return text[: keep - keep // 3] + note + text[len(text) - keep // 3 :]
+    start, end = _span_left_out(text, keep)
+    return text[:start] + note + text[end:]
 
 
 def shorten_users_text(text: str, keep: int, original: str) -> str:
-    """Rules in the part that is left out are quoted at the end."""
+    """Shorten as `shorten_text` does, and then quote the user's rules that were left out."""
     short = shorten_text(text, keep, original)
     if short == text:
         return text
-    middle = text[max(0, keep - keep // 3 - LONGEST_RULE) : len(text) - keep // 3 + LONGEST_RULE]
-    buried = [rule for rule in rules_in(middle, keep) if rule not in short]
-    return min(text, " ".join([short, "[From the part left out:]", *buried]), key=len) if buried else short
+    start, end = _span_left_out(text, keep)
+    middle = text[max(0, start - LONGEST_RULE) : end + LONGEST_RULE]
+    lost_rules = [rule for rule in rules_in(middle, keep) if rule not in short]
+    if not lost_rules:
+        return short
+    with_rules = " ".join([short, "[From the part left out:]", *lost_rules])
+    return min(text, with_rules, key=len)
+
+
+def one_line(text: str, limit: int) -> str:
+    """Put the text on one line, without base64, and cut it off after `limit` characters."""
+    text = " ".join(without_base64(valid_unicode(text)).split())
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def is_rule(text: str) -> bool:
+    """Tell whether the text reads like a standing instruction, such as "Never push to main"."""
+    return bool(_RULE.search(text))
+
+
+def rules_in(text: str, most_characters: int) -> list[str]:
+    """Return the first sentences that read like rules, each once, up to a total length."""
+    rules: dict[str, None] = {}
+    room = most_characters
+    for piece in _SENTENCE_END.split(text):
+        sentence = piece.strip()
+        if sentence not in rules and len(sentence) <= min(LONGEST_RULE, room) and is_rule(sentence):
+            rules[sentence] = None
+            room -= len(sentence)
+    return list(rules)
 
 
 def archived_at(position: int) -> str:
+    """Return the words that tell the agent where a message's original is."""
     return f"message {position} of the raw history"
 
 
 def clean_message(message: Message, position: int) -> Message:
-    """Text only, in valid Unicode, with arguments that a template can render. Ids and signatures stay."""
+    """Return the message as text only, in valid Unicode, with arguments that a template can render.
+
+    Ids and signatures stay as they are.
+    """
+    original = archived_at(position)
 
     def clean(text: str) -> str:
-        return without_base64(valid_unicode(text), archived_at(position))
+        return without_base64(valid_unicode(text), original)
+
+    def clean_part(part: dict[str, Any]) -> str:
+        kind = part["type"]
+        if kind in MEDIA_PARTS:
+            return f"[{MEDIA_PARTS[kind]}; see {original}]"
+        return clean(part[kind])
 
     def clean_call(function: dict[str, Any]) -> dict[str, Any]:
-        given = function.get("arguments") or "{}"
-        text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        text = arguments_of(function)
         parsed = parse_arguments(text)
-        cleaned = map_strings({"arguments": text} if parsed is None else parsed, clean, valid_unicode)
-        return {**function, "arguments": text if cleaned == parsed else json.dumps(cleaned, ensure_ascii=False)}
+        arguments = {"arguments": text} if parsed is None else parsed
+        cleaned = map_strings(arguments, clean, valid_unicode)
+        if cleaned != parsed:
+            text = json.dumps(cleaned, ensure_ascii=False)
+        return {**function, "arguments": text}
 
     cleaned = _with_texts_changed(message, clean, clean_call)
     if has_media(message):
-        cleaned["content"] = "\n".join(
-            f"[{MEDIA_PARTS[part['type']]}; see {archived_at(position)}]"
-            if part["type"] in MEDIA_PARTS
-            else clean(part[part["type"]])
-            for part in message["content"]
-        )
+        cleaned["content"] = "\n".join(clean_part(part) for part in message["content"])
     elif not isinstance(cleaned.get("content"), str):
         # Many templates join the content to a string, which fails on null or a list.
         cleaned["content"] = text_of(message)
@@ -114,41 +148,57 @@ def clean_message(message: Message, position: int) -> Message:
 
 
 def shorten_message(message: Message, keep: int, position: int) -> Message:
-    """Limit each text in the message to about `keep` characters. Ids stay, and arguments stay JSON."""
+    """Limit each text in the message to about `keep` characters.
 
-    is_users = origin_of([message], 0) == "user"
+    Ids stay as they are, and arguments stay valid JSON.
+    """
+    is_from_user = origin_of([message], 0) == "user"
 
     def shorten(text: str) -> str:
-        return (shorten_users_text if is_users else shorten_text)(text, keep, archived_at(position))
+        if is_from_user:
+            return shorten_users_text(text, keep, archived_at(position))
+        return shorten_text(text, keep, archived_at(position))
 
     def shorten_call(function: dict[str, Any]) -> dict[str, Any]:
         arguments = function.get("arguments")
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        if shorten(text) == text:
+        short_text = shorten(text)
+        if short_text == text:
             return function
-        shortened = json.dumps(map_strings(parse_arguments(text), shorten), ensure_ascii=False)
         # Values are shortened one by one where that is enough, so that the argument names survive.
-        if shortened == "null" or len(shortened) > 4 * len(shorten(text)):
-            shortened = json.dumps({"arguments": shorten(text)}, ensure_ascii=False)
+        parsed = parse_arguments(text)
+        shortened = json.dumps(map_strings(parsed, shorten), ensure_ascii=False)
+        if parsed is None or len(shortened) > 4 * len(short_text):
+            shortened = json.dumps({"arguments": short_text}, ensure_ascii=False)
         return {**function, "arguments": valid_unicode(shortened)}
 
     return _with_texts_changed(message, shorten, shorten_call)
 
 
+def _span_left_out(text: str, keep: int) -> tuple[int, int]:
+    """Return the span to drop, so that two thirds of what is kept come from the text's start."""
+    tail_length = keep // 3
+    return keep - tail_length, len(text) - tail_length
+
+
 def _with_texts_changed(
-    message: Message, change: Callable[[str], str], change_call: Callable[[dict[str, Any]], dict[str, Any]]
+    message: Message,
+    change: Callable[[str], str],
+    change_call: Callable[[dict[str, Any]], dict[str, Any]],
 ) -> Message:
+    """Copy a message. `change` gets its content and reasoning, and `change_call` each call."""
     changed = dict(message)
-    if (content := change(text_of(message))) != text_of(message):
-        changed["content"] = content
-    changed |= {key: change(message[key]) for key in _REASONING_KEYS if isinstance(message.get(key), str)}
+    text = text_of(message)
+    changed_text = change(text)
+    if changed_text != text:
+        changed["content"] = changed_text
+    for key in _REASONING_KEYS:
+        if isinstance(message.get(key), str):
+            changed[key] = change(message[key])
     if message.get("tool_calls"):
-        changed["tool_calls"] = [{**call, "function": change_call(call["function"])} for call in message["tool_calls"]]
+        changed["tool_calls"] = [
+            {**call, "function": change_call(call["function"])} for call in message["tool_calls"]
+        ]
     if message.get("function_call"):
         changed["function_call"] = change_call(message["function_call"])
     return changed
-
-
-def one_line(text: str, limit: int) -> str:
-    text = " ".join(without_base64(valid_unicode(text)).split())
-    return text if len(text) <= limit else text[:limit] + "..."

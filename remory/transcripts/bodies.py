@@ -5,7 +5,8 @@ from typing import Any
 from remory.history.formats import anthropic, langchain, mixed, responses
 from remory.history.formats.blocks import parts_of
 from remory.history.formats.fields import Record, child, children, tag
-from remory.history.formats.reading import Log, Reading
+from remory.history.formats.reading import Reading
+from remory.transcripts.log import Log
 
 
 def is_langchain(log: Log) -> bool:
@@ -13,8 +14,9 @@ def is_langchain(log: Log) -> bool:
 
 
 def is_responses(log: Log) -> bool:
-    is_body = "messages" not in log.envelope and bool(log.envelope.keys() & {"input", "output"})
-    return is_body or any(map(responses.is_item, log.objects()))
+    body = log.envelope
+    is_responses_body = "messages" not in body and ("input" in body or "output" in body)
+    return is_responses_body or any(map(responses.is_item, log.objects()))
 
 
 def is_anthropic(log: Log) -> bool:
@@ -27,21 +29,29 @@ def is_openai(log: Log) -> bool:
 
 def read(log: Log, reading: Reading) -> None:
     read_system(log.envelope, reading)
-    for record in reading.each([*log.records, *reply_in(log.envelope.get("response"))], "message"):
+    records = [*log.records, *reply_in(log.envelope.get("response"))]
+    for record in reading.each(records, "message"):
         mixed.read_message(record, reading)
     if log.envelope.get("previous_response_id"):
-        reading.notes.append("The request continues an earlier response, whose messages are not in the file.")
+        reading.notes.append(
+            "The request continues an earlier response, whose messages are not in the file."
+        )
 
 
 def read_system(body: Record, reading: Reading) -> None:
-    if system := body.get("system") or body.get("instructions"):
+    """Add the system prompt that Anthropic's and Responses' bodies keep beside the messages."""
+    system = body.get("system") or body.get("instructions")
+    if system:
         reading.add("system", parts_of(system, reading))
 
 
 def reply_in(response: Any) -> list[Record]:
-    """The messages or items in a response's body."""
+    """Return the messages or items in a response's body, of any of the three APIs."""
     if not isinstance(response, dict):
         return []
     if tag(response, "role"):
         return [{"role": response["role"], "content": response.get("content")}]
-    return [child(choice, "message") for choice in children(response, "choices")[:1]] or children(response, "output")
+    choices = children(response, "choices")
+    if choices:
+        return [child(choices[0], "message")]
+    return children(response, "output")

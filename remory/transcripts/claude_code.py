@@ -7,14 +7,16 @@ from typing import Any
 from remory.history.formats import anthropic
 from remory.history.formats.blocks import blocks_of, parts_of
 from remory.history.formats.fields import Record, child, required, tag, text
-from remory.history.formats.reading import Log, Part, Reading
-from remory.transcripts.branches import Node
+from remory.history.formats.reading import Part, Reading
+from remory.transcripts.log import Log, Node
 
 _BOOKKEEPING = {
-    *("summary", "system", "progress", "attachment", "result", "stream_event", "rate_limit_event", "tool_progress"),
-    *("file-history-snapshot", "attribution-snapshot", "queue-operation", "permission-mode", "last-prompt"),
-    *("custom-title", "ai-title", "tag", "agent-name", "agent-color", "agent-setting", "pr-link", "mode"),
+    *("summary", "system", "progress", "attachment", "result", "stream_event", "rate_limit_event"),
+    *("tool_progress", "file-history-snapshot", "attribution-snapshot", "queue-operation"),
+    *("permission-mode", "last-prompt", "custom-title", "ai-title", "tag", "agent-name"),
+    *("agent-color", "agent-setting", "pr-link", "mode"),
 }
+# How the notices and tags begin that Claude Code itself writes into user turns.
 _HARNESS = re.compile(
     r"\s*(\[Request interrupted by user|Caveat: The messages below|Stop hook feedback:"
     r"|<(command-(name|message)|local-command-\w+|bash-(input|stdout|stderr)|task-notification"
@@ -31,29 +33,35 @@ def recognises(log: Log) -> bool:
 
 
 def tips(log: Log) -> list[Node]:
-    """The main conversation as it ended, then what rewinds left behind, then each subagent's."""
+    """Return the ends of the main conversation, of what rewinds left behind, and of subagents."""
     main: Node | None = None
     abandoned: list[Node] = []
     subagents: dict[str, Node] = {}
     before_prompt: dict[str, Node | None] = {}
-    has_main = any(_is_message(record) and not _is_subagents(record) for record in log.objects())
-    for record, subagent, follows in _placed(log.records):
+    has_main = any(_is_message(each) and not _is_from_subagent(each) for each in log.objects())
+    for record, subagent, follows in _with_places(log.records):
         if subagent and has_main:
             subagents[subagent] = Node(record, subagents.get(subagent))
             continue
-        # Parallel calls fork the parent links too, and links may dangle. Only a second prompt in one place is a rewind.
+        # Parallel calls fork the parent links too, and links may dangle. So only a second prompt
+        # in one place is a rewind.
         if follows and _is_prompt(record):
-            if follows in before_prompt and main:
-                abandoned.append(main)
-            main = before_prompt.setdefault(follows, main)
+            if follows in before_prompt:
+                if main:
+                    abandoned.append(main)
+                main = before_prompt[follows]
+            else:
+                before_prompt[follows] = main
         main = Node(record, main)
-    return [*([main] if main else []), *reversed(abandoned), *subagents.values()]
+    main_tips = [main] if main else []
+    return [*main_tips, *reversed(abandoned), *subagents.values()]
 
 
 def read(log: Log, reading: Reading) -> None:
     seen: set[str] = set()
     for record in reading.each(log.records, "record"):
-        kind, uuid = tag(record), text(record, "uuid")
+        kind = tag(record)
+        uuid = text(record, "uuid")
         if uuid and uuid in seen:
             reading.skipped["repeated record"] += 1
         elif kind == "assistant":
@@ -65,7 +73,7 @@ def read(log: Log, reading: Reading) -> None:
         elif kind == "attachment" and tag(record.get("attachment")) == "queued_command":
             _read_user(record, record["attachment"].get("prompt"), reading)
         else:
-            (reading.skipped if kind in _BOOKKEEPING else reading.unknown)[kind or "untyped"] += 1
+            reading.leave_out(kind, _BOOKKEEPING)
         seen.add(uuid)
 
 
@@ -73,27 +81,36 @@ def _is_message(record: Any) -> bool:
     return tag(record) in ("user", "assistant") and isinstance(record.get("message"), dict)
 
 
-def _is_subagents(record: Record) -> bool:
+def _is_from_subagent(record: Record) -> bool:
     return bool(record.get("isSidechain") or record.get("parent_tool_use_id"))
 
 
-def _placed(records: list[Any]) -> Iterator[tuple[Any, str, str]]:
-    """Each record with its subagent, if any, and the uuid of the message that it follows."""
-    subagents: dict[str, str] = {}
-    messages: dict[str, str] = {}
+def _with_places(records: list[Any]) -> Iterator[tuple[Any, str, str]]:
+    """Yield each record with its subagent and the uuid of the message that it follows.
+
+    Either is empty if there is none. A repeated record follows nothing.
+    """
+    subagent_of: dict[str, str] = {}
+    last_message_at: dict[str, str] = {}
     for record in records:
-        uuid, parent, subagent = tag(record, "uuid"), tag(record, "parentUuid"), ""
-        follows = "" if uuid in messages else messages.get(parent, parent)
-        if isinstance(record, dict) and _is_subagents(record):
-            subagent = tag(record, "agentId") or tag(record, "parent_tool_use_id") or subagents.get(parent) or uuid
+        uuid = tag(record, "uuid")
+        parent = tag(record, "parentUuid")
+        follows = "" if uuid in last_message_at else last_message_at.get(parent, parent)
+        subagent = ""
+        if isinstance(record, dict) and _is_from_subagent(record):
+            stated = tag(record, "agentId") or tag(record, "parent_tool_use_id")
+            subagent = stated or subagent_of.get(parent) or uuid
         if uuid:
-            subagents[uuid] = subagent
-            messages.setdefault(uuid, uuid if _is_message(record) else follows)
+            subagent_of[uuid] = subagent
+            last_message_at.setdefault(uuid, uuid if _is_message(record) else follows)
         yield record, subagent, follows
 
 
 def _is_prompt(record: Any) -> bool:
-    if tag(record) != "user" or not _is_message(record) or record.get("isMeta") or record.get("isCompactSummary"):
+    """Tell whether the record holds something that the user wrote."""
+    if tag(record) != "user" or not _is_message(record):
+        return False
+    if record.get("isMeta") or record.get("isCompactSummary"):
         return False
     content = record["message"].get("content")
     blocks = content if isinstance(content, list) else [{"text": content}]
@@ -111,17 +128,37 @@ def _read_reply(record: Record, reading: Reading) -> None:
 
 def _read_user(record: Record, content: Any, reading: Reading) -> None:
     blocks = blocks_of(content)
-    for block in filter(anthropic.is_result, blocks):
-        found = _EXIT_CODE.match(tag(block, "content")) if block.get("is_error") else None
-        anthropic.read_result({"is_error": False} | block, reading, exit_code=int(found[1]) if found else None)
-    is_meta = record.get("isMeta") or record.get("isSynthetic") or child(record, "attachment").get("isMeta")
-    origin = "summary" if record.get("isCompactSummary") else "harness" if is_meta else None
+    for block in blocks:
+        if anthropic.is_result(block):
+            result = {"is_error": False} | block
+            anthropic.read_result(result, reading, exit_code=_exit_code_of(block))
+    origin = _flagged_origin(record)
     anthropic.add_turns("user", blocks, reading, lambda part: origin or _origin_of(part))
 
 
+def _exit_code_of(result: Record) -> int | None:
+    if not result.get("is_error"):
+        return None
+    found = _EXIT_CODE.match(tag(result, "content"))
+    return int(found[1]) if found else None
+
+
+def _flagged_origin(record: Record) -> str | None:
+    """Return the origin that a record's flags give to all of its parts, if any."""
+    is_meta = record.get("isMeta") or record.get("isSynthetic")
+    is_meta = is_meta or child(record, "attachment").get("isMeta")
+    if record.get("isCompactSummary"):
+        return "summary"
+    return "harness" if is_meta else None
+
+
 def _origin_of(part: Part) -> str | None:
+    """Return the origin that a part's wording shows, or None for the user's own words."""
     words = tag(part, "text").strip()
     if words.startswith(_SUMMARY):
         return "summary"
-    is_reminder = words.startswith("<system-reminder>") and words.endswith("</system-reminder>")
-    return "harness" if is_reminder or (_HARNESS.match(words) and not _COMMAND_WITH_WORDS.match(words)) else None
+    if words.startswith("<system-reminder>") and words.endswith("</system-reminder>"):
+        return "harness"
+    if _HARNESS.match(words) and not _COMMAND_WITH_WORDS.match(words):
+        return "harness"
+    return None

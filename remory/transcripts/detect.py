@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from remory.errors import InvalidInputError
 from remory.history.formats.fields import Record, children, embedded_json, optional
-from remory.history.formats.reading import Log, Reading
+from remory.history.formats.reading import Reading
 from remory.transcripts import (
     atif,
     bodies,
@@ -20,15 +20,31 @@ from remory.transcripts import (
     tau2,
     traffic,
 )
-from remory.transcripts.branches import Node, records_up_to
+from remory.transcripts.log import Log, Node, records_up_to
+
+# Where an envelope may keep its records, and where a wrapper may keep an envelope.
+_RECORD_KEYS = (
+    "messages",
+    "history",
+    "steps",
+    "conversations",
+    "conversation",
+    "traj",
+    "trajectory",
+    "events",
+    "items",
+)
+_WRAPPER_KEYS = ("body", "params", "kwargs", "values", "channel_values")
 
 
 class Format(NamedTuple):
+    """A kind of log: how to recognise it, and how to read it."""
+
     name: str
     recognises: Callable[[Log], bool]
     read: Callable[[Log, Reading], None]
     tips: Callable[[Log], list[Node]] | None = None
-    """The last record of each conversation, where one log can hold several."""
+    """Finds the last record of each conversation, if one log can hold several."""
 
 
 # The most particular first: many formats are OpenAI chat messages with more fields.
@@ -51,91 +67,117 @@ FORMATS = (
     Format("anthropic", bodies.is_anthropic, bodies.read),
     Format("openai-chat", bodies.is_openai, bodies.read),
 )
-_RECORD_KEYS = (
-    "messages",
-    "history",
-    "steps",
-    "conversations",
-    "conversation",
-    "traj",
-    "trajectory",
-    "events",
-    "items",
-)
-_WRAPPER_KEYS = ("body", "params", "kwargs", "values", "channel_values")
 
 
 class Conversation(NamedTuple):
+    """A conversation that has been found but not yet read: a whole log, or one branch of it."""
+
     format: Format | None
     log: Log
     tip: Node | None = None
 
     def read(self, reading: Reading) -> str:
-        """Returns the format's name."""
+        """Write the messages and tools into `reading`, and return the format's name."""
+        envelope = self.log.envelope
         if not self.log.records:
-            optional(self.log.envelope, "messages", list)
+            optional(envelope, "messages", list)  # A wrong type is the more useful complaint.
             raise InvalidInputError("the history has no messages")
         if self.format is None:
             names = ", ".join(sorted({each.name for each in FORMATS}))
             raise InvalidInputError(f"its format is not recognised; the known ones are {names}")
-        self.format.read(self.log._replace(records=records_up_to(self.tip)) if self.tip else self.log, reading)
-        envelope = self.log.envelope
-        reading.tools = reading.tools or embedded_json(envelope.get("tools") or envelope.get("functions") or [])
+        records = records_up_to(self.tip) if self.tip else self.log.records
+        self.format.read(Log(records, envelope), reading)
+        if not reading.tools:
+            reading.tools = embedded_json(envelope.get("tools") or envelope.get("functions") or [])
         return self.format.name
 
 
 def find_conversations(values: list[Any]) -> list[Conversation]:
+    """Return every conversation in a file's JSON values. There is always at least one."""
     conversations = []
-    for log in _logs(values):
-        found = next((each for each in FORMATS if each.recognises(log)), None)
-        tips = found.tips(log) if found and found.tips else []
-        conversations += [Conversation(found, log, tip) for tip in tips] or [Conversation(found, log)]
+    for log in _logs_in(values):
+        log_format = next((each for each in FORMATS if each.recognises(log)), None)
+        tips = log_format.tips(log) if log_format and log_format.tips else []
+        if tips:
+            conversations += [Conversation(log_format, log, tip) for tip in tips]
+        else:
+            conversations.append(Conversation(log_format, log))
     return conversations
 
 
-def _logs(value: Any) -> Iterator[Log]:
+def _logs_in(value: Any) -> Iterator[Log]:
+    """Yield the logs in a JSON value, however many lists and objects are around them."""
     if isinstance(value, list) and value and _holds_a_log(value[0]):
         for each in value:
-            yield from _logs(each)
+            yield from _logs_in(each)
     elif isinstance(value, list):
         yield Log(value, {})
     elif not _holds_a_log(value):
         yield Log([value], {})
     elif "simulations" in value:
         for simulation in children(value, "simulations") or [{}]:
-            yield Log(children(simulation, "messages"), value | {"policy": simulation.get("policy")})
-    elif (records := _records_in(value)) is not None:
-        is_collection = (
-            records and isinstance(records[0], dict) and "action" not in records[0] and _holds_a_log(records[0])
-        )
-        yield from _logs(records) if is_collection else [Log(records, value)]
-        for subagent in children(value, "subagent_trajectories"):
-            yield from _logs(subagent)
+            envelope = value | {"policy": simulation.get("policy")}
+            yield Log(children(simulation, "messages"), envelope)
     else:
-        yield from _logs(_inside(value))
+        yield from _logs_in_envelope(value)
+
+
+def _logs_in_envelope(envelope: Record) -> Iterator[Log]:
+    records = _records_in(envelope)
+    if records is None:
+        yield from _logs_in(_unwrap(envelope))
+        return
+    first = records[0] if records else None
+    is_list_of_logs = isinstance(first, dict) and "action" not in first and _holds_a_log(first)
+    if is_list_of_logs:
+        yield from _logs_in(records)
+    else:
+        yield Log(records, envelope)
+    for subagent in children(envelope, "subagent_trajectories"):
+        yield from _logs_in(subagent)
 
 
 def _holds_a_log(value: Any) -> bool:
-    """True for what is around records, and false for a record."""
+    """Tell a list or an object that is around records from a record itself."""
+    if isinstance(value, list):
+        return True
     if not isinstance(value, dict) or "role" in value:
-        return isinstance(value, list)
-    return "simulations" in value or _records_in(value) is not None or _inside(value) is not None
+        return False
+    return "simulations" in value or _records_in(value) is not None or _unwrap(value) is not None
 
 
 def _records_in(envelope: Record) -> list[Any] | None:
-    lists = [found for key in _RECORD_KEYS if isinstance(found := embedded_json(envelope.get(key)), list)]
+    """Return the records that an object holds, or None if it is no envelope."""
+    candidates = [embedded_json(envelope.get(key)) for key in _RECORD_KEYS]
+    lists = [candidate for candidate in candidates if isinstance(candidate, list)]
     if lists or "messages" in envelope:
-        return next(filter(None, lists), [])
-    sent, output = envelope.get("input"), envelope.get("output")
-    if "type" in envelope or not (isinstance(sent, list) or isinstance(output, list) or (sent and "model" in envelope)):
+        return next((records for records in lists if records), [])
+    return _responses_items_in(envelope)
+
+
+def _responses_items_in(body: Record) -> list[Any] | None:
+    """Return the input and output items of a Responses body, or None for any other object."""
+    if "type" in body:
         return None
-    items = sent if isinstance(sent, list) else [{"role": "user", "content": sent}] if sent else []
-    return items + output if isinstance(output, list) else items
+    sent = body.get("input")
+    output = body.get("output")
+    if isinstance(sent, list):
+        return sent + output if isinstance(output, list) else sent
+    prompt = [{"role": "user", "content": sent}] if sent else []
+    if isinstance(output, list):
+        return prompt + output
+    return prompt if sent and "model" in body else None
 
 
-def _inside(wrapper: Record) -> Any:
-    """Batch files, LangGraph's state and SWE-agent's retries put one more object around the log."""
+def _unwrap(wrapper: Record) -> Any:
+    """Return what is inside the extra object that some programs put around a log, or None.
+
+    Batch files, LangGraph's state and SWE-agent's retries all have one.
+    """
     if isinstance(wrapper.get("attempts"), list):
         return wrapper["attempts"]
-    inner = (wrapper.get(key) for key in _WRAPPER_KEYS)
-    return next((each for each in inner if isinstance(each, dict) and each.keys() & {"messages", "input"}), None)
+    for key in _WRAPPER_KEYS:
+        inner = wrapper.get(key)
+        if isinstance(inner, dict) and ("messages" in inner or "input" in inner):
+            return inner
+    return None

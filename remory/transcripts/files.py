@@ -1,4 +1,4 @@
-"""Reading a history, or a summary, from a user's file."""
+"""Reading a history, a summary or a data set from a user's file."""
 
 import codecs
 import gzip
@@ -24,62 +24,75 @@ from remory.transcripts.detect import Conversation, find_conversations
 from remory.transcripts.json_text import Parsed, parse_values
 
 _CHUNK_BYTES = 1 << 20
+_GZIP_MAGIC = b"\x1f\x8b"
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x00\x81\x8d\x8f\x90\x9d]")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Transcript:
+    """One conversation of a log as OpenAI chat messages, and an account of what was left out."""
+
     format: str
     messages: list[Message]
     tools: list[Tool]
     skipped: dict[str, int]
     """Records that are known to hold nothing for the conversation, counted by type."""
     unknown: dict[str, int]
-    """Record and block types that no reader knows. Such a block is kept as JSON text; such a record is left out."""
+    """Types that no reader knows. Such a block is kept as JSON text; such a record is left out."""
     notes: list[str]
     conversations: int
-    """How many the file holds."""
+    """How many conversations the file holds."""
 
     @property
     def warnings(self) -> list[str]:
         """What the user should hear before relying on the messages."""
+        if not self.unknown:
+            return self.notes
         counts = ", ".join(f"{kind} ({count})" for kind, count in self.unknown.items())
-        unknown = f"Unknown types: {counts}. Such blocks are kept as text, and such records are left out."
-        return [*self.notes, unknown] if counts else self.notes
+        consequence = "Such blocks are kept as text, and such records are left out."
+        return [*self.notes, f"Unknown types: {counts}. {consequence}"]
 
 
 def read_transcript(path: Path, conversation: int | None = None) -> Transcript:
-    """One conversation of a log in any known format. They are numbered from 1, and `-` is standard input."""
-    with _naming(path):
+    """Read one conversation of a log in any known format, gzipped or not.
+
+    Conversations are numbered from 1, and the first is the default. `-` is standard input.
+    """
+    with _errors_naming(path):
         parsed, notes = _parse_log(path)
         found = find_conversations(parsed.values)
         if conversation is not None and not 1 <= conversation <= len(found):
-            raise InvalidInputError(f"it has no conversation {conversation}; choose from 1 to {len(found)}")
+            raise InvalidInputError(
+                f"it has no conversation {conversation}; choose from 1 to {len(found)}"
+            )
         if conversation is None and len(found) > 1:
             notes.append(
                 f"The file holds {len(found)} conversations, and this is the first. "
                 f"Pick another with --conversation N, from 1 to {len(found)}."
             )
+        number = conversation or 1
         lines = {id(value): line for value, line in zip(parsed.values, parsed.lines, strict=True)}
-        reading, number = Reading(lines), conversation or 1
+        reading = Reading(lines)
         reading.notes += notes
         try:
-            return _read(found[number - 1], reading, len(found))
+            return _read_conversation(found[number - 1], reading, len(found))
         except InvalidInputError as error:
-            places = [f"conversation {number}" if len(found) > 1 else "", reading.place, str(error)]
-            raise InvalidInputError(": ".join(filter(None, places))) from error
+            message = f"{reading.place}: {error}" if reading.place else str(error)
+            if len(found) > 1:
+                message = f"conversation {number}: {message}"
+            raise InvalidInputError(message) from error
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, gzipped or not. `-` is standard input."""
-    with _naming(path):
-        return _decode(b"".join(_chunks(path, is_limited=False)), is_whole=True)
+    """Read a text file, gzipped or not. `-` is standard input."""
+    with _errors_naming(path):
+        return _decode(b"".join(_unpacked_chunks(path, is_limited=False)), is_whole=True)
 
 
 def read_json_values(path: Path) -> list[Any]:
-    """Every JSON value in a file of any size, so that one document and JSON Lines are read alike."""
+    """Read every JSON value in a file of any size: one document, or JSON Lines."""
     text = read_text(path)
-    with _naming(path):
+    with _errors_naming(path):
         parsed = parse_values(text)
         if parsed.cut_line:
             raise InvalidInputError(f"line {parsed.cut_line}: not JSON: it is cut off")
@@ -87,22 +100,28 @@ def read_json_values(path: Path) -> list[Any]:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into an `InvalidInputError` that names it."""
     try:
         yield
     except InvalidInputError as error:
-        raise InvalidInputError(f"{path}{',' if str(error).startswith('line ') else ':'} {error}") from error
-    except RecursionError as error:  # JSON inside a string escapes the check of the file's own depth.
+        separator = "," if str(error).startswith("line ") else ":"
+        raise InvalidInputError(f"{path}{separator} {error}") from error
+    except RecursionError as error:
+        # JSON inside a string escapes the check of the file's own depth.
         raise too_deep(f"{path}: a value") from error
     except (OSError, EOFError, zlib.error) as error:
-        raise InvalidInputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from error
+        cause = getattr(error, "strerror", None) or error
+        raise InvalidInputError(f"{path} cannot be read: {cause}") from error
 
 
-def _read(conversation: Conversation, reading: Reading, num_conversations: int) -> Transcript:
-    name = conversation.read(reading)
+def _read_conversation(
+    conversation: Conversation, reading: Reading, num_conversations: int
+) -> Transcript:
+    format_name = conversation.read(reading)
     messages = with_tool_calls(check_messages(reading.finish()), reading)
     return Transcript(
-        format=name,
+        format=format_name,
         messages=messages,
         tools=[wrapped(tool) for tool in check_tools(reading.tools)],
         skipped=dict(reading.skipped),
@@ -113,20 +132,25 @@ def _read(conversation: Conversation, reading: Reading, num_conversations: int) 
 
 
 def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
-    """A log that is still being written may stop anywhere: in a line, a character or a gzip stream."""
-    data, notes, if_cut = bytearray(), [], ""
+    """Return a log's JSON values, and notes for the user.
+
+    A log that is still being written may stop anywhere: in a line, a character or a gzip stream.
+    """
+    notes = []
+    error_suffix = ""
+    data = bytearray()
     try:
-        for chunk in _chunks(path, is_limited=True):
+        for chunk in _unpacked_chunks(path, is_limited=True):
             data += chunk
     except EOFError:
         notes.append("The gzip stream is cut off, so the end of the log may be missing.")
-        if_cut = "; its gzip stream is cut off"
+        error_suffix = "; its gzip stream is cut off"
     try:
         parsed = parse_values(_decode_log(data, notes))
     except InvalidInputError as error:
-        raise InvalidInputError(f"{error}{if_cut}") from error
+        raise InvalidInputError(f"{error}{error_suffix}") from error
     if not parsed.values:
-        raise InvalidInputError(f"it is empty{if_cut}")
+        raise InvalidInputError(f"it is empty{error_suffix}")
     for value, line in zip(parsed.values, parsed.lines, strict=True):
         check_depth(value, f"line {line}: its JSON")
     if parsed.cut_line:
@@ -134,18 +158,8 @@ def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
     return parsed, notes
 
 
-def _read_stream(stream: BinaryIO, is_limited: bool) -> bytes:
-    """In pieces, since one read of the limit's size would allocate all of it."""
-    pieces, size = [], 0
-    while piece := stream.read(_CHUNK_BYTES):
-        pieces.append(piece)
-        size += len(piece)
-        if is_limited:
-            check_bytes(size, "it")
-    return b"".join(pieces)
-
-
-def _chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
+def _unpacked_chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
+    """Yield a file's bytes, unpacked if it is gzipped. `is_limited` applies the size limit."""
     if str(path) == "-":
         data = _read_stream(sys.stdin.buffer, is_limited)
     else:
@@ -153,7 +167,7 @@ def _chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
             if is_limited:
                 check_bytes(path.stat().st_size, "it")
             data = _read_stream(file, is_limited)
-    if not data.startswith(b"\x1f\x8b"):
+    if not data.startswith(_GZIP_MAGIC):
         yield data
         return
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as unpacked:
@@ -163,11 +177,23 @@ def _chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
             yield chunk
 
 
+def _read_stream(stream: BinaryIO, is_limited: bool) -> bytes:
+    """Read a stream in pieces, since one read of the limit's size would allocate all of it."""
+    pieces = []
+    size = 0
+    while piece := stream.read(_CHUNK_BYTES):
+        pieces.append(piece)
+        size += len(piece)
+        if is_limited:
+            check_bytes(size, "it")
+    return b"".join(pieces)
+
+
 def _decode_log(data: bytearray, notes: list[str]) -> str:
     try:
         return _decode(data, is_whole=False)
     except InvalidInputError:
-        # Notepad's "ANSI" in Western Europe. Damaged UTF-8 and other scripts are refused, not guessed at.
+        # Notepad's "ANSI" in Western Europe. Damaged UTF-8 and other scripts are refused.
         if _NOT_WESTERN.search(data) or not data.decode(errors="ignore").isascii():
             raise
         notes.append("The file is not UTF-8 and was read as Windows-1252.")
@@ -180,5 +206,7 @@ def _decode(data: bytes | bytearray, *, is_whole: bool) -> str:
         text = codecs.getincrementaldecoder(encoding)().decode(data, final=is_whole)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        raise InvalidInputError(f"line {line}: not valid {error.encoding}; save the file as UTF-8") from error
+        raise InvalidInputError(
+            f"line {line}: not valid {error.encoding}; save the file as UTF-8"
+        ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")

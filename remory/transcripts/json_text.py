@@ -7,41 +7,59 @@ from typing import Any, NamedTuple
 from remory.errors import InvalidInputError
 from remory.history.limits import too_deep
 
-# A byte order mark turns up mid-file where logs were joined, Ctrl-Z at the end on Windows, and NUL after a crash.
+# A byte order mark turns up mid-file where logs were joined, Ctrl-Z at the end on Windows, and
+# NUL after a crash.
 _BLANKS = re.compile(r"[\s\ufeff\x1a\x00]*")
+# The next two patterns match strings first, so that nothing inside a string is taken for a fault.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 # Comments, the fence around JSON that was pasted from a chat, and blanks that JSON does not know.
 _COMMENT = re.compile(rf"({_STRING})|//.*|```.*|/\*[\s\S]*?(?:\*/|\Z)|[\xa0\ufeff]")
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+# What the parser may be left with when the text stops early: nothing, or the start of a token.
 _CUT_TOKEN = re.compile(
-    r"(t|tr|tru|f|fa|fal|fals|n|nu|nul|[-.]|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}(\\u?[0-9a-fA-F]{0,4})?)?"
+    r"(t|tr|tru|f|fa|fal|fals|n|nu|nul"
+    r"|[-.]|[eE][-+]?"  # A number's sign, point or exponent.
+    r"|\\?u[0-9a-fA-F]{0,4}(\\u?[0-9a-fA-F]{0,4})?)?"  # A Unicode escape, or a pair of them.
 )
 
 
 class Parsed(NamedTuple):
+    """The JSON values of a text."""
+
     values: list[Any]
     lines: list[int]
-    """Where each value begins."""
+    """The line on which each value begins."""
     cut_line: int | None
-    """The last line, if it stops in the middle of a value."""
+    """The last line's number, if it stops in the middle of a value."""
 
 
 def parse_values(text: str) -> Parsed:
+    """Parse every JSON value in the text, or raise `InvalidInputError` with the fault's place.
+
+    Comments, trailing commas and a last line that is cut off are tolerated.
+    """
     try:
-        try:
-            return _parse(text)
-        except json.JSONDecodeError:
-            return _parse(_LAST_COMMA.sub(_blank, _COMMENT.sub(_blank, text)))
+        return _parse_leniently(text)
     except json.JSONDecodeError as error:
-        raise InvalidInputError(f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from error
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InvalidInputError(f"{place}: not JSON: {error.msg}") from error
     except RecursionError as error:
         raise too_deep("its JSON") from error
     except ValueError as error:
         raise InvalidInputError(f"not JSON: {error}") from error
 
 
-def _blank(found: re.Match[str]) -> str:
-    """Strings stay, and the rest keeps its lines and columns for error messages."""
+def _parse_leniently(text: str) -> Parsed:
+    try:
+        return _parse(text)
+    except json.JSONDecodeError:
+        text = _COMMENT.sub(_blank_unless_string, text)
+        text = _TRAILING_COMMA.sub(_blank_unless_string, text)
+        return _parse(text)
+
+
+def _blank_unless_string(found: re.Match[str]) -> str:
+    """Replace a match by spaces, which keeps the lines and columns for error messages."""
     return found[1] or re.sub(".", " ", found[0])
 
 
@@ -50,22 +68,35 @@ def _parse(text: str) -> Parsed:
     decoder = json.JSONDecoder()
     values: list[Any] = []
     lines: list[int] = []
-    line, counted, end = 1, 0, 0
-    while (start := _BLANKS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
+    start = _skip_blanks(text, 0)
+    line = 1 + text.count("\n", 0, start)
+    while start < len(text):
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             if values and error.lineno == line and text[start] in "{[" and _stops_early(error):
                 return Parsed(values, lines, line)
             if values and error.lineno > line and lines[-1] == line - 1:
-                # In JSON Lines the fault is on the record's own line, not on the next where the parser met it.
-                raise json.JSONDecodeError("the record is not closed", text, text.index("\n", start)) from error
+                # In JSON Lines the fault is on the record's own line, not on the next one, where
+                # the parser met it.
+                line_end = text.index("\n", start)
+                raise json.JSONDecodeError("the record is not closed", text, line_end) from error
             raise
         values.append(value)
         lines.append(line)
+        next_start = _skip_blanks(text, end)
+        line += text.count("\n", start, next_start)
+        start = next_start
     return Parsed(values, lines, None)
 
 
+def _skip_blanks(text: str, start: int) -> int:
+    blanks = _BLANKS.match(text, start)
+    return blanks.end() if blanks else start
+
+
 def _stops_early(error: json.JSONDecodeError) -> bool:
-    return error.msg.startswith("Unterminated string") or bool(_CUT_TOKEN.fullmatch(error.doc, error.pos))
+    """Tell whether the parser failed only because the text ran out."""
+    if error.msg.startswith("Unterminated string"):
+        return True
+    return bool(_CUT_TOKEN.fullmatch(error.doc, error.pos))

@@ -2,18 +2,24 @@
 
 from remory.history.formats.blocks import data_part, parts_of, thought_of
 from remory.history.formats.fields import Record, child, children, optional, required, tag, text
-from remory.history.formats.reading import Log, Reading, Reply, text_part
+from remory.history.formats.reading import Reading, text_part
+from remory.transcripts.log import Log
 
 _RESULTS = ("ObservationEvent", "AgentErrorEvent", "UserRejectObservation")
 _SUMMARIES = ("Condensation", "CondensationSummaryEvent")
 _BOOKKEEPING = {
-    *("ConversationStateUpdateEvent", "PauseEvent", "CondensationRequest", "TokenEvent", "LLMCompletionLogEvent"),
-    *("HookExecutionEvent", "StreamingDeltaEvent", *_SUMMARIES),
+    *("ConversationStateUpdateEvent", "PauseEvent", "CondensationRequest", "TokenEvent"),
+    *("LLMCompletionLogEvent", "HookExecutionEvent", "StreamingDeltaEvent"),
+    *_SUMMARIES,
 }
+_STILL_RUNNING = -1
+"""The exit code of a command that has not ended."""
 
 
 def recognises(log: Log) -> bool:
-    return any(tag(event, "kind").endswith("Event") and "source" in event for event in log.objects())
+    return any(
+        tag(event, "kind").endswith("Event") and "source" in event for event in log.objects()
+    )
 
 
 def read(log: Log, reading: Reading) -> None:
@@ -34,11 +40,11 @@ def read(log: Log, reading: Reading) -> None:
         elif kind == "ConversationErrorEvent":
             reading.add("user", f"{text(event, 'code')}: {text(event, 'detail')}", origin="harness")
         else:
-            (reading.skipped if kind in _BOOKKEEPING else reading.unknown)[kind or "untyped"] += 1
+            reading.leave_out(kind, _BOOKKEEPING)
 
 
 def _as_tool(tool: Record) -> Record:
-    """Later versions log a tool's class in place of its schema."""
+    """Return a tool's definition. Later versions log a tool's class in place of its schema."""
     if "function" in tool:
         return tool
     return {"name": text(tool, "name", "title", "kind"), "description": text(tool, "description")}
@@ -46,41 +52,53 @@ def _as_tool(tool: Record) -> Record:
 
 def _read_message(event: Record, reading: Reading) -> None:
     message = required(event, "llm_message", dict)
-    role, parts = required(message, "role", str), parts_of(message.get("content"), reading)
+    role = required(message, "role", str)
+    parts = parts_of(message.get("content"), reading)
     if role == "assistant":
         reply = reading.reply()
         reply.say(parts)
-        _think(message, reply)
+        reply.think(_reasoning_of(message))
     else:
-        reading.add(role, parts, origin="harness" if role == "user" and event.get("source") != "user" else None)
-    if added := parts_of(event.get("extended_content"), reading):
-        reading.add("user", added, origin="harness")
+        is_from_harness = role == "user" and event.get("source") != "user"
+        reading.add(role, parts, origin="harness" if is_from_harness else None)
+    added_parts = parts_of(event.get("extended_content"), reading)
+    if added_parts:
+        reading.add("user", added_parts, origin="harness")
 
 
 def _read_action(event: Record, reading: Reading) -> None:
-    reply, call = reading.reply(text(event, "llm_response_id")), child(event, "tool_call")
+    reply = reading.reply(text(event, "llm_response_id"))
+    call = child(event, "tool_call")
     reply.say(parts_of(event.get("thought"), reading))
-    _think(event, reply)
-    arguments = (child(call, "function") or call).get("arguments", event.get("action"))
+    reply.think(_reasoning_of(event))
+    function = child(call, "function") or call
+    arguments = function.get("arguments", event.get("action"))
     reply.call(required(event, "tool_call_id", str), required(event, "tool_name", str), arguments)
 
 
-def _think(record: Record, reply: Reply) -> None:
+def _reasoning_of(record: Record) -> str:
     blocks = [*children(record, "thinking_blocks"), child(record, "responses_reasoning_item")]
-    reply.think(text(record, "reasoning_content") or "\n\n".join(filter(None, map(thought_of, blocks))))
+    reasoning = text(record, "reasoning_content")
+    if reasoning:
+        return reasoning
+    thoughts = [thought_of(block) for block in blocks]
+    return "\n\n".join(thought for thought in thoughts if thought)
 
 
 def _read_result(event: Record, reading: Reading) -> None:
-    call_id, name = required(event, "tool_call_id", str), optional(event, "tool_name", str)
+    call_id = required(event, "tool_call_id", str)
+    name = optional(event, "tool_name", str)
     if event["kind"] != "ObservationEvent":
         reading.result(call_id, text(event, "error", "rejection_reason"), name=name, is_error=True)
         return
-    seen = required(event, "observation", dict)
-    content = seen.get("content", seen.get("output"))
-    parts = [data_part(seen)] if content is None else parts_of(content, reading)
-    if error := tag(seen, "error"):
-        parts.append(text_part(error))
-    is_error = True if seen.get("error") else optional(seen, "is_error", bool)
-    # -1 stands for a command that is still running.
-    exit_code = optional(seen, "exit_code", int)
-    reading.result(call_id, parts, name=name, is_error=is_error, exit_code=None if exit_code == -1 else exit_code)
+    observation = required(event, "observation", dict)
+    content = observation.get("content", observation.get("output"))
+    parts = [data_part(observation)] if content is None else parts_of(content, reading)
+    error_text = tag(observation, "error")
+    if error_text:
+        parts.append(text_part(error_text))
+    is_error = bool(observation.get("error")) or optional(observation, "is_error", bool)
+    exit_code = optional(observation, "exit_code", int)
+    if exit_code == _STILL_RUNNING:
+        exit_code = None
+    reading.result(call_id, parts, name=name, is_error=is_error, exit_code=exit_code)

@@ -2,11 +2,11 @@
 
 import re
 
-from remory.history.formats.anthropic import read_reply
+from remory.history.formats import anthropic
 from remory.history.formats.blocks import parts_of
 from remory.history.formats.fields import Record, optional, required, tag, text
-from remory.history.formats.reading import Log, Reading, plain_text
-from remory.transcripts.branches import Node
+from remory.history.formats.reading import Reading, plain_text
+from remory.transcripts.log import Log, Node
 
 _MESSAGES = ("message", "message_end")
 _BOOKKEEPING = {
@@ -18,61 +18,62 @@ _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,9})\s*\Z")
 
 
 def recognises(log: Log) -> bool:
-    return any(
-        (tag(record) in _MESSAGES and isinstance(record.get("message"), dict)) or record.get("role") == "toolResult"
-        for record in log.objects()
-    )
+    return any(_is_pi_record(record) for record in log.objects())
 
 
 def tips(log: Log) -> list[Node]:
-    """The end of each branch, the newest first."""
+    """Return the end of each branch, the newest first."""
     by_id: dict[str, Node] = {}
     ends: dict[Node, None] = {}
-    header = last = None
+    header = None
+    last = None
     for record in log.records:
         if tag(record) == "session":
-            node = header = Node(record, None)
+            node = Node(record, None)
+            header = node
         elif isinstance(record, dict) and record.get("parentId", "") is None:
             node = Node(record, header)
         else:
             node = Node(record, by_id.get(tag(record, "parentId"), last))
-        if entry_id := tag(record, "id"):
+        entry_id = tag(record, "id")
+        if entry_id:
             by_id[entry_id] = node
         if node.parent:
             ends.pop(node.parent, None)
-        ends[node], last = None, node
+        ends[node] = None
+        last = node
     return list(reversed(ends))
 
 
 def read(log: Log, reading: Reading) -> None:
     for record in reading.each(log.records, "record"):
         kind = tag(record)
-        if kind in _MESSAGES or "role" in record:
-            _read_message(record if "role" in record else required(record, "message", dict), reading)
+        if "role" in record:
+            _read_message(record, reading)
+        elif kind in _MESSAGES:
+            _read_message(required(record, "message", dict), reading)
         elif kind in ("compaction", "branch_summary"):
             reading.add("user", required(record, "summary", str), origin="summary")
         elif kind == "custom_message":
             reading.add("user", parts_of(record.get("content"), reading), origin="harness")
         else:
-            (reading.skipped if kind in _BOOKKEEPING else reading.unknown)[kind or "untyped"] += 1
+            reading.leave_out(kind, _BOOKKEEPING)
+
+
+def _is_pi_record(record: Record) -> bool:
+    holds_message = tag(record) in _MESSAGES and isinstance(record.get("message"), dict)
+    return holds_message or record.get("role") == "toolResult"
 
 
 def _read_message(message: Record, reading: Reading) -> None:
     role = required(message, "role", str)
     if role == "assistant":
-        turn = object()
-        reading.reply(turn)  # An aborted reply may be empty, and is counted even so.
-        read_reply(message.get("content"), reading, turn)
-        if (reason := text(message, "stopReason")) in ("aborted", "error"):
-            reading.add("user", f"[The reply ended early: {text(message, 'errorMessage') or reason}]", origin="harness")
+        _read_reply(message, reading)
     elif role == "toolResult":
-        parts, is_error = parts_of(message.get("content"), reading), optional(message, "isError", bool)
-        found = _EXIT_CODE.search(plain_text(parts)[-100:]) if is_error else None
-        call_id, name = required(message, "toolCallId", str), optional(message, "toolName", str)
-        reading.result(call_id, parts, name=name, is_error=is_error, exit_code=int(found[1]) if found else None)
+        _read_result(message, reading)
     elif role == "bashExecution":
-        ran = f"The user ran `{text(message, 'command')}`\n{text(message, 'output')}"
-        reading.add("user", ran, origin="harness", exit_code=optional(message, "exitCode", int))
+        notice = f"The user ran `{text(message, 'command')}`\n{text(message, 'output')}"
+        reading.add("user", notice, origin="harness", exit_code=optional(message, "exitCode", int))
     elif role in ("compactionSummary", "branchSummary"):
         reading.add("user", required(message, "summary", str), origin="summary")
     elif role in ("custom", "hookMessage"):
@@ -81,3 +82,23 @@ def _read_message(message: Record, reading: Reading) -> None:
         reading.add(role, parts_of(message.get("content"), reading))
     else:
         reading.unknown[f"{role} message"] += 1
+
+
+def _read_reply(message: Record, reading: Reading) -> None:
+    turn = object()
+    reading.reply(turn)  # An aborted reply may be empty, and is counted even so.
+    anthropic.read_reply(message.get("content"), reading, turn)
+    stop_reason = text(message, "stopReason")
+    if stop_reason in ("aborted", "error"):
+        cause = text(message, "errorMessage") or stop_reason
+        reading.add("user", f"[The reply ended early: {cause}]", origin="harness")
+
+
+def _read_result(message: Record, reading: Reading) -> None:
+    parts = parts_of(message.get("content"), reading)
+    is_error = optional(message, "isError", bool)
+    found = _EXIT_CODE.search(plain_text(parts)[-100:]) if is_error else None
+    exit_code = int(found[1]) if found else None
+    call_id = required(message, "toolCallId", str)
+    name = optional(message, "toolName", str)
+    reading.result(call_id, parts, name=name, is_error=is_error, exit_code=exit_code)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from remory.history.formats.blocks import output_parts, parts_of
-from remory.history.formats.fields import Record, embedded_json, tag, text
-from remory.history.formats.reading import Content, Log, Reading
+from remory.history.formats.fields import Record, embedded_json, first_present, tag, text
+from remory.history.formats.reading import Content, Reading
+from remory.transcripts.log import Log
 
 _ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
@@ -12,27 +13,39 @@ _ROLES = {
     "system": "system",
 }
 _CALLS = ("function_call", "function-call", "tool_call")
-_RESULTS = ("observation", "tool", "function", "function_response", "function-response", "tool_response")
+_RESULTS = (
+    "observation",
+    "tool",
+    "function",
+    "function_response",
+    "function-response",
+    "tool_response",
+)
+_TELLTALE_ROLES = ("gpt", "observation", *_CALLS)
 
 
 def recognises(log: Log) -> bool:
-    return any("from" in turn or tag(turn, "role") in ("gpt", "observation", *_CALLS) for turn in log.objects())
+    return any("from" in turn or tag(turn, "role") in _TELLTALE_ROLES for turn in log.objects())
 
 
 def read(log: Log, reading: Reading) -> None:
-    if system := text(log.envelope, "system"):
+    system = text(log.envelope, "system")
+    if system:
         reading.add("system", system)
+    # Results name no call, so a batch of calls and its results are gathered and paired by order.
     call_ids: list[str] = []
     results: list[tuple[Content, Record]] = []
     for turn in reading.each(log.records, "turn"):
         speaker = text(turn, "from", "role").lower()
-        value = next((turn[key] for key in ("value", "content", "text") if key in turn), None)
+        value = first_present(turn, "value", "content", "text")
         if speaker in _RESULTS:
             results.append((output_parts(value, reading), {}))
             continue
         if results or speaker not in _CALLS:
             reading.results_in_order(call_ids, results)
-            call_ids, results, reading.open_reply = [], [], None
+            reading.open_reply = None
+            call_ids = []
+            results = []
         if speaker in _CALLS:
             call_ids += _read_calls(value, reading)
         elif speaker in _ROLES:
@@ -44,12 +57,17 @@ def read(log: Log, reading: Reading) -> None:
 
 
 def _read_calls(value: Any, reading: Reading) -> list[str]:
-    parsed, reply = embedded_json(value), reading.reply("calls")
+    """Add the calls of one turn, and return the ids that were made for them."""
+    parsed = embedded_json(value)
     calls = parsed if isinstance(parsed, list) else [parsed]
+    reply = reading.reply("calls")
     if not all(tag(call, "name") for call in calls):
-        reply.say(output_parts(value, reading))  # The model did not write valid JSON, so the call stays text.
+        # The model did not write valid JSON, so the call stays text.
+        reply.say(output_parts(value, reading))
         return []
-    call_ids = [reading.make_id() for _ in calls]
-    for call_id, call in zip(call_ids, calls, strict=True):
-        reply.call(call_id, call["name"], call.get("arguments", call.get("parameters")))
+    call_ids = []
+    for call in calls:
+        call_id = reading.make_id()
+        reply.call(call_id, call["name"], first_present(call, "arguments", "parameters"))
+        call_ids.append(call_id)
     return call_ids

@@ -1,27 +1,39 @@
-"""SWE-agent's `.traj` files."""
+"""SWE-agent's `.traj` files, which hold a history of messages, a trajectory of steps, or both."""
 
 from remory.history.formats import openai
 from remory.history.formats.blocks import parts_of, thought_of
 from remory.history.formats.fields import Record, children, optional, required, text
-from remory.history.formats.reading import Log, Reading, Reply, simplest
+from remory.history.formats.reading import Reading, Reply, simplest
 from remory.history.messages import Message
+from remory.transcripts.log import Log
 
-_MARKS = {"message_type", "tool_call_ids", "is_demo"}
+_TELLTALE_KEYS = {"message_type", "tool_call_ids", "is_demo"}
+_STEP_KEYS = {"response", "action", "observation"}
 
 
 def recognises(log: Log) -> bool:
     return any(
-        ("role" in record and (_MARKS & record.keys() or {"thought", "action"} <= record.keys()))
-        or ("role" in record and "agent" in record and "history" in log.envelope)
-        or {"response", "action", "observation"} <= record.keys()
+        _is_history_entry(record, log.envelope) or record.keys() >= _STEP_KEYS
         for record in log.objects()
     )
 
 
 def read(log: Log, reading: Reading) -> None:
-    if "role" not in next(log.objects()):
+    if "role" in next(log.objects()):
+        _read_history(log, reading)
+    else:
         _read_steps(log, reading)
-        return
+
+
+def _is_history_entry(record: Record, envelope: Record) -> bool:
+    return "role" in record and (
+        any(key in record for key in _TELLTALE_KEYS)
+        or ("thought" in record and "action" in record)
+        or ("agent" in record and "history" in envelope)
+    )
+
+
+def _read_history(log: Log, reading: Reading) -> None:
     last: Message = {}
     for entry in reading.each(log.records, "message"):
         message = _as_message(entry, reading)
@@ -32,23 +44,30 @@ def read(log: Log, reading: Reading) -> None:
         if message["role"] == "tool" and not message["tool_call_id"]:
             message["tool_call_id"] = _last_call_id(last)
         openai.check_message(message)
-        reading.keep(last := message)
+        reading.keep(message)
+        last = message
+
     # The history stops before the answer to the last command, which only the trajectory has.
     steps = children(log.envelope, "trajectory")
-    if last.get("role") == "assistant" and steps and text(steps[-1], "response") == (last["content"] or ""):
-        reading.result(_last_call_id(last), text(steps[-1], "observation"))
+    if steps and last.get("role") == "assistant":
+        last_step = steps[-1]
+        if text(last_step, "response") == (last["content"] or ""):
+            reading.result(_last_call_id(last), text(last_step, "observation"))
 
 
 def _as_message(entry: Record, reading: Reading) -> Message:
-    role, parts = required(entry, "role", str), parts_of(entry.get("content"), reading)
+    role = required(entry, "role", str)
+    parts = parts_of(entry.get("content"), reading)
     if role == "assistant":
         reply = Reply(parts=parts, calls=children(entry, "tool_calls"))
         thoughts = [thought_of(block) for block in children(entry, "thinking_blocks")]
         reply.think(text(entry, "reasoning_content") or "\n\n".join(thoughts))
         return reply.as_message()
-    message = {"role": role, "content": simplest(parts)}
-    call_ids = optional(entry, "tool_call_ids", list) or [entry.get("tool_call_id")]
-    return message | {"tool_call_id": call_ids[0]} if role == "tool" else message
+    message: Message = {"role": role, "content": simplest(parts)}
+    call_ids = optional(entry, "tool_call_ids", list)
+    if role == "tool":
+        message["tool_call_id"] = call_ids[0] if call_ids else entry.get("tool_call_id")
+    return message
 
 
 def _last_call_id(message: Message) -> str | None:
@@ -56,7 +75,9 @@ def _last_call_id(message: Message) -> str | None:
 
 
 def _read_steps(log: Log, reading: Reading) -> None:
-    reading.notes.append("The file has steps but no history, so the system prompt and the task are missing.")
+    reading.notes.append(
+        "The file has steps but no history, so the system prompt and the task are missing."
+    )
     for step in reading.each(log.records, "step"):
         reading.add("assistant", text(step, "response", "action"))
         reading.result(None, text(step, "observation"))

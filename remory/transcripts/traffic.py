@@ -1,17 +1,19 @@
-"""Recorded API traffic: pairs of `request` and `response`, in which each request repeats the history so far."""
+"""Recorded API traffic: pairs of `request` and `response`.
 
-from itertools import takewhile
+Each request repeats the history so far, so only what is new in it is kept.
+"""
+
 from typing import Any
 
 from remory.history.formats import mixed, responses
 from remory.history.formats.fields import Record, children, required, tag
-from remory.history.formats.reading import Log, Reading
+from remory.history.formats.reading import Reading
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
 from remory.transcripts import bodies
-from remory.transcripts.branches import Node
+from remory.transcripts.log import Log, Node
 
 Atom = tuple[str, object]
-"""A text, call or result: what stays the same when a client sends a message again in another form."""
+"""A text, call or result: what stays the same when a message is sent again in another form."""
 
 
 def is_responses(log: Log) -> bool:
@@ -19,7 +21,9 @@ def is_responses(log: Log) -> bool:
 
 
 def is_anthropic(log: Log) -> bool:
-    return any(bodies.is_anthropic(Log(_sent(request), request)) for request in _requests(log))
+    return any(
+        bodies.is_anthropic(Log(_sent_items(request), request)) for request in _requests(log)
+    )
 
 
 def is_openai(log: Log) -> bool:
@@ -27,38 +31,50 @@ def is_openai(log: Log) -> bool:
 
 
 def tips(log: Log) -> list[Node]:
-    """Requests that open with the same words are one conversation, unless one says that it continues the last."""
+    """Return the last exchange of each conversation.
+
+    Requests that open with the same words are one conversation. A request that says that it
+    continues an earlier one belongs with the request before it.
+    """
     ends: dict[str, Node] = {}
     opening = ""
     for exchange in log.records:
         request = _body(exchange, "request")
-        sent = _sent(request)
-        if sent and not request.get("previous_response_id") and not any(map(_is_compaction, sent)):
-            opening = next((_words(item) for item in sent if tag(item, "role") not in SYSTEM_ROLES), "")
+        sent = _sent_items(request)
+        is_continuation = request.get("previous_response_id") or any(map(_is_compaction, sent))
+        if sent and not is_continuation:
+            opening = _opening_words(sent)
         ends[opening] = Node(exchange, ends.get(opening))
     return list(ends.values())
 
 
 def read(log: Log, reading: Reading) -> None:
-    known: list[Atom] = []
+    known: list[Atom] = []  # What the next request is expected to repeat.
     summaries: set[str] = set()
     for exchange in reading.each(log.records, "exchange"):
         required(exchange, "request", dict)
-        request, response = _body(exchange, "request"), _body(exchange, "response")
-        if not len(reading):
+        request = _body(exchange, "request")
+        if len(reading) == 0:
             bodies.read_system(request, reading)
-        reading.tools = children(request, "tools") or children(request, "functions") or reading.tools
-        sent = _messages(_after_compaction(_sent(request), summaries), reading)
+        tools = children(request, "tools") or children(request, "functions")
+        if tools:
+            reading.tools = tools
+        sent = _as_messages(_after_compaction(_sent_items(request), summaries), reading)
         _keep_new(sent, [] if request.get("previous_response_id") else known, reading)
 
+        response = _body(exchange, "response")
         reply = bodies.reply_in(response)
-        compactions = list(filter(_is_compaction, reply))
+        compactions = [item for item in reply if _is_compaction(item)]
         # Beside its summary, the compaction endpoint returns only messages that it was sent.
-        answers = _messages(compactions if response.get("object") == "response.compaction" else reply, reading)
+        new_items = compactions if response.get("object") == "response.compaction" else reply
+        answers = _as_messages(new_items, reading)
         _keep_new(answers, [], reading)
-        summaries.update(tag(item, "encrypted_content") for item in compactions)
-        resent = _messages(_after_compaction(reply, summaries), Reading()) if compactions else sent + answers
-        known = [atom for message in resent for atom in _atoms(message)]
+
+        if compactions:
+            summaries.update(tag(item, "encrypted_content") for item in compactions)
+            known = _atoms(_as_messages(_after_compaction(reply, summaries), Reading()))
+        else:
+            known = _atoms(sent + answers)
 
 
 def _requests(log: Log) -> list[Record]:
@@ -66,20 +82,25 @@ def _requests(log: Log) -> list[Record]:
 
 
 def _body(exchange: Any, side: str) -> Record:
+    """Return the body of an exchange's `request` or `response`, or an empty one."""
     body = exchange.get(side) if isinstance(exchange, dict) else None
     if isinstance(body, dict) and isinstance(body.get("body"), dict):
         body = body["body"]
     return body if isinstance(body, dict) else {}
 
 
-def _sent(request: Record) -> list[Any]:
+def _sent_items(request: Record) -> list[Any]:
     sent = request.get("messages", request.get("input")) or []
     return sent if isinstance(sent, list) else [{"role": "user", "content": sent}]
 
 
-def _words(item: Any) -> str:
-    content = item.get("content") if isinstance(item, dict) else None
-    return "".join(tag(part, "text") for part in content) if isinstance(content, list) else tag(item, "content")
+def _opening_words(items: list[Any]) -> str:
+    """Return the text of the first item after the system prompt."""
+    first = next((item for item in items if tag(item, "role") not in SYSTEM_ROLES), None)
+    content = first.get("content") if isinstance(first, dict) else None
+    if isinstance(content, list):
+        return "".join(tag(part, "text") for part in content)
+    return tag(first, "content")
 
 
 def _is_compaction(item: Any) -> bool:
@@ -87,36 +108,51 @@ def _is_compaction(item: Any) -> bool:
 
 
 def _after_compaction(items: list[Any], summaries: set[str]) -> list[Any]:
-    """What precedes a summary that was read already is a selection of earlier messages."""
-    ends = [
-        at + 1 for at, item in enumerate(items) if _is_compaction(item) and tag(item, "encrypted_content") in summaries
-    ]
-    return items[max(ends, default=0) :]
+    """Return the items after the last summary that was read already.
+
+    What precedes such a summary is only a selection of earlier messages.
+    """
+    start = 0
+    for at, item in enumerate(items):
+        if _is_compaction(item) and tag(item, "encrypted_content") in summaries:
+            start = at + 1
+    return items[start:]
 
 
-def _messages(items: list[Any], reading: Reading) -> list[Message]:
-    part = Reading()
-    for item in part.each(items, "item"):
-        mixed.read_message(item, part)
-    reading.unknown |= part.unknown
-    reading.skipped |= part.skipped
-    return part.finish()
+def _as_messages(items: list[Any], reading: Reading) -> list[Message]:
+    """Convert items to messages. `reading` gets only the counts of what was left out."""
+    scratch = Reading()
+    for item in scratch.each(items, "item"):
+        mixed.read_message(item, scratch)
+    reading.unknown |= scratch.unknown
+    reading.skipped |= scratch.skipped
+    return scratch.finish()
 
 
-def _atoms(message: Message) -> list[Atom]:
-    if message["role"] in RESULT_ROLES:
-        return [("result", message.get("tool_call_id"))]
-    said: list[Atom] = [(message["role"], words)] if (words := text_of(message).strip()) else []
-    return said + [("call", call.id) for call in calls_of(message)]
+def _atoms(messages: list[Message]) -> list[Atom]:
+    atoms: list[Atom] = []
+    for message in messages:
+        if message["role"] in RESULT_ROLES:
+            atoms.append(("result", message.get("tool_call_id")))
+            continue
+        words = text_of(message).strip()
+        if words:
+            atoms.append((message["role"], words))
+        atoms += [("call", call.id) for call in calls_of(message)]
+    return atoms
 
 
 def _keep_new(messages: list[Message], known: list[Atom], reading: Reading) -> None:
-    atoms = [atom for message in messages for atom in _atoms(message)]
-    num_repeated = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(atoms, known, strict=False))))
+    """Add the messages, except for those at the start that only repeat `known`."""
+    num_repeated = 0
+    for atom, known_atom in zip(_atoms(messages), known, strict=False):
+        if atom != known_atom:
+            break
+        num_repeated += 1
     for message in messages:
-        is_repeated = num_repeated >= max(len(_atoms(message)), 1)
-        num_repeated -= len(_atoms(message))
-        if is_repeated:
+        num_atoms = len(_atoms([message]))
+        if num_repeated >= max(num_atoms, 1):
             reading.skipped["repeated message"] += 1
         else:
             reading.keep(message)
+        num_repeated -= num_atoms

@@ -1,1 +1,4 @@
-"""One reader for each log format. All of them write OpenAI chat messages into a `Reading`."""
+"""Converting the messages of other APIs and SDKs to OpenAI chat messages.
+
+There is a reader for each API, and each writes into a `Reading`. `mixed` picks the reader.
+"""

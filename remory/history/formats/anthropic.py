@@ -12,7 +12,10 @@ _ROLES = ("user", "assistant", "system", "developer")
 
 
 def is_message(record: Record) -> bool:
-    """A message of text alone is an OpenAI message too, and is left as one."""
+    """Tell whether the record is a message with blocks that OpenAI chat does not have.
+
+    A message of text alone is an OpenAI message too, and is left as one.
+    """
     content = record.get("content")
     return (
         tag(record, "role") in _ROLES
@@ -23,16 +26,19 @@ def is_message(record: Record) -> bool:
 
 
 def read_message(record: Record, reading: Reading) -> None:
+    """Add one message. The results in it become messages of their own, ahead of its text."""
     if record["role"] == "assistant":
         read_reply(record["content"], reading, turn=object())
         return
     blocks = blocks_of(record["content"])
-    for block in filter(is_result, blocks):
-        read_result(block, reading)
+    for block in blocks:
+        if is_result(block):
+            read_result(block, reading)
     add_turns(record["role"], blocks, reading, lambda part: None)
 
 
 def read_reply(content: object, reading: Reading, turn: object) -> None:
+    """Add an assistant's blocks to the reply that `turn` identifies."""
     for block in blocks_of(content):
         if is_result(block):
             # A tool that ran at the provider is answered inside the reply.
@@ -49,7 +55,9 @@ def is_result(block: Record) -> bool:
 
 
 def read_result(block: Record, reading: Reading, exit_code: int | None = None) -> None:
-    content, is_error = block.get("content"), optional(block, "is_error", bool)
+    """Add a result block as a tool message. A provider's own tool states its own exit code."""
+    content = block.get("content")
+    is_error = optional(block, "is_error", bool)
     if isinstance(content, dict):
         exit_code = optional(content, "return_code", int)
         is_error = tag(content).endswith("_error") or is_error
@@ -57,8 +65,10 @@ def read_result(block: Record, reading: Reading, exit_code: int | None = None) -
     reading.result(call_id, output_parts(content, reading), is_error=is_error, exit_code=exit_code)
 
 
-def add_turns(role: str, blocks: list[Record], reading: Reading, origin_of: Callable[[Part], str | None]) -> None:
-    """All but the results, as one turn for each run of parts that have the same origin."""
+def add_turns(
+    role: str, blocks: list[Record], reading: Reading, origin_of: Callable[[Part], str | None]
+) -> None:
+    """Add all blocks but the results, as one turn for each run of parts with the same origin."""
     parts = parts_of([block for block in blocks if not is_result(block)], reading)
     for origin, run in groupby(parts, origin_of):
         reading.add(role, list(run), origin=origin)

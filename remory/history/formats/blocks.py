@@ -1,9 +1,23 @@
-"""Content blocks as OpenAI's parts. Frameworks pass on the blocks of any provider, so the readers share this."""
+"""Converting any provider's content blocks to OpenAI's content parts.
+
+Frameworks pass on the blocks of whichever provider they called, so all readers share this.
+"""
 
 from typing import Any
 
 from remory.errors import InvalidInputError
-from remory.history.formats.fields import Record, as_text, child, children, describe, optional, required, tag, text
+from remory.history.formats.fields import (
+    Record,
+    as_text,
+    child,
+    children,
+    describe,
+    first_present,
+    optional,
+    required,
+    tag,
+    text,
+)
 from remory.history.formats.reading import Part, Reading, Reply, text_part
 from remory.history.messages import MEDIA_PARTS
 
@@ -16,43 +30,56 @@ _DATA = (
     *("search_result", "web_search_result", "container_upload", "json", "fallback"),
     *("tool_reference", "tool_addition", "tool_removal", "mcp_tool_listing"),
 )
+_CONTENT_TYPES = (*_TEXT, *_IMAGES, *_FILES, *_DATA, *MEDIA_PARTS)
 _OPAQUE_KEYS = ("encrypted_content", "cache_control")
 
 
 def blocks_of(content: Any) -> list[Record]:
+    """Return a message's content as a list of blocks. Each string becomes a text block."""
     if not isinstance(content, str | list | None):
         raise InvalidInputError(f"its content is {describe(content)}, not text or a list of parts")
     items = [content] if isinstance(content, str) else content or []
-    return children({"content": [text_part(item) if isinstance(item, str) else item for item in items]}, "content")
+    blocks = [text_part(item) if isinstance(item, str) else item for item in items]
+    return children({"content": blocks}, "content")
 
 
 def parts_of(content: Any, reading: Reading) -> list[Part]:
-    return [part for block in blocks_of(content) for part in _parts(block, reading)]
+    """Convert content to parts. A block of unknown type is counted, and kept as JSON text."""
+    parts = []
+    for block in blocks_of(content):
+        parts += _block_parts(block, reading)
+    return parts
 
 
 def output_parts(output: Any, reading: Reading) -> list[Part]:
-    """A tool may return any JSON value instead of blocks."""
-    is_blocks = isinstance(output, list) and (not output or any(map(_is_block, output)))
-    if isinstance(output, str | None) or (is_blocks and all(isinstance(item, str) or tag(item) for item in output)):
+    """Convert a tool's output to parts. It may be text, blocks or any other JSON value."""
+    if isinstance(output, str | None) or _is_list_of_blocks(output):
         return parts_of(output, reading)
     return [data_part(output)]
 
 
 def add_to_reply(block: Record, reply: Reply, reading: Reading) -> None:
-    if tag(block) in _CALLS:
-        arguments = next((block[key] for key in ("input", "arguments", "args") if key in block), None)
-        reply.call(text(block, "id") or reading.make_id(), required(block, "name", str), arguments)
-    elif tag(block) not in _THINKING:
-        reply.say(_parts(block, reading))
-    elif thought := thought_of(block):
-        reply.think(thought)
+    """Add one of an assistant's blocks to its reply: as a call, as reasoning or as content."""
+    kind = tag(block)
+    if kind in _CALLS:
+        call_id = text(block, "id") or reading.make_id()
+        arguments = first_present(block, "input", "arguments", "args")
+        reply.call(call_id, required(block, "name", str), arguments)
+    elif kind in _THINKING:
+        thought = thought_of(block)
+        if thought:
+            reply.think(thought)
+        else:
+            reading.skipped["encrypted reasoning"] += 1
     else:
-        reading.skipped["encrypted reasoning"] += 1
+        reply.say(_block_parts(block, reading))
 
 
 def thought_of(block: Record) -> str:
-    pieces = [text(piece, "text") for piece in blocks_of(block.get("content") or block.get("summary"))]
-    return text(block, "thinking", "reasoning", "text") or "\n\n".join(pieces)
+    """Return the readable text of a reasoning block, which is empty if it is encrypted."""
+    pieces = blocks_of(block.get("content") or block.get("summary"))
+    texts = [text(piece, "text") for piece in pieces]
+    return text(block, "thinking", "reasoning", "text") or "\n\n".join(texts)
 
 
 def image_part(url: str) -> Part:
@@ -60,23 +87,33 @@ def image_part(url: str) -> Part:
 
 
 def data_part(value: Any) -> Part:
+    """Write any JSON value as a text part, without the fields that only a provider can use."""
     if isinstance(value, dict):
         value = {key: item for key, item in value.items() if key not in _OPAQUE_KEYS}
     return text_part(as_text(value))
 
 
-def _is_block(item: Any) -> bool:
-    return isinstance(item, str) or tag(item) in (*_TEXT, *_IMAGES, *_FILES, *_DATA, *MEDIA_PARTS)
+def _is_list_of_blocks(output: Any) -> bool:
+    """Tell blocks from a list of data: all items have a type, and at least one is a known one."""
+    if not isinstance(output, list):
+        return False
+    kinds = ["text" if isinstance(item, str) else tag(item) for item in output]
+    return not kinds or (all(kinds) and any(kind in _CONTENT_TYPES for kind in kinds))
 
 
-def _parts(block: Record, reading: Reading) -> list[Part]:
-    kind = tag(block) or ("text" if "text" in block else "")
-    if kind in _TEXT or kind == "refusal":
-        return [text_part(required(block, "refusal" if kind == "refusal" else "text", str))]
+def _block_parts(block: Record, reading: Reading) -> list[Part]:
+    kind = tag(block)
+    if kind in _TEXT or (not kind and "text" in block):
+        return [text_part(required(block, "text", str))]
+    if kind == "refusal":
+        return [text_part(required(block, "refusal", str))]
+    if kind == "image_url" and tag(block, "image_url"):
+        return [image_part(block["image_url"])]  # The URL is a bare string here, not an object.
     if kind in MEDIA_PARTS and kind in block:
-        return [image_part(block[kind]) if kind == "image_url" and tag(block, kind) else block]
+        return [block]
     if kind in _IMAGES:
-        return [image_part(url) for url in optional(block, "image_urls", list) or [_url_of(block)]]
+        urls = optional(block, "image_urls", list) or [_url_of(block)]
+        return [image_part(url) for url in urls]
     if kind in _FILES:
         return _file_parts(block, reading)
     if kind not in _DATA:
@@ -88,14 +125,22 @@ def _file_parts(block: Record, reading: Reading) -> list[Part]:
     source = child(block, "source")
     if tag(source) in ("text", "content"):
         return parts_of(source.get("data") or source.get("content"), reading)
+    file = {}
     url = _url_of(block)
-    file = {"file_data" if url.startswith("data:") else "file_id": url, "filename": text(block, "filename", "title")}
-    return [{"type": "file", "file": {key: value for key, value in file.items() if value}}]
+    if url:
+        url_key = "file_data" if url.startswith("data:") else "file_id"
+        file[url_key] = url
+    filename = text(block, "filename", "title")
+    if filename:
+        file["filename"] = filename
+    return [{"type": "file", "file": file}]
 
 
 def _url_of(block: Record) -> str:
+    """Return a block's inline data as a data URL, or else whatever address or id it gives."""
     source = child(block, "source") or block
-    if data := text(source, "data", "base64"):
-        media_type = text(source, "media_type", "mime_type", "mimeType") or "application/octet-stream"
-        return f"data:{media_type};base64,{data}"
+    data = text(source, "data", "base64")
+    if data:
+        media_type = text(source, "media_type", "mime_type", "mimeType")
+        return f"data:{media_type or 'application/octet-stream'};base64,{data}"
     return text(source, "url", "image_url", "file_data", "file_url", "path", "file_id", "id")

@@ -1,4 +1,4 @@
-"""A list in which each message may be OpenAI's, Anthropic's, LangChain's or a Responses item."""
+"""Lists in which each message may be OpenAI's, Anthropic's, LangChain's or a Responses item."""
 
 from remory.history.formats import anthropic, langchain, openai, responses
 from remory.history.formats.blocks import add_to_reply, blocks_of, output_parts
@@ -8,6 +8,7 @@ from remory.history.messages import MEDIA_PARTS, TEXT_PARTS, Message
 
 
 def read_message(record: Record, reading: Reading) -> None:
+    """Add one message, with the reader that its shape calls for."""
     if langchain.is_message(record):
         langchain.read_message(record, reading)
     elif responses.is_item(record) or (tag(record) and "role" not in record):
@@ -21,9 +22,11 @@ def read_message(record: Record, reading: Reading) -> None:
 
 
 def _with_openai_parts(message: Message, reading: Reading) -> Message:
-    """Gateways such as LiteLLM put a provider's blocks into messages that are otherwise OpenAI's."""
+    """Convert the provider's blocks that gateways such as LiteLLM put into OpenAI messages."""
     content = message.get("content")
-    if not isinstance(content, list) or all(tag(part) in (*TEXT_PARTS, *MEDIA_PARTS) for part in content):
+    if not isinstance(content, list):
+        return message
+    if all(tag(part) in (*TEXT_PARTS, *MEDIA_PARTS) for part in content):
         return message
     if message.get("role") != "assistant":
         return message | {"content": output_parts(content, reading)}

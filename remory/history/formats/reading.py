@@ -1,9 +1,9 @@
-"""What a reader is given, and what it writes into."""
+"""The conversation that a reader builds up, record by record, as OpenAI chat messages."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from remory.errors import InvalidInputError
 from remory.history.formats.fields import Record, as_text, describe
@@ -13,57 +13,58 @@ from remory.history.messages import SYSTEM_ROLES, Message
 Part = dict[str, Any]
 Content = str | list[Part]
 
-_SAMPLE_SIZE = 5_000
 _SHARED_OUTPUT = "[The output of this call is part of the last result of this turn.]"
-
-
-class Log(NamedTuple):
-    records: list[Any]
-    envelope: Record
-    """The object that held the records, if any."""
-
-    def objects(self) -> Iterator[Record]:
-        """Enough records to tell the format by."""
-        return (record for record in self.records[:_SAMPLE_SIZE] if isinstance(record, dict))
 
 
 @dataclass
 class Reply:
-    """An assistant message, which many formats spread over several records."""
+    """An assistant message in the making, since many formats spread one over several records."""
 
     turn: object = None
+    """Any value that the records of one reply have in common, such as a response's id."""
     parts: list[Part] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     calls: list[Record] = field(default_factory=list)
 
     def say(self, content: Content) -> None:
+        """Add content, leaving out blank text."""
         parts = [text_part(content)] if isinstance(content, str) else content
         self.parts += [part for part in parts if part["type"] != "text" or part["text"].strip()]
 
     def think(self, thought: str) -> None:
+        """Add reasoning, unless it is blank."""
         if thought.strip():
             self.thoughts.append(thought)
 
     def call(self, call_id: str, name: str, arguments: Any) -> None:
+        """Add a tool call."""
         self.calls.append(tool_call(call_id, name, arguments))
 
     def as_message(self) -> Message:
-        message: Message = {"role": "assistant", "content": simplest(self.parts) or (None if self.calls else "")}
-        return message | _given(reasoning_content="\n\n".join(self.thoughts) or None, tool_calls=self.calls or None)
+        message: Message = {"role": "assistant", "content": simplest(self.parts)}
+        if self.thoughts:
+            message["reasoning_content"] = "\n\n".join(self.thoughts)
+        if self.calls:
+            message["content"] = message["content"] or None
+            message["tool_calls"] = self.calls
+        return message
 
 
 class Reading:
     """The messages of one conversation, and an account of the records that did not become one."""
 
     def __init__(self, lines: Mapping[int, int] | None = None) -> None:
-        """`lines` maps the `id()` of a record to its line in the file."""
+        """`lines` maps the `id()` of a record to the line number that errors should give for it."""
         self.tools: list[Any] = []
         self.skipped: Counter[str] = Counter()
+        """Records that are known to hold nothing for the conversation, by type."""
         self.unknown: Counter[str] = Counter()
+        """Records and blocks that no reader knows, by type."""
         self.notes: list[str] = []
         self.place = ""
         """The record being read, for error messages."""
         self.open_reply: Reply | None = None
+        """The reply that later records may still add to."""
         self._lines = lines or {}
         self._turns: list[Message | Reply] = []
         self._num_made_ids = 0
@@ -72,6 +73,7 @@ class Reading:
         return len(self._turns)
 
     def each(self, records: Sequence[Any], noun: str) -> Iterator[Record]:
+        """Yield each record, and keep `place` pointing at it by its line or as `noun` and index."""
         for index, record in enumerate(records):
             line = self._lines.get(id(record))
             self.place = f"line {line}" if line else f"{noun} {index}"
@@ -82,47 +84,68 @@ class Reading:
         self.place = ""
 
     def keep(self, message: Message) -> None:
+        """Add a finished message as it is. This closes the open reply."""
         self._turns.append(message)
         self.open_reply = None
 
     def add(self, role: str, content: Content, **annotations: Any) -> None:
+        """Add a system, user or assistant turn. Annotations that are None are left out."""
         if role == "assistant":
             self.reply().say(content)
         elif role in (*SYSTEM_ROLES, "user"):
-            self.keep({"role": role, "content": simplest(content), **_given(**annotations)})
+            self.keep({"role": role, "content": simplest(content), **_without_nulls(annotations)})
         else:
-            raise InvalidInputError(f"its role is {role!r:.40}, not system, developer, user or assistant")
+            raise InvalidInputError(
+                f"its role is {role!r:.40}, not system, developer, user or assistant"
+            )
 
     def reply(self, turn: object = None) -> Reply:
-        """The open reply if it belongs to `turn`, or a new one. Results leave it open, since tools start early."""
+        """Return the open reply if it belongs to `turn`, or else start a new one.
+
+        A result leaves the reply open, since tools may start before the reply has ended.
+        """
         if self.open_reply is None or not turn or self.open_reply.turn != turn:
             self.open_reply = Reply(turn)
             self._turns.append(self.open_reply)
         return self.open_reply
 
     def result(self, call_id: str | None, content: Content, **annotations: Any) -> None:
-        """Without a call to answer, it is a user turn that no user wrote."""
+        """Add a tool's result. With no call to answer, it is a user turn marked as observation."""
         if call_id:
             result = {"role": "tool", "tool_call_id": call_id, "content": simplest(content)}
-            self._turns.append(result | _given(**annotations))
+            self._turns.append(result | _without_nulls(annotations))
         else:
             self.add("user", content, origin="observation", **annotations)
 
-    def results_in_order(self, call_ids: Sequence[str], results: Sequence[tuple[Content, Record]]) -> None:
-        """Pair results that name no call. Where there are fewer than calls, they cover the whole batch."""
-        num_shared = max(len(call_ids) - len(results), 0) if results else 0
+    def results_in_order(
+        self, call_ids: Sequence[str], results: Sequence[tuple[Content, Record]]
+    ) -> None:
+        """Add results that name no call, pairing them with `call_ids` by order.
+
+        If there are fewer results than calls, they cover the whole batch: the last calls get
+        them, and the others get a note that says so.
+        """
+        if not results:
+            return
+        num_shared = max(len(call_ids) - len(results), 0)
         for call_id in call_ids[:num_shared]:
             self.result(call_id, _SHARED_OUTPUT)
-        rest = iter(call_ids[num_shared:])
+        remaining_ids = iter(call_ids[num_shared:])
         for content, annotations in results:
-            self.result(next(rest, None), content, **annotations)
+            self.result(next(remaining_ids, None), content, **annotations)
+
+    def leave_out(self, kind: str, known_kinds: Container[str]) -> None:
+        """Count a record that gives no message: as skipped if its type is known, or as unknown."""
+        counts = self.skipped if kind in known_kinds else self.unknown
+        counts[kind or "untyped"] += 1
 
     def make_id(self) -> str:
-        """For a call that has none. It stays the same when the log grows."""
+        """Make an id for a call that has none. It stays the same when the conversation grows."""
         self._num_made_ids += 1
         return f"call_remory_{self._num_made_ids}"
 
     def finish(self) -> list[Message]:
+        """Return the messages. Replies that stayed empty are counted as skipped."""
         messages = []
         for turn in self._turns:
             if not isinstance(turn, Reply):
@@ -139,17 +162,22 @@ def text_part(text: str) -> Part:
 
 
 def tool_call(call_id: str, name: str, arguments: Any) -> Record:
+    """Make an item of `tool_calls`, with its arguments as text."""
     function = {"name": name, "arguments": "{}" if arguments is None else as_text(arguments)}
     return {"id": call_id, "type": "function", "function": function}
 
 
 def plain_text(parts: list[Part]) -> str:
+    """Join the text parts, and ignore the others."""
     return "\n".join(part["text"] for part in parts if part["type"] == "text")
 
 
 def simplest(content: Content) -> Content:
-    return content if isinstance(content, str) or any(p["type"] != "text" for p in content) else plain_text(content)
+    """Return the content as one string if it is all text, and otherwise as it is."""
+    if isinstance(content, str) or any(part["type"] != "text" for part in content):
+        return content
+    return plain_text(content)
 
 
-def _given(**fields: Any) -> Record:
+def _without_nulls(fields: Record) -> Record:
     return {key: value for key, value in fields.items() if value is not None}

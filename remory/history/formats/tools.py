@@ -6,7 +6,7 @@ from remory.history.formats.fields import tag
 
 
 def as_openai_tool(tool: Any) -> Any:
-    """What is not known as another API's definition comes back as it is."""
+    """Convert another API's tool definition. Anything else comes back as it is."""
     if not isinstance(tool, dict) or "function" in tool:
         return tool
     if "input_schema" in tool:
@@ -19,7 +19,7 @@ def as_openai_tool(tool: Any) -> Any:
 
 
 def wrapped(tool: dict[str, Any]) -> dict[str, Any]:
-    """The old `functions` and the Responses API give the function without OpenAI chat's outer object."""
+    """Add OpenAI chat's outer object, which the old `functions` and the Responses API lack."""
     if "function" in tool:
         return tool
     return {"type": "function", "function": {key: tool[key] for key in tool if key != "type"}}
