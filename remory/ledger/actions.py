@@ -9,34 +9,57 @@ from remory.history.messages import Call, parse_arguments
 
 Kind = Literal["command", "code", "read", "write", "url", "lookup", "action"]
 
+# The names that tools give to their arguments.
 _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "code")
-_PATH_KEYS = ("path", "file_path", "filePath", "filepath", "filename", "file_name", "file", "notebook_path")
+_PATH_KEYS = (
+    "path",
+    "file_path",
+    "filePath",
+    "filepath",
+    "filename",
+    "file_name",
+    "file",
+    "notebook_path",
+)
 _URL_KEYS = ("url", "uri", "link", "href")
 _FOLDER_KEYS = ("workdir", "cwd", "working_directory", "directory")
 _QUERY_KEYS = ("pattern", "query", "regex", "search_term")
+_PATCH_KEYS = ("input", "patch", "arguments")
+
+# The words in tools' names that tell what they do.
 _SHELL_WORDS = {"bash", "shell", "sh", "terminal", "exec", "execute", "run", "cmd"}
 _CODE_WORDS = {"python", "ipython", "interpreter", "sql", "javascript", "code"}
 _READ_WORDS = {"read", "view", "open", "cat", "ls", "list", "get", "load", "show", "head", "tail"}
 _WRITE_WORDS = {
-    *("write", "edit", "create", "replace", "insert", "patch", "append", "save", "update", "modify", "undo"),
-    *("delete", "remove", "move", "rename", "mkdir"),
+    *("write", "edit", "create", "replace", "insert", "patch", "append", "save", "update"),
+    *("modify", "undo", "delete", "remove", "move", "rename", "mkdir"),
 }
 _LOOKUP_WORDS = {
     *_READ_WORDS,
-    *("search", "find", "grep", "glob", "check", "lookup", "look", "query", "fetch", "retrieve", "describe", "status"),
-    *("think", "calculate", "can", "is", "has", "count", "test", "info", "details", "output", "wait", "ask", "scroll"),
-    *("browse", "browser", "surfer", "screenshot"),
+    *("search", "find", "grep", "glob", "check", "lookup", "look", "query", "fetch", "retrieve"),
+    *("describe", "status", "think", "calculate", "can", "is", "has", "count", "test", "info"),
+    *("details", "output", "wait", "ask", "scroll", "browse", "browser", "surfer", "screenshot"),
 }
-_ACTION_WORDS = {*_WRITE_WORDS, "send", "post", "book", "cancel", "pay", "refund", "submit", "publish", "set", "add"}
-_AGENTS_OWN_NOTES = re.compile(r"todo ?\w*|\w+ todos?|update plan|\w+ plan mode|task tracker|finish")
+_ACTION_WORDS = {
+    *_WRITE_WORDS,
+    *("send", "post", "book", "cancel", "pay", "refund", "submit", "publish", "set", "add"),
+}
+_AGENTS_OWN_NOTES = re.compile(
+    r"todo ?\w*|\w+ todos?|update plan|\w+ plan mode|task tracker|finish"
+)
+
+# One word of a name in snake_case or CamelCase.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# "key": "value" in JSON. The second group keeps the value's quotes.
 _STRING_ARGUMENT = re.compile(r'"(\w{1,40})"\s*:\s*("(?:[^"\\]|\\.)*+")')
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 
 
 class Action(NamedTuple):
+    """One thing that a call does. Equal actions are attempts at the same thing."""
+
     kind: Kind
-    """`lookup` and `action` are calls to other tools, which change nothing or may change something."""
+    """Calls to other tools are a `lookup` if they change nothing, and otherwise an `action`."""
     target: str
     """The exact command, code, path or URL; otherwise the tool's name with its arguments."""
     folder: str = ""
@@ -44,48 +67,99 @@ class Action(NamedTuple):
 
 
 def actions_of(call: Call) -> list[Action]:
-    """One for each file of a patch, and otherwise just one."""
+    """Return what the call does: one action for each file of a patch, and otherwise just one."""
     parsed = parse_arguments(call.arguments)
     arguments = _complete_strings(call.arguments) if parsed is None else parsed
     words = [word.lower() for word in _WORD.findall(call.name)]
-    path, url, command = _first(arguments, _PATH_KEYS), _first(arguments, _URL_KEYS), _command(arguments)
-    patch = command or _first(arguments, ("input", "patch", "arguments")) or call.arguments
+    command = _command_in(arguments)
+
+    patch = command or _first_text(arguments, _PATCH_KEYS) or call.arguments
     if "patch" in words or patch.startswith("apply_patch"):
         files = _PATCHED_FILE.findall(patch)
         if files:
             return [Action("write", file.strip()) for file in files]
-    if path and not _first(arguments, _QUERY_KEYS if _WRITE_WORDS.isdisjoint(words) else ()):
-        # An editor tool names its operation in `command`.
-        verbs = command.split("_") if command and command.isidentifier() else words
-        if not _WRITE_WORDS.isdisjoint(verbs):
-            return [Action("write", path)]
-        if not _READ_WORDS.isdisjoint(verbs):
-            return [Action("read", path)]
-    if not (_SHELL_WORDS | _CODE_WORDS).isdisjoint(words):
-        command = command or (call.arguments.strip() if parsed is None else None)
-    elif not arguments.keys() & {"command", "cmd"} or (path and command and command.isidentifier()):
-        command = None
-    if command:
-        kind: Kind = "command" if _CODE_WORDS.isdisjoint(words) else "code"
-        return [Action(kind, command, _first(arguments, _FOLDER_KEYS) or "")]
-    sends = str(arguments.get("method", "GET")).upper() not in ("GET", "HEAD") or not _ACTION_WORDS.isdisjoint(words)
-    if url and not sends:
-        return [Action("url", url)]
-    written = call.arguments if parsed is None else json.dumps(parsed, ensure_ascii=False, sort_keys=True)
+
+    bare_text = call.arguments.strip() if parsed is None else None
+    action = (
+        _file_action(words, arguments, command)
+        or _command_action(words, arguments, command, bare_text)
+        or _url_action(words, arguments)
+    )
+    if action:
+        return [action]
+
+    written = call.arguments
+    if parsed is not None:
+        written = json.dumps(parsed, ensure_ascii=False, sort_keys=True)
     target = call.name if written == "{}" else f"{call.name} {written}"
-    return [Action("action" if url or _may_change_things(words) else "lookup", target)]
+    # A URL that was not merely visited had something sent to it.
+    if _first_text(arguments, _URL_KEYS) or _may_change_things(words):
+        return [Action("action", target)]
+    return [Action("lookup", target)]
+
+
+def _file_action(words: list[str], arguments: dict[str, Any], command: str | None) -> Action | None:
+    """Return the call's action if it writes or reads one file. A search in a path is neither."""
+    path = _first_text(arguments, _PATH_KEYS)
+    is_search = _first_text(arguments, _QUERY_KEYS) and not _WRITE_WORDS.intersection(words)
+    if not path or is_search:
+        return None
+    # An editor tool names its operation in `command`.
+    verbs = command.split("_") if command and command.isidentifier() else words
+    if _WRITE_WORDS.intersection(verbs):
+        return Action("write", path)
+    if _READ_WORDS.intersection(verbs):
+        return Action("read", path)
+    return None
+
+
+def _command_action(
+    words: list[str], arguments: dict[str, Any], command: str | None, bare_text: str | None
+) -> Action | None:
+    """Return the call's action if it runs a command or code.
+
+    `bare_text` is what the call gave as its arguments, if that was not a JSON object.
+    """
+    runs_code = _CODE_WORDS.intersection(words)
+    if runs_code or _SHELL_WORDS.intersection(words):
+        command = command or bare_text
+    else:
+        has_command_key = "command" in arguments or "cmd" in arguments
+        is_editors_verb = command and command.isidentifier() and _first_text(arguments, _PATH_KEYS)
+        if not has_command_key or is_editors_verb:
+            return None
+    if not command:
+        return None
+    folder = _first_text(arguments, _FOLDER_KEYS) or ""
+    return Action("code" if runs_code else "command", command, folder)
+
+
+def _url_action(words: list[str], arguments: dict[str, Any]) -> Action | None:
+    """Return the call's action if it visits a URL and sends nothing to it."""
+    url = _first_text(arguments, _URL_KEYS)
+    method = str(arguments.get("method", "GET")).upper()
+    if url and method in ("GET", "HEAD") and not _ACTION_WORDS.intersection(words):
+        return Action("url", url)
+    return None
 
 
 def _may_change_things(words: list[str]) -> bool:
-    """An unknown verb counts, since repeating a payment is worse than a needless line in the ledger."""
+    """Judge a tool by the first known verb in its name.
+
+    A name without one counts, since repeating a payment is worse than a needless ledger line.
+    """
     if _AGENTS_OWN_NOTES.fullmatch(" ".join(words)):
         return False
-    verb = next((word for word in words if word in _LOOKUP_WORDS or word in _ACTION_WORDS), None)
-    return verb not in _LOOKUP_WORDS
+    for word in words:
+        if word in _LOOKUP_WORDS:
+            return False
+        if word in _ACTION_WORDS:
+            return True
+    return True
 
 
 def _complete_strings(cut_off: str) -> dict[str, Any]:
-    """The arguments that a model had finished before its JSON broke off."""
+    """Return the string arguments that a model had finished before its JSON broke off."""
     found: dict[str, Any] = {}
     for key, literal in _STRING_ARGUMENT.findall(cut_off):
         if key not in found:
@@ -93,19 +167,28 @@ def _complete_strings(cut_off: str) -> dict[str, Any]:
     return found
 
 
-def _first(arguments: dict[str, Any], keys: tuple[str, ...]) -> str | None:
-    return next((value for key in keys if isinstance(value := arguments.get(key), str) and value.strip()), None)
+def _first_text(arguments: dict[str, Any], keys: tuple[str, ...]) -> str | None:
+    """Return the first of these arguments that is a string and not blank."""
+    for key in keys:
+        value = arguments.get(key)
+        if isinstance(value, str) and value.strip():
+            return value
+    return None
 
 
-def _command(arguments: dict[str, Any]) -> str | None:
+def _command_in(arguments: dict[str, Any]) -> str | None:
+    """Return the command as one string, whether it was given as one or as a list."""
     for key in _COMMAND_KEYS:
         value = arguments.get(key)
         if isinstance(value, str) and value.strip():
             return value.strip()
         if value and isinstance(value, list) and all(isinstance(word, str) for word in value):
-            if key == "commands":
-                return "\n".join(value)
-            if len(value) == 3 and value[1] in ("-c", "-lc") and value[0].endswith("sh"):
-                return str(value[2]).strip()
-            return " ".join(value) if value[0] == "apply_patch" else shlex.join(value)
+            return "\n".join(value) if key == "commands" else _join_argv(value)
     return None
+
+
+def _join_argv(argv: list[str]) -> str:
+    is_shell_wrapper = len(argv) == 3 and argv[0].endswith("sh") and argv[1] in ("-c", "-lc")
+    if is_shell_wrapper:
+        return argv[2].strip()
+    return " ".join(argv) if argv[0] == "apply_patch" else shlex.join(argv)

@@ -1,4 +1,7 @@
-"""What a successful call leaves behind that an agent should not redo: files, visits and once-only actions."""
+"""What a successful call leaves behind, which an agent should not redo.
+
+That is a changed file, a visited page, or an action that must happen only once, such as a push.
+"""
 
 import posixpath
 import re
@@ -10,12 +13,25 @@ from remory.ledger.shell import Program, programs_in
 
 _LONGEST_PATH = 4096
 _ONCE_ONLY = {
-    *("git push", "git commit", "git merge", "git rebase", "docker push", "npm publish", "cargo publish"),
-    *("twine upload", "kubectl apply", "kubectl create", "kubectl delete", "terraform apply", "terraform destroy"),
-    *("helm install", "helm upgrade", "helm uninstall", "sendmail", "mail", "dropdb", "createdb"),
+    *("git push", "git commit", "git merge", "git rebase", "docker push", "npm publish"),
+    *("cargo publish", "twine upload", "kubectl apply", "kubectl create", "kubectl delete"),
+    *("terraform apply", "terraform destroy", "helm install", "helm upgrade", "helm uninstall"),
+    *("sendmail", "mail", "dropdb", "createdb"),
 }
-_ONCE_ONLY_WORDS = {"create", "merge", "comment", "close", "delete", "deploy", "migrate", "publish", "release"}
-_TAKES_SUCH_WORDS = re.compile(r"gh .*|make|aws|gcloud|az|fly|npm run .*|python3?|rails|mix")
+# These programs are once-only if one of these verbs is among their first arguments.
+_TAKES_A_VERB = re.compile(r"gh .*|make|aws|gcloud|az|fly|npm run .*|python3?|rails|mix")
+_ONCE_ONLY_VERBS = {
+    "create",
+    "merge",
+    "comment",
+    "close",
+    "delete",
+    "deploy",
+    "migrate",
+    "publish",
+    "release",
+}
+# An argument of curl or wget that names a writing method, or gives data to upload.
 _SENDS_DATA = re.compile(
     r"(-X|--request=?)?(POST|PUT|PATCH|DELETE)|-d|-F|-T|--(data.*|json|form|post-data.*)", re.DOTALL
 )
@@ -24,47 +40,77 @@ _PAGE_SHOWN = re.compile(r"screenshot of \[[^\n]{0,300}?\]\((https?://[^\s)]+)\)
 
 
 def effects_of(action: Action, result: Message) -> Iterator[Action]:
+    """Yield what an action that worked has left behind. That may be the action itself."""
     if action.kind in ("write", "url", "action"):
         yield action
-    elif action.kind == "lookup" and (page := _PAGE_SHOWN.search(text_of(result))):
-        yield Action("url", page[1])
+    elif action.kind == "lookup":
+        page = _PAGE_SHOWN.search(text_of(result))
+        if page:
+            yield Action("url", page[1])
     elif action.kind == "command":
-        programs = programs_in(action.target)
-        if any(map(_is_once_only, programs)):
-            yield action
-        else:
-            yield from (Action("url", url) for program in programs for url in _urls(program))
-        folder = action.folder
+        yield from _command_effects(action)
+
+
+def _command_effects(action: Action) -> Iterator[Action]:
+    programs = programs_in(action.target)
+    if any(_is_once_only(program) for program in programs):
+        yield action
+    else:
         for program in programs:
-            if program.name == "cd" and program.arguments:
-                folder = posixpath.join(folder, program.arguments[0])[:_LONGEST_PATH]
-            for file in _changed_files(program):
-                yield Action("write", posixpath.normpath(posixpath.join(folder, file)) if folder else file)
+            for url in _fetched_urls(program):
+                yield Action("url", url)
+
+    folder = action.folder
+    for program in programs:
+        if program.name == "cd" and program.arguments:
+            folder = posixpath.join(folder, program.arguments[0])[:_LONGEST_PATH]
+        for file in _changed_files(program):
+            path = posixpath.normpath(posixpath.join(folder, file)) if folder else file
+            yield Action("write", path)
 
 
 def _is_once_only(program: Program) -> bool:
-    if any(word.startswith("--dry-run") or word in ("--help", "list", "view") for word in program.arguments):
+    if _only_shows(program):
         return False
+    if _fetched_urls(program):
+        return any(_SENDS_DATA.fullmatch(word) for word in program.arguments)
+    if program.name in _ONCE_ONLY:
+        return True
+    has_verb = any(word in _ONCE_ONLY_VERBS for word in program.arguments[:3])
+    return has_verb and bool(_TAKES_A_VERB.fullmatch(program.name))
+
+
+def _only_shows(program: Program) -> bool:
+    """Tell whether the arguments ask for a dry run, for help or for a listing."""
     if program.name == "git push" and "-n" in program.arguments:
-        return False
-    if _urls(program):
-        return any(map(_SENDS_DATA.fullmatch, program.arguments))
-    takes_words = _TAKES_SUCH_WORDS.fullmatch(program.name)
-    return program.name in _ONCE_ONLY or bool(takes_words and _ONCE_ONLY_WORDS.intersection(program.arguments[:3]))
+        return True
+    return any(
+        word.startswith("--dry-run") or word in ("--help", "list", "view")
+        for word in program.arguments
+    )
 
 
-def _urls(program: Program) -> list[str]:
-    fetches = program.name in ("curl", "wget")
-    return [word for word in program.arguments if fetches and word.startswith(("http://", "https://"))]
+def _fetched_urls(program: Program) -> list[str]:
+    if program.name not in ("curl", "wget"):
+        return []
+    return [word for word in program.arguments if word.startswith(("http://", "https://"))]
 
 
 def _changed_files(program: Program) -> list[str]:
-    named = [word for word in program.arguments if word and word[0] != "-"]
-    if program.name == "sed" and any(word.startswith(("-i", "--in-place")) for word in program.arguments):
-        changed = named[max(1, program.arguments.count("-e")) :]
+    operands = [word for word in program.arguments if word and not word.startswith("-")]
+    is_in_place = any(word.startswith(("-i", "--in-place")) for word in program.arguments)
+    if program.name == "sed" and is_in_place:
+        num_scripts = max(1, program.arguments.count("-e"))
+        changed = operands[num_scripts:]
     elif program.name in ("rm", "touch", "tee", "mv"):
-        changed = named
+        changed = operands
+    elif program.name == "cp":
+        changed = operands[-1:]
     else:
-        changed = named[-1:] if program.name == "cp" else []
-    files = (*program.outputs, *changed)
-    return [file for file in files if not file.startswith(("$", "{", "/dev/")) and not file.endswith((".", "/"))]
+        changed = []
+    return [file for file in (*program.outputs, *changed) if _names_a_file(file)]
+
+
+def _names_a_file(word: str) -> bool:
+    """Rule out variables, placeholders, devices and folders."""
+    return not word.startswith(("$", "{", "/dev/")) and not word.endswith((".", "/"))

@@ -11,35 +11,42 @@ from remory.ledger.actions import Action, Kind, actions_of
 from remory.ledger.effects import effects_of
 from remory.ledger.outcomes import Outcome, outcome_of
 
+_HEADING = "Already done (#n is a message of the raw history):"
 _TARGET_CHARACTERS = 240
-_DONE: dict[Kind, str] = {"write": "changed", "url": "visited"}
+_BRIEF_CHARACTERS = 80
+_DONE_VERBS: dict[Kind, str] = {"write": "changed", "url": "visited"}
 _CLEARED = "worked after failing"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """One line of the ledger: an action, how it ended, and how many times."""
+
     target: str
     status: str
     """`failed`, `interrupted`, `running` or `done`."""
     reason: str
     count: int
     position: int
-    """Of the latest result, or of the call if it has none."""
+    """The position of the latest result, or of the call if it has none."""
     kind: Kind
     tool: str
     folder: str
     first_position: int
-    """Of the first call that it counts."""
+    """The position of the first call that the entry counts."""
 
     @property
     def is_open(self) -> bool:
+        """Whether the action failed or was interrupted, and has not worked since."""
         return self.status in ("failed", "interrupted")
 
     @property
     def is_cleared_failure(self) -> bool:
+        """Whether the action is listed only because it worked after it had failed."""
         return self.status == "done" and self.reason == _CLEARED
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the fields that users are shown as JSON."""
         keys = ("target", "status", "reason", "count", "position", "kind", "tool")
         return {key: getattr(self, key) for key in keys}
 
@@ -47,7 +54,7 @@ class Entry:
         times = f" {self.count} times" if self.count > 1 else ""
         target = one_line(self.target.replace("\n", "\\n"), _TARGET_CHARACTERS)
         folder = f" (in {one_line(self.folder, _TARGET_CHARACTERS)})" if self.folder else ""
-        if self.is_cleared_failure or (self.status == "done" and self.kind in _DONE):
+        if self.is_cleared_failure or (self.status == "done" and self.kind in _DONE_VERBS):
             return f"{self.reason}{times}: {target}{folder} (#{self.position})"
         tool = f"{self.tool} " if self.kind in ("read", "write") else ""
         reason = f" -> {self.reason}" if self.reason and self.status != "interrupted" else ""
@@ -55,12 +62,85 @@ class Entry:
 
 
 def build_ledger(history: Sequence[Message]) -> list[Entry]:
-    """Oldest first. It is made anew from the whole history each time, so no compaction can lose an entry."""
-    entries: dict[tuple[str, Action], Entry] = {}
+    """Return the history's ledger, oldest entry first.
 
-    def record(status: str, action: Action, reason: str, exchange: Exchange) -> None:
-        earlier = entries.pop((status, action), None)
-        entries[status, action] = Entry(
+    It is made anew from the whole history each time, so no compaction can lose an entry.
+    """
+    # A harness's demonstration shows calls that were never made.
+    exchanges = [
+        exchange
+        for exchange in all_exchanges(history)
+        if history[exchange.call_at].get("origin") != "harness"
+    ]
+    ledger = _Ledger()
+    for exchange in sorted(exchanges, key=_position):
+        ledger.add(exchange)
+    return list(ledger.entries.values())
+
+
+class LedgerText:
+    """Writes a history's ledger as text, in as much room as there is."""
+
+    def __init__(self, history: Sequence[Message]) -> None:
+        self._entries = build_ledger(history)
+
+    def write(
+        self, end: int, fits: Callable[[str], bool], *, open_only: bool = False
+    ) -> str | None:
+        """List the entries that began before message `end`, each as it stands now.
+
+        If they do not all fit, open failures are the last to be left out, and are abridged first.
+        `open_only` lists nothing else. Return None if there is no entry, or no room for one.
+        """
+        entries = [entry for entry in self._entries if entry.first_position < end]
+        num_open = sum(entry.is_open for entry in entries)
+        ranked = sorted(entries, key=lambda entry: (_rank(entry), -entry.position))
+        candidates = ranked[:num_open] if open_only else ranked
+
+        def longest_fitting(listed: list[Entry]) -> list[Entry]:
+            count = largest_fitting(len(listed), lambda n: fits(_as_text(listed[:n], len(entries))))
+            return listed[: count or 0]
+
+        kept = longest_fitting(candidates)
+        if len(kept) < num_open:
+            kept = longest_fitting([_abridged(entry) for entry in ranked[:num_open]])
+        return _as_text(kept, len(entries)) if kept else None
+
+
+class _Ledger:
+    """The entries so far, by status and action. The one that changed last comes last."""
+
+    def __init__(self) -> None:
+        self.entries: dict[tuple[str, Action], Entry] = {}
+
+    def add(self, exchange: Exchange) -> None:
+        actions = actions_of(exchange.call)
+        status, reason = _outcome(exchange, actions[0])
+        for action in actions:
+            self._remove("running", action)
+            if status in ("done", "failed"):
+                self._remove("interrupted", action)
+            if status == "done":
+                self._add_success(action, reason, exchange)
+            else:
+                self._record(status, action, reason, exchange)
+
+    def _add_success(self, action: Action, reason: str, exchange: Exchange) -> None:
+        """Record what the action left behind, and clear the failures that it has mended."""
+        effects = dict.fromkeys(effects_of(action, exchange.result or {}))
+        earlier_failure = self._remove("failed", action)
+        if earlier_failure and action not in effects:
+            self._record("done", action, _CLEARED, exchange)
+        for effect in effects:
+            self._remove("failed", effect)
+            if effect.kind == "write":
+                # A failure to read the file says nothing of it now that it has been written.
+                self._remove("failed", Action("read", effect.target))
+            self._record("done", effect, _DONE_VERBS.get(effect.kind, reason), exchange)
+
+    def _record(self, status: str, action: Action, reason: str, exchange: Exchange) -> None:
+        earlier = self._remove(status, action)
+        self.entries[status, action] = Entry(
             target=valid_unicode(action.target),
             status=status,
             reason=reason,
@@ -72,28 +152,8 @@ def build_ledger(history: Sequence[Message]) -> list[Entry]:
             first_position=earlier.first_position if earlier else exchange.call_at,
         )
 
-    # A harness's demonstration shows calls that were never made.
-    made = (each for each in all_exchanges(history) if history[each.call_at].get("origin") != "harness")
-    for exchange in sorted(made, key=_position):
-        actions = actions_of(exchange.call)
-        status, reason = _outcome(exchange, actions[0])
-        for action in actions:
-            entries.pop(("running", action), None)
-            if status in ("done", "failed"):
-                entries.pop(("interrupted", action), None)
-            if status != "done":
-                record(status, action, reason, exchange)
-                continue
-            effects = dict.fromkeys(effects_of(action, exchange.result or {}))
-            if entries.pop(("failed", action), None) and action not in effects:
-                record("done", action, _CLEARED, exchange)
-            for effect in effects:
-                entries.pop(("failed", effect), None)
-                if effect.kind == "write":
-                    # The file that could not be read is no longer that file.
-                    entries.pop(("failed", Action("read", effect.target)), None)
-                record("done", effect, _DONE.get(effect.kind, reason), exchange)
-    return list(entries.values())
+    def _remove(self, status: str, action: Action) -> Entry | None:
+        return self.entries.pop((status, action), None)
 
 
 def _outcome(exchange: Exchange, action: Action) -> Outcome:
@@ -106,42 +166,28 @@ def _position(exchange: Exchange) -> int:
     return exchange.call_at if exchange.result_at is None else exchange.result_at
 
 
-_HEADING = "Already done (#n is a message of the raw history):"
-_BRIEF_CHARACTERS = 80
-
-
-class LedgerText:
-    def __init__(self, history: Sequence[Message]) -> None:
-        self._entries = build_ledger(history)
-
-    def write(self, end: int, fits: Callable[[str], bool], *, open_only: bool = False) -> str | None:
-        """What began before `end`, as it stands now. Under a cap, open failures are the last to go."""
-        entries = [each for each in self._entries if each.first_position < end]
-        by_worth = sorted(entries, key=lambda entry: (_rank(entry), -entry.position))
-        num_open = sum(entry.is_open for entry in entries)
-
-        def text(kept: list[Entry]) -> str:
-            lines = [f"- {entry}" for entry in sorted(kept, key=lambda entry: entry.position)]
-            left_out = len(entries) - len(kept)
-            return "\n".join([_HEADING, *lines, *([f"[{left_out} more in the raw history]"] if left_out else [])])
-
-        count = (
-            largest_fitting(num_open if open_only else len(entries), lambda count: fits(text(by_worth[:count]))) or 0
-        )
-        if count < num_open:
-            by_worth = [_brief(entry) for entry in by_worth[:num_open]]
-            count = largest_fitting(num_open, lambda count: fits(text(by_worth[:count]))) or 0
-        return text(by_worth[:count]) if count else None
-
-
 def _rank(entry: Entry) -> int:
-    if entry.is_open:
-        return 0 if entry.status == "failed" else 1
-    return 5 if entry.is_cleared_failure else {"write": 3, "url": 4}.get(entry.kind, 2)
+    """Rank an entry by how much the agent needs it. The highest numbers are left out first."""
+    if entry.status == "failed":
+        return 0
+    if entry.status == "interrupted":
+        return 1
+    if entry.is_cleared_failure:
+        return 5
+    return {"write": 3, "url": 4}.get(entry.kind, 2)
 
 
-def _brief(entry: Entry) -> Entry:
+def _abridged(entry: Entry) -> Entry:
+    """Shorten an entry's reason and target. A path or a URL stays whole."""
     target = entry.target
     if entry.kind not in ("url", "read", "write") and len(target) > _BRIEF_CHARACTERS:
         target = f"{target[:_BRIEF_CHARACTERS]}..."
     return replace(entry, target=target, reason=one_line(entry.reason, _BRIEF_CHARACTERS))
+
+
+def _as_text(kept: list[Entry], num_entries: int) -> str:
+    lines = [_HEADING]
+    lines += [f"- {entry}" for entry in sorted(kept, key=lambda entry: entry.position)]
+    if len(kept) < num_entries:
+        lines.append(f"[{num_entries - len(kept)} more in the raw history]")
+    return "\n".join(lines)

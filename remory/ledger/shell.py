@@ -1,43 +1,88 @@
-"""What a shell command runs, statement by statement. Unlike `shlex`, this takes heredocs and unclosed quotes."""
+"""Parsing a shell command into its statements, and into the programs that they run.
+
+Unlike `shlex`, this accepts here-documents and unclosed quotes.
+"""
 
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import dropwhile, pairwise
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-_HEREDOC = re.compile(r"(?<!<)<<-? *(['\"]?)(\w+)\1([^\n]*+)(?s:.*?)(?:\n[ \t]*\2(?=\s|\Z)|\Z)")
+# An escaped character, or a string in either kind of quotes, which need not be closed.
+_ESCAPED_OR_QUOTED = r"""\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?"""
+_HEREDOC = re.compile(
+    r"(?<!<)<<-? *(['\"]?)(\w+)\1"  # The marker, as in <<'EOF'.
+    r"([^\n]*+)"  # The rest of that line, which is still part of the command.
+    r"(?s:.*?)(?:\n[ \t]*\2(?=\s|\Z)|\Z)"  # The body, up to the marker or the end.
+)
+# The tokens by which a command is split into programs. A token in no named group is a word.
 _TOKEN = re.compile(
-    r"""(?P<comment>\#[^\n]*)|(?P<redirect>\d?>&[\d-]|[\d&]?>>?|<+)|(?P<separator>[;&|\n()]+)"""
-    r"""|(?:[^\s;&|()<>'"\\]++|\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?)++""",
+    r"(?P<comment>\#[^\n]*)"
+    r"|(?P<redirect>\d?>&[\d-]|[\d&]?>>?|<+)"
+    r"|(?P<separator>[;&|\n()]+)"
+    rf"""|(?:[^\s;&|()<>'"\\]++|{_ESCAPED_OR_QUOTED})++""",
+    re.DOTALL,
+)
+# The pieces by which a command is split into statements. They cover every character.
+_PIECE = re.compile(
+    r"(?P<comment>(?<!\S)\#[^\n]*)"
+    r"|(?P<end>&&|\|\||;|\n)"
+    r"""|(?<!<)<<-?[ ]*['"]?(?P<heredoc>\w+)['"]?"""
+    r"|(?P<continued>[ ]*\\\n\s*)"
+    rf"|{_ESCAPED_OR_QUOTED}|[\w/.-]++|[ ]++|.",
     re.DOTALL,
 )
 _QUOTED = re.compile(r"""(['"])(.*?)\1""", re.DOTALL)
-_WRAPPER = re.compile(r"\w+=.*|sudo|env|time|timeout|nohup|xargs|do|then|else|if|[!{]|-.*|\d+[sm]?", re.DOTALL)
+# What may stand before a program's name: a variable, a wrapper, a keyword, an option or a duration.
+_BEFORE_NAME = re.compile(
+    r"\w+=.*|sudo|env|time|timeout|nohup|xargs|do|then|else|if|[!{]|-.*|\d+[sm]?", re.DOTALL
+)
+_CHANGES_CONTEXT = re.compile(r"(?:cd|export|source|\.|conda activate) ")
+_LONGEST_CONTEXT = 1000
+
 _SEARCHERS = {"grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep", "git grep"}
 _COMPARERS = {"diff", "cmp", "git diff"}
 _READERS = {
     *_SEARCHERS,
     *_COMPARERS,
-    *("cat", "zcat", "head", "tail", "nl", "less", "more", "sed", "awk", "cut", "sort", "uniq", "wc", "jq", "tr"),
-    *("ls", "find", "cd", "pwd", "echo", "printf", "true", "done", "fi", "for", "curl", "journalctl", "dmesg"),
-    *("which", "type", "file", "stat", "date", "sleep", "docker compose logs", "docker-compose logs"),
-    *("git log", "git show", "git blame", "git status", "docker logs", "kubectl logs", "gh issue", "gh run"),
-    *("open", "goto", "scroll_up", "scroll_down", "search_file", "search_dir", "find_file", "edit"),  # SWE-agent's
+    *("cat", "zcat", "head", "tail", "nl", "less", "more", "sed", "awk", "cut", "sort", "uniq"),
+    *("wc", "jq", "tr", "ls", "find", "cd", "pwd", "echo", "printf", "true", "done", "fi", "for"),
+    *("curl", "journalctl", "dmesg", "which", "type", "file", "stat", "date", "sleep"),
+    *("docker compose logs", "docker-compose logs", "docker logs", "kubectl logs"),
+    *("git log", "git show", "git blame", "git status", "gh issue", "gh run"),
+    # SWE-agent's own commands.
+    *("open", "goto", "scroll_up", "scroll_down", "search_file", "search_dir", "find_file", "edit"),
 }
-_HAS_SUBCOMMANDS = {"git", "gh", "docker", "docker-compose", "kubectl", "helm", "terraform", "npm", "cargo", "twine"}
+_HAS_SUBCOMMANDS = {
+    "git",
+    "gh",
+    "docker",
+    "docker-compose",
+    "kubectl",
+    "helm",
+    "terraform",
+    "npm",
+    "cargo",
+    "twine",
+}
+_OPTIONS_WITH_VALUES = ("-C", "-c", "-n")
 
 
 class Program(NamedTuple):
+    """One program that a command runs."""
+
     name: str
-    """With its subcommand, as in `git push`."""
+    """The name with its subcommand, as in `git push`."""
     arguments: list[str]
     outputs: list[str]
-    """Files that its output is redirected to."""
+    """The files that its output is redirected to."""
 
     @property
     def only_reads(self) -> bool:
+        """Whether it shows existing text, so that an error in its output may be a quotation."""
         return self.name in _READERS
 
     @property
@@ -49,49 +94,11 @@ class Program(NamedTuple):
         return self.name in _COMPARERS
 
 
-def programs_in(command: str) -> list[Program]:
-    programs: list[Program] = []
-    words: list[str] = []
-    outputs: list[str] = []
-    redirect = ""
-    for token in _TOKEN.finditer(_HEREDOC.sub(r"\3", command).replace("\\\n", " ")):
-        if token["separator"]:
-            programs += _program(words, outputs)
-            words, outputs, redirect = [], [], ""
-        elif token["redirect"]:
-            redirect = "" if ">&" in token[0] else token[0]
-        elif not token["comment"]:
-            if not redirect.startswith("<"):
-                (outputs if redirect else words).append(_QUOTED.sub(r"\2", token[0]))
-            redirect = ""
-    return programs + _program(words, outputs)
-
-
-def _program(words: list[str], outputs: list[str]) -> list[Program]:
-    if not (words := list(dropwhile(_WRAPPER.fullmatch, words))):
-        return []
-    name, arguments = PurePosixPath(words[0]).name, words[1:]
-    if name == "ssh" and len(arguments) > 1 and arguments[0][:1] != "-":
-        name, *arguments = words = " ".join(arguments[1:]).split() or [name]
-    if name in _HAS_SUBCOMMANDS:
-        plain = (word for before, word in pairwise(words) if word[:1] != "-" and before not in ("-C", "-c", "-n"))
-        name = f"{name} {next(plain, '')}"
-        name += f" {next(plain, '')}" if name in ("docker compose", "npm run") else ""
-    return [Program(name, arguments, [file for file in outputs if not file.startswith("/dev/")])]
-
-
-_LONGEST_CONTEXT = 1000
-_PART = re.compile(
-    r"""(?P<comment>(?<!\S)\#[^\n]*)|(?P<end>&&|\|\||;|\n)|(?<!<)<<-?[ ]*['"]?(?P<heredoc>\w+)['"]?"""
-    r"""|(?P<continued>[ ]*\\\n\s*)|\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?|[\w/.-]++|[ ]++|.""",
-    re.DOTALL,
-)
-_SETS_THE_SCENE = re.compile(r"(?:cd|export|source|\.|conda activate) ")
-
-
 class Statement(NamedTuple):
+    """One pipeline of a command, with what is needed to run it alone."""
+
     text: str
-    """A pipeline, without its here-document."""
+    """The pipeline, without its here-document."""
     context: str
     """What must run first for it to mean the same, as in `cd tests && `."""
     folder: str
@@ -101,44 +108,117 @@ class Statement(NamedTuple):
     """`&&`, `||`, `;` or a line break."""
 
     def path(self, file: str) -> str:
+        """Return the path of a file that the statement names, with the statement's folder."""
         return posixpath.normpath(posixpath.join(self.folder, file))
 
 
+def programs_in(command: str) -> list[Program]:
+    """Return the programs that a command runs, in order."""
+    command = _HEREDOC.sub(r"\3", command).replace("\\\n", " ")
+    programs = []
+    for words, outputs in _simple_commands(command):
+        from_name = list(dropwhile(_BEFORE_NAME.fullmatch, words))
+        if from_name:
+            programs.append(_program(from_name, outputs))
+    return programs
+
+
 def statements_in(command: str, folder: str = "") -> list[Statement]:
-    statements, context = [], f"cd {folder} && " if folder else ""
-    for text, heredoc, ending in _split(command):
-        programs = programs_in(text)
-        statements.append(Statement(text, context, folder, programs, heredoc, ending))
-        if _SETS_THE_SCENE.match(text) and len(context) < _LONGEST_CONTEXT:
-            context += f"{text} && "
+    """Split a command that starts in `folder` at each `&&`, `||`, `;` and line break."""
+    statements = []
+    context = f"cd {folder} && " if folder else ""
+    for raw in _split_statements(command):
+        programs = programs_in(raw.text)
+        statements.append(Statement(raw.text, context, folder, programs, raw.heredoc, raw.ending))
+        if _CHANGES_CONTEXT.match(raw.text) and len(context) < _LONGEST_CONTEXT:
+            context += f"{raw.text} && "
             if programs and programs[0].name == "cd" and programs[0].arguments:
                 folder = posixpath.join(folder, programs[0].arguments[0])
     return statements
 
 
-def _split(command: str) -> Iterator[list[str]]:
-    at, text = 0, ""
-    line: list[list[str]] = []
-    awaited: list[tuple[int, str]] = []
+def _simple_commands(command: str) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield the words between each two separators, and the files that output is redirected to."""
+    words: list[str] = []
+    outputs: list[str] = []
+    redirect = ""
+    for token in _TOKEN.finditer(command):
+        if token["separator"]:
+            yield words, outputs
+            words = []
+            outputs = []
+            redirect = ""
+        elif token["redirect"]:
+            # No file's name follows a redirect such as 2>&1.
+            redirect = "" if ">&" in token[0] else token[0]
+        elif not token["comment"]:
+            word = _QUOTED.sub(r"\2", token[0])
+            if not redirect:
+                words.append(word)
+            elif not redirect.startswith("<"):
+                outputs.append(word)
+            redirect = ""
+    yield words, outputs
+
+
+def _program(words: list[str], outputs: list[str]) -> Program:
+    name = PurePosixPath(words[0]).name
+    if name == "ssh" and len(words) > 2 and not words[1].startswith("-"):
+        # What counts is the command that runs on the other host.
+        words = " ".join(words[2:]).split() or [name]
+        name = words[0]
+    if name in _HAS_SUBCOMMANDS:
+        operands = (
+            word
+            for before, word in pairwise(words)
+            if not word.startswith("-") and before not in _OPTIONS_WITH_VALUES
+        )
+        name += " " + next(operands, "")
+        if name in ("docker compose", "npm run"):
+            name += " " + next(operands, "")
+    files = [file for file in outputs if not file.startswith("/dev/")]
+    return Program(name, words[1:], files)
+
+
+@dataclass
+class _RawStatement:
+    text: str
+    ending: str
+    heredoc: str = ""
+
+
+def _split_statements(command: str) -> Iterator[_RawStatement]:
     command += "\n"
-    while part := _PART.match(command, at):
-        at = part.end()
-        if part["heredoc"]:
-            awaited.append((len(line), part["heredoc"]))
-        if not part["end"]:
-            text += " " if part["continued"] else "" if part["comment"] else part[0]
-            continue
-        if text.strip():
-            line.append([text.strip(), "", part["end"]])
-        text = ""
-        if part["end"] == "\n":
-            # A here-document begins on the next line, whatever else follows its marker on this one.
-            for index, marker in awaited:
-                closing = re.compile(rf"^[ \t]*{marker}[ \t]*$|\Z", re.MULTILINE).search(command, at)
-                line[index][1], at = (
-                    command[at : closing.start() if closing else None],
-                    closing.end() if closing else at,
-                )
-            yield from line
-            line, awaited = [], []
-    yield from line
+    at = 0
+    text = ""
+    on_this_line: list[_RawStatement] = []
+    markers: list[tuple[int, str]] = []  # Each with the index of its statement on this line.
+    while piece := _PIECE.match(command, at):
+        at = piece.end()
+        if piece["heredoc"]:
+            markers.append((len(on_this_line), piece["heredoc"]))
+        if piece["end"]:
+            if text.strip():
+                on_this_line.append(_RawStatement(text.strip(), piece["end"]))
+            text = ""
+        elif piece["continued"]:
+            text += " "
+        elif not piece["comment"]:
+            text += piece[0]
+
+        if piece["end"] == "\n":
+            # A here-document begins on the next line, whatever follows its marker on this one.
+            for index, marker in markers:
+                on_this_line[index].heredoc, at = _read_heredoc(command, at, marker)
+            yield from on_this_line
+            on_this_line = []
+            markers = []
+    yield from on_this_line
+
+
+def _read_heredoc(command: str, start: int, marker: str) -> tuple[str, int]:
+    """Return a here-document's body, and the position after its closing marker, if it has one."""
+    closing = re.compile(rf"^[ \t]*{marker}[ \t]*$", re.MULTILINE).search(command, start)
+    if closing is None:
+        return command[start:], len(command)
+    return command[start : closing.start()], closing.end()
