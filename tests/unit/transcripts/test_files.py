@@ -96,7 +96,8 @@ def test_training_data_may_not_be_cut_off(tmp_path):
 @pytest.mark.parametrize("wrap", [list, lambda messages: {"id": 1, "messages": messages}], ids=["bare", "wrapped"])
 def test_of_several_conversations_the_first_is_read_and_any_can_be_picked(tmp_path, join, wrap):
     data = join([wrap(MESSAGES), wrap([user("Another.")])])
-    first, second = read(tmp_path, data), read(tmp_path, data, conversation=2)
+    first = read(tmp_path, data)
+    second = read(tmp_path, data, conversation=2)
 
     assert (first.messages, first.conversations) == (MESSAGES, 2)
     assert "--conversation N" in first.notes[0]

@@ -35,7 +35,8 @@ def words(transcript):
 
 @pytest.mark.parametrize("name", LOGS)
 def test_every_format_gives_the_same_run(read, name):
-    transcript, kind = read(LOGS[name]), name.split()[0]
+    transcript = read(LOGS[name])
+    kind = name.split()[0]
     task, reply, result, answer = transcript.messages
 
     assert (transcript.format, transcript.warnings, transcript.conversations) == (kind, [], 1)
@@ -110,7 +111,8 @@ def test_a_top_level_system_prompt_and_tools_are_kept(read, body, tools):
 
 
 def test_made_up_call_ids_differ_and_stay_as_the_log_grows(read):
-    shorter, longer = (read(LOGS["openai-chat legacy"] * times).messages for times in (1, 2))
+    shorter = read(LOGS["openai-chat legacy"]).messages
+    longer = read(LOGS["openai-chat legacy"] * 2).messages
 
     assert longer[:4] == shorter
     assert longer[2]["tool_call_id"] != longer[6]["tool_call_id"] == calls_of(longer[5])[0].id
@@ -135,7 +137,8 @@ def test_claude_code_joins_a_reply_whose_tools_began_early(read):
 
 
 def test_claude_code_tells_the_users_words_from_its_own(read):
-    reminder, stopped = "<system-reminder>Plan mode</system-reminder>", "[Request interrupted by user]"
+    reminder = "<system-reminder>Plan mode</system-reminder>"
+    stopped = "[Request interrupted by user]"
     custom = "<command-message>fix</command-message><command-args>the login</command-args>"
     log = [
         claude("1", None, "user", text(reminder) + text("Go")),
@@ -215,7 +218,8 @@ def test_codex_marks_its_context_unwraps_output_and_honours_a_rollback(read):
 
 
 def test_traffic_runs_through_a_compaction_and_parts_unrelated_requests(read):
-    compaction, first = {"type": "compaction", "encrypted_content": "gAAA"}, says("user", "One")
+    compaction = {"type": "compaction", "encrypted_content": "gAAA"}
+    first = says("user", "One")
     log = [
         {"request": {"input": [first]}, "response": {"object": "response.compaction", "output": [first, compaction]}},
         {"request": {"input": [first, compaction, says("user", "Two")]}},

@@ -64,8 +64,11 @@ def test_real_logs_are_recognised_and_lose_no_call_result_or_text(name):
     paths = sorted(shared_file(f"transcripts/{name}").iterdir())
     assert paths
     for path in paths:
-        transcript, raw, messages = read_transcript(path), load(path), all_messages(path)
-        written, kept = json.dumps(raw), []
+        transcript = read_transcript(path)
+        raw = load(path)
+        messages = all_messages(path)
+        written = json.dumps(raw)
+        kept = []
         map_strings(messages, kept.append)
         whole = "\n".join(kept)
 
