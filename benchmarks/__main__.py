@@ -1,4 +1,7 @@
-"""`make bench`: a table, then one line of JSON. It needs Linux and an otherwise idle machine."""
+"""Run the benchmarks (`make bench`), and print a table and then one line of JSON.
+
+They need Linux and an otherwise idle machine.
+"""
 
 import argparse
 import json
@@ -6,9 +9,11 @@ import operator
 import os
 import time
 
-# Before anything reads them. Your own services and models must not be reached, and their settings would skew a side.
-for name in [name for name in os.environ if name.startswith("REMORY_") and name != "REMORY_CACHE"]:
-    del os.environ[name]
+# The environment is set before the imports below read it. Your own services and models must not be
+# reached, and their settings would skew one side of a comparison.
+for name in list(os.environ):
+    if name.startswith("REMORY_") and name != "REMORY_CACHE":
+        del os.environ[name]
 os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -21,7 +26,7 @@ from benchmarks import engine, plumbing, service  # noqa: E402
 from benchmarks.timing import Figure, Rounds, say  # noqa: E402
 
 USUAL_ROUNDS = 3
-# Each with the minutes that its rounds may take. What one leaves goes to the next.
+# Each part, with the minutes that its rounds may take. Time that one leaves goes to the next.
 PARTS = {
     "plumbing": (plumbing.with_a_tiny_actor, 3),
     "baselines": (engine.against_baselines, 6.5),
@@ -38,35 +43,51 @@ TARGETS = {
     "service_vs_engine": ("<=", 1.1),
     "fetch_vs_get": ("<=", 1.5),
 }
-
-
-def row_of(figure: Figure) -> str:
-    verdict = ""
-    if figure.key in TARGETS:
-        sign, target = TARGETS[figure.key]
-        is_met = (operator.ge if sign == ">=" else operator.le)(figure.value, target)
-        verdict = f"{sign} {target} {'met' if is_met else 'MISSED'}"
-    return f"{figure.key:<24}{figure.value:>9.3g}  {verdict:<16}{figure.detail}"
+COMPARISONS = {">=": operator.ge, "<=": operator.le}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-    rounds_help = f"by default {USUAL_ROUNDS}, or fewer where the whole run would otherwise pass 30 minutes"
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", help=rounds_help)
-    options, started = parser.parse_args(), time.monotonic()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()!r}")
-    figures, deadline = [], started
+    options = _parse_options()
+    started = time.monotonic()
+    deadline = started
+    figures = []
     for name in options.parts or PARTS:
         say(f"[{time.monotonic() - started:4.0f} s] {name}")
         part, minutes = PARTS[name]
         deadline += 60 * minutes
-        for figure in part(Rounds(options.rounds) if options.rounds else Rounds(USUAL_ROUNDS, deadline)):
+        rounds = Rounds(options.rounds) if options.rounds else Rounds(USUAL_ROUNDS, deadline)
+        for figure in part(rounds):
             figures.append(figure)
-            print(row_of(figure), flush=True)
+            print(_table_row(figure), flush=True)
     say(f"[{time.monotonic() - started:4.0f} s] done")
     print(json.dumps({figure.key: float(f"{figure.value:.4g}") for figure in figures}))
+
+
+def _parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        choices=range(1, 100),
+        metavar="N",
+        help=f"by default {USUAL_ROUNDS}, or fewer where the whole run would otherwise pass "
+        "30 minutes",
+    )
+    options = parser.parse_args()
+    unknown = set(options.parts) - set(PARTS)
+    if unknown:
+        parser.error(f"there is no part {unknown.pop()!r}")
+    return options
+
+
+def _table_row(figure: Figure) -> str:
+    verdict = ""
+    if figure.key in TARGETS:
+        sign, target = TARGETS[figure.key]
+        is_met = COMPARISONS[sign](figure.value, target)
+        verdict = f"{sign} {target} {'met' if is_met else 'MISSED'}"
+    return f"{figure.key:<24}{figure.value:>9.3g}  {verdict:<16}{figure.detail}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The service with a tiny actor, where all the time is the queue's, the planner's and S3's."""
+"""Time the service with a tiny actor, so that the time goes to the queue, the planner and S3."""
 
 import os
 import subprocess
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import boto3
 import ml_dtypes
@@ -21,11 +22,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import remory
 from benchmarks.engine import RUNS, default_renderer
-from benchmarks.histories import beginnings
+from benchmarks.histories import Beginning, beginnings
 from benchmarks.stack import processes_of, running_stack
 from benchmarks.timing import Figure, Rounds, percentile, ratio, seconds
+from remory.client.memory import stored_memory_of
 from remory.hashing import checksum
-from remory.history.messages import Message
 from remory.local.stack import LocalStack
 from remory.settings import DEFAULT_ACTOR, find_services
 from remory.store.records import Manifest
@@ -34,6 +35,7 @@ from remory.tensors import SOFT_TOKENS, save_tensors
 
 WORKERS = (1, 2, 4)
 JOBS = 70
+ROOM_TOKENS = 1024
 BARE_TASKS = 1000
 VERSIONS = 1000
 LARGEST_MEMORY = (4096, 5120)
@@ -41,46 +43,62 @@ FETCHES_PER_ROUND = 10
 
 
 def with_a_tiny_actor(rounds: Rounds) -> Iterator[Figure]:
-    histories = beginnings(default_renderer(), RUNS, 10, 2048)
-    with tempfile.TemporaryDirectory() as actor, running_stack(actor=_tiny_actor(actor), allow_untrained=True) as stack:
-        client, (messages, prefix_tokens) = remory.Client(), histories[0]
-        memory = client.compact("fetched", messages, budget=prefix_tokens + 1024).result()
-        workers = processes_of(stack, "worker")
-        workers[0].terminate()
-        psutil.wait_procs(workers)
-        yield _fetch_against_get(client, memory, rounds)
-        yield from _throughput(stack, client, histories)
+    """Measure how fast a memory is fetched, and how many jobs end in a second."""
+    histories = beginnings(default_renderer(), RUNS, count=10, tokens=2048)
+    with tempfile.TemporaryDirectory() as actor:
+        _save_tiny_actor(actor)
+        with running_stack(actor=actor, allow_untrained=True) as stack:
+            client = remory.Client()
+            messages, prefix_tokens = histories[0]
+            job = client.compact("fetched", messages, budget=prefix_tokens + ROOM_TOKENS)
+            memory = job.result()
+
+            # The stack's worker stops here, since the throughput is measured with pools of our own.
+            workers = processes_of(stack, "worker")
+            workers[0].terminate()
+            psutil.wait_procs(workers)
+
+            yield _fetch_against_get(client, memory, rounds)
+            yield from _throughput(stack, client, histories)
 
 
-def _tiny_actor(folder: str) -> str:
+def _save_tiny_actor(folder: str) -> None:
     tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
     tokenizer.save_pretrained(folder)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 1}
-    config = LlamaConfig.from_dict({"vocab_size": len(tokenizer), "max_position_embeddings": 8192, **sizes})
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    return folder
+    sizes = {
+        "vocab_size": len(tokenizer),
+        "max_position_embeddings": 8192,
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 1,
+    }
+    AutoModelForCausalLM.from_config(LlamaConfig.from_dict(sizes)).save_pretrained(folder)
 
 
 def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: Rounds) -> Figure:
-    session, settings = memory._session, find_services()
-    rows = np.random.default_rng(0).standard_normal(LARGEST_MEMORY, np.float32).astype(ml_dtypes.bfloat16)
+    """Compare fetching a large memory, the last of many versions, with downloading its tensor."""
+    stored = stored_memory_of(memory)
+    session = stored.session
+    generator = np.random.default_rng(0)
+    rows = generator.standard_normal(LARGEST_MEMORY, np.float32).astype(ml_dtypes.bfloat16)
     data = save_tensors({SOFT_TOKENS: rows})
     digest = session.write_tensor(data)
-    _add_versions(session, memory._manifest, {"sha256": digest, "xxh3_128": checksum(data), "count": len(rows)})
-    s3 = boto3.client(
-        "s3",
-        endpoint_url=settings.s3_endpoint_url,
-        region_name=settings.s3_region,
-        aws_access_key_id=settings.s3_access_key_id,
-        aws_secret_access_key=settings.require("s3_secret_access_key"),
-        config=Config(response_checksum_validation="when_required"),
-    )
+    tensor_fields = {"sha256": digest, "xxh3_128": checksum(data), "count": len(rows)}
+    _add_versions(session, stored.manifest, tensor_fields)
+    s3 = _plain_s3_client()
 
     def get() -> bytes:
-        return s3.get_object(Bucket=session.bucket.name, Key=session.tensor_key(digest))["Body"].read()
+        response = s3.get_object(Bucket=session.bucket.name, Key=session.keys.tensor(digest))
+        body: bytes = response["Body"].read()
+        return body
 
     fetched = client.fetch(session.id)
-    if not (fetched and fetched.version == VERSIONS and get().endswith(fetched.soft_tokens.tobytes())):
+    if (
+        not fetched
+        or fetched.version != VERSIONS
+        or not get().endswith(fetched.soft_tokens.tobytes())
+    ):
         raise SystemExit("The fetch and the GET differ.")
     return ratio(
         "fetch_vs_get",
@@ -90,42 +108,69 @@ def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: Rou
     )
 
 
-def _add_versions(session: Session, first: Manifest, tensor: dict[str, object]) -> None:
-    soft_tokens = first.soft_tokens.model_copy(update=tensor)
+def _plain_s3_client() -> Any:
+    """Return a client of the stack's S3 that does not check what it downloads."""
+    settings = find_services()
+    return boto3.client(
+        "s3",
+        endpoint_url=settings.s3_endpoint_url,
+        region_name=settings.s3_region,
+        aws_access_key_id=settings.s3_access_key_id,
+        aws_secret_access_key=settings.require("s3_secret_access_key"),
+        config=Config(response_checksum_validation="when_required"),
+    )
+
+
+def _add_versions(session: Session, first: Manifest, tensor_fields: dict[str, object]) -> None:
+    """Fill the session with copies of its first version that point to another tensor."""
+    soft_tokens = first.soft_tokens.model_copy(update=tensor_fields)
 
     def add(version: int) -> bool:
-        return session.versions.create(
-            version, first.model_copy(update={"version": version, "soft_tokens": soft_tokens})
-        )
+        manifest = first.model_copy(update={"version": version, "soft_tokens": soft_tokens})
+        return session.versions.create(version, manifest)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, range(2, VERSIONS + 1)))
 
 
 def _throughput(
-    stack: LocalStack, client: remory.Client, histories: list[tuple[list[Message], int]]
+    stack: LocalStack, client: remory.Client, histories: list[Beginning]
 ) -> Iterator[Figure]:
-    """Jobs are queued before the workers start, and the rate leaves out the first fifth, which warms them up."""
-    state, latencies = stack.state(), []
+    """Measure jobs per second beside Celery's own rate, and how soon `compact` returns.
+
+    The jobs are queued before the workers start.
+    """
+    state = stack.state()
     assert state
-    environment = {f"REMORY_{name.upper()}": value for name, value in state.connection().items()}
-    bare_url = state.connection()["redis_url"].removesuffix("0") + "2"
+    connection = state.connection()
+    environment = {f"REMORY_{name.upper()}": value for name, value in connection.items()}
+    # The empty tasks have a Redis database of their own, which is emptied before each count.
+    bare_url = connection["redis_url"].removesuffix("0") + "2"
+
+    latencies_ms = []
     for workers in WORKERS:
         jobs = []
         for number in range(JOBS):
-            (messages, prefix_tokens), started = histories[number % len(histories)], time.perf_counter()
-            jobs.append(client.compact(f"{workers}-{number}", messages, budget=prefix_tokens + 1024))
-            latencies.append(1000 * (time.perf_counter() - started))
+            messages, prefix_tokens = histories[number % len(histories)]
+            budget = prefix_tokens + ROOM_TOKENS
+            started = time.perf_counter()
+            jobs.append(client.compact(f"{workers}-{number}", messages, budget=budget))
+            latencies_ms.append(1000 * (time.perf_counter() - started))
         with _celery("worker.app", workers, environment):
             jobs[-1].result()
-            ends = [job.result()._manifest.created_at.timestamp() for job in jobs]
+            ends = [stored_memory_of(job.result()).manifest.created_at.timestamp() for job in jobs]
         yield Figure(f"jobs_per_s_{workers}", _rate(ends), f"{JOBS} jobs")
-        yield Figure(f"bare_tasks_per_s_{workers}", _bare_rate(bare_url, workers), f"{BARE_TASKS} empty tasks")
+
+        bare_rate = _bare_rate(bare_url, workers)
+        yield Figure(f"bare_tasks_per_s_{workers}", bare_rate, f"{BARE_TASKS} empty tasks")
+
     for percent in (50, 99):
-        yield Figure(f"compact_p{percent}_ms", percentile(latencies, percent), f"{len(latencies)} new sessions")
+        latency_ms = percentile(latencies_ms, percent)
+        yield Figure(f"compact_p{percent}_ms", latency_ms, f"{len(latencies_ms)} new sessions")
 
 
 def _bare_rate(url: str, workers: int) -> float:
+    """Return how many empty tasks Celery alone runs in a second."""
     with Redis.from_url(url) as redis, Celery(broker=url) as app:
         redis.flushdb()
         for _ in range(BARE_TASKS):
@@ -137,14 +182,21 @@ def _bare_rate(url: str, workers: int) -> float:
 
 
 def _rate(ends: list[float]) -> float:
+    """Return tasks per second from their end times, less the first fifth, which is a warm-up."""
     warm = sorted(ends)[len(ends) // 5 :]
     return (len(warm) - 1) / (warm[-1] - warm[0])
 
 
 @contextmanager
 def _celery(app: str, workers: int, environment: dict[str, str]) -> Iterator[None]:
-    command = [sys.executable, "-m", "celery", "--quiet", "--app", app, "worker", f"--concurrency={workers}"]
-    options = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    """Run a Celery worker with a pool of `workers` processes."""
+    command = [sys.executable, "-m", "celery", "--quiet", "--app", app, "worker"]
+    options = [
+        f"--concurrency={workers}",
+        "--without-gossip",
+        "--without-mingle",
+        "--without-heartbeat",
+    ]
     with subprocess.Popen(
         command + options,
         env=os.environ | environment,

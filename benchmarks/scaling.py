@@ -24,6 +24,8 @@ from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
 from remory.transcripts.files import read_transcript
 
+Turns = list[list[Message]]
+
 BUDGET = 8000
 REPEATS = 3
 OPENING: list[Message] = [
@@ -33,13 +35,17 @@ OPENING: list[Message] = [
 
 
 def exchange(number: int, output: str | None) -> list[Message]:
-    function = {"name": "bash", "arguments": json.dumps({"command": f"python check.py --part {number}"})}
+    """Return a tool call and its result, or the call alone if it has no output."""
+    call_id = f"c{number}"
+    arguments = json.dumps({"command": f"python check.py --part {number}"})
     call: Message = {
         "role": "assistant",
         "content": "Next.",
-        "tool_calls": [{"id": f"c{number}", "function": function}],
+        "tool_calls": [{"id": call_id, "function": {"name": "bash", "arguments": arguments}}],
     }
-    return [call] if output is None else [call, {"role": "tool", "tool_call_id": f"c{number}", "content": output}]
+    if output is None:
+        return [call]
+    return [call, {"role": "tool", "tool_call_id": call_id, "content": output}]
 
 
 def log(lines: int) -> str:
@@ -47,19 +53,46 @@ def log(lines: int) -> str:
 
 
 def screenshot(number: int) -> str:
-    return "data:image/png;base64," + base64.b64encode(random.Random(number).randbytes(250_000)).decode()
+    image = random.Random(number).randbytes(250_000)
+    return "data:image/png;base64," + base64.b64encode(image).decode()
 
 
-SHAPES: dict[str, Callable[[int], list[list[Message]]]] = {
-    "tool calls": lambda scale: [exchange(n, f"{log(30)}[exit code {n % 2}]") for n in range(100 * scale)],
-    "unanswered calls": lambda scale: [exchange(n, None) for n in range(1000 * scale)],
-    "user turns": lambda scale: [[{"role": "user", "content": f"Never touch part {n}."}] for n in range(2000 * scale)],
-    "one huge message": lambda scale: [exchange(0, log(3000 * scale))],
-    "screenshots": lambda scale: [exchange(n, screenshot(n)) for n in range(10 * scale)],
+def tool_calls(scale: int) -> Turns:
+    return [exchange(n, f"{log(30)}[exit code {n % 2}]") for n in range(100 * scale)]
+
+
+def unanswered_calls(scale: int) -> Turns:
+    return [exchange(n, None) for n in range(1000 * scale)]
+
+
+def user_turns(scale: int) -> Turns:
+    return [[{"role": "user", "content": f"Never touch part {n}."}] for n in range(2000 * scale)]
+
+
+def one_huge_message(scale: int) -> Turns:
+    return [exchange(0, log(3000 * scale))]
+
+
+def screenshots(scale: int) -> Turns:
+    return [exchange(n, screenshot(n)) for n in range(10 * scale)]
+
+
+SHAPES: dict[str, Callable[[int], Turns]] = {
+    "tool calls": tool_calls,
+    "unanswered calls": unanswered_calls,
+    "user turns": user_turns,
+    "one huge message": one_huge_message,
+    "screenshots": screenshots,
 }
 
 
+def write_history(file: Path, turns: Turns) -> None:
+    messages = [message for turn in turns for message in turn]
+    file.write_text(json.dumps(OPENING + messages))
+
+
 def compact(file: Path, renderer: Renderer) -> None:
+    """Read a history, plan its context and summarise it: a compaction without the model."""
     history = read_transcript(file).messages
     budget = Budget(BUDGET, history, [], renderer, renderer.derive_layout())
     draft = budget.draft(folded_until=0, node_rows=128, ledger=LedgerText(history))
@@ -75,7 +108,7 @@ def compact(file: Path, renderer: Renderer) -> None:
 
 
 def measure(file: Path, renderer: Renderer) -> tuple[float, float]:
-    """The least CPU seconds of a few runs, and the peak of Python's own allocations in MB."""
+    """Return the least CPU seconds of a few runs, and the peak of Python's allocations in MB."""
     seconds = []
     for _ in range(REPEATS):
         started = time.process_time()
@@ -83,7 +116,7 @@ def measure(file: Path, renderer: Renderer) -> tuple[float, float]:
         seconds.append(time.process_time() - started)
     tracemalloc.start()
     compact(file, renderer)
-    peak = tracemalloc.get_traced_memory()[1]
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return min(seconds), peak / 1e6
 
@@ -93,14 +126,14 @@ def main() -> None:
     print(f"{'Shape':<18}{'MB at 10x':>10}{'Seconds':>9}{'Ratio':>7}{'Peak MB':>9}{'Ratio':>7}")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "history.json"
-        for name, turns in SHAPES.items():
-            results = []
-            for scale in (1, 10):
-                file.write_text(json.dumps(OPENING + [message for turn in turns(scale) for message in turn]))
-                results.append(measure(file, renderer))
-            (usual_seconds, usual_peak), (seconds, peak) = results
+        for name, make_turns in SHAPES.items():
+            write_history(file, make_turns(1))
+            usual_seconds, usual_peak = measure(file, renderer)
+            write_history(file, make_turns(10))
+            seconds, peak = measure(file, renderer)
+            file_mb = file.stat().st_size / 1e6
             print(
-                f"{name:<18}{file.stat().st_size / 1e6:>10.1f}{seconds:>9.2f}{seconds / usual_seconds:>7.1f}"
+                f"{name:<18}{file_mb:>10.1f}{seconds:>9.2f}{seconds / usual_seconds:>7.1f}"
                 f"{peak:>9.0f}{peak / usual_peak:>7.1f}"
             )
 

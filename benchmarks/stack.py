@@ -11,12 +11,15 @@ import psutil
 
 from benchmarks.timing import say
 from remory.local.stack import LocalStack
+from remory.local.status import stack_status
 
 _IDLE_PERCENT = 5
+_LOG_LINES = 20
 
 
 @contextmanager
 def running_stack(**settings: object) -> Iterator[LocalStack]:
+    """Run a stack in a temporary folder. If anything fails, show how its logs end."""
     variables = {f"REMORY_{name.upper()}": str(value) for name, value in settings.items()}
     with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, variables, REMORY_HOME=home):
         stack = LocalStack()
@@ -25,24 +28,31 @@ def running_stack(**settings: object) -> Iterator[LocalStack]:
             yield stack
         except Exception:
             for log in Path(home).rglob("*.log"):
-                say("\n".join([f"{log.name} ends:", *log.read_text(errors="replace").splitlines()[-20:]]))
+                last_lines = log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
+                say("\n".join([f"{log.name} ends:", *last_lines]))
             raise
         finally:
             stack.down()
 
 
-def processes_of(stack: LocalStack, *names: str) -> list[psutil.Process]:
-    mains = [psutil.Process(each.pid) for name, each in stack.status().items() if name in names and each.pid]
-    return [process for main in mains for process in (main, *main.children(recursive=True))]
+def processes_of(stack: LocalStack, service: str) -> list[psutil.Process]:
+    """Return a service's main process and then its descendants, or none if it is stopped."""
+    pid = stack_status(stack.settings)[service].pid
+    if not pid:
+        return []
+    main = psutil.Process(pid)
+    return [main, *main.children(recursive=True)]
 
 
 @contextmanager
 def idle(stack: LocalStack) -> Iterator[None]:
-    """Freezes the worker, whose indexing would slow a baseline, and lets Triton end the call that it has."""
-    workers, triton = processes_of(stack, "worker"), processes_of(stack, "triton")
+    """Freeze the worker, whose indexing would slow a baseline, and wait for Triton to fall idle."""
+    workers = processes_of(stack, "worker")
+    triton = processes_of(stack, "triton")
     try:
         for each in workers:
             each.suspend()
+        # Each reading takes half a second, so the loop needs no sleep.
         while sum(each.cpu_percent(0.5) for each in triton) > _IDLE_PERCENT:
             pass
         yield

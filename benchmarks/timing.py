@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 Side = Callable[[], float]
-"""Does the work once, and gives what it cost."""
+"""One side of a comparison. It does its work once, and returns the seconds that it took."""
 
 
 @dataclass(frozen=True)
 class Figure:
+    """One measured value: a row of the table, and a key of the JSON line."""
+
     key: str
     value: float
     detail: str = ""
@@ -20,7 +22,10 @@ class Figure:
 
 @dataclass(frozen=True)
 class Rounds:
-    """Counts from 0. After the first round, it leaves out those that would end past the deadline."""
+    """The numbers of the rounds to run, from 0 and at most `most` of them.
+
+    The first round always runs. A later one is left out if it would end past the deadline.
+    """
 
     most: int
     deadline: float = math.inf
@@ -35,29 +40,45 @@ class Rounds:
 
 
 def say(line: str) -> None:
+    """Report progress on standard error, apart from the results."""
     print(line, file=sys.stderr, flush=True)
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """Do the work once, and return how long it took."""
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
 def ratio(key: str, over: Side, under: Side, rounds: Rounds) -> Figure:
-    """The sides take turns to go first, so that a drifting machine favours neither."""
-    costs: tuple[list[float], list[float]] = ([], [])
+    """Run both sides in each round, and return the median time of `over` divided by `under`'s.
+
+    The sides take turns to go first, so that a machine whose speed drifts favours neither.
+    """
+    over_times = []
+    under_times = []
     for number in rounds:
-        for side in (0, 1) if number % 2 == 0 else (1, 0):
-            costs[side].append((over, under)[side]())
-    return ratio_of(key, *costs, unit="s")
+        if number % 2 == 0:
+            over_times.append(over())
+            under_times.append(under())
+        else:
+            under_times.append(under())
+            over_times.append(over())
+    return ratio_of(key, over_times, under_times, unit="s")
 
 
 def ratio_of(key: str, over: list[float], under: list[float], unit: str) -> Figure:
-    first, second = statistics.median(over), statistics.median(under)
-    each = [one / other for one, other in zip(over, under, strict=True)]
-    spread = f"{len(each)} rounds gave {min(each):.2f} to {max(each):.2f}" if len(each) > 1 else "one round"
-    return Figure(key, first / second, f"{first:.3g} {unit} / {second:.3g} {unit}; {spread}")
+    """Return the ratio of two sides' medians, with the range of the rounds' own ratios."""
+    by_round = [one / other for one, other in zip(over, under, strict=True)]
+    if len(by_round) > 1:
+        spread = f"{len(by_round)} rounds gave {min(by_round):.2f} to {max(by_round):.2f}"
+    else:
+        spread = "one round"
+    over_median = statistics.median(over)
+    under_median = statistics.median(under)
+    detail = f"{over_median:.3g} {unit} / {under_median:.3g} {unit}; {spread}"
+    return Figure(key, over_median / under_median, detail)
 
 
 def percentile(values: Iterable[float], percent: int) -> float:
