@@ -1,7 +1,9 @@
-"""A LangChain agent whose history is compacted as it goes, and who can search what was folded.
+r"""A LangChain agent whose history is compacted as it goes, and that can search its old messages.
 
-    vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port 8000 --enable-prompt-embeds \
-        --enable-auto-tool-choice --tool-call-parser hermes
+Start vLLM and REMORY, and then run this file:
+
+    vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port 8000 \
+        --enable-prompt-embeds --enable-auto-tool-choice --tool-call-parser hermes
     remory up
     python examples/langchain_agent.py http://127.0.0.1:8000/v1
 """
@@ -20,14 +22,39 @@ from pydantic import SecretStr
 
 from remory.langchain import RemoryMiddleware
 
-os.environ |= {"LANGSMITH_TRACING": "false", "LANGSMITH_TRACING_V2": "false", "LANGCHAIN_TRACING_V2": "false"}
+THRESHOLD = 1400  # A prompt with more tokens than this starts a compaction.
 
-name = OpenAI(base_url=sys.argv[1], api_key="unused").models.list().data[0].id
-model = ChatOpenAI(model=name, base_url=sys.argv[1], api_key=SecretStr("unused"), max_completion_tokens=16)
-agent = create_agent(model, middleware=[RemoryMiddleware(threshold=1400)], checkpointer=InMemorySaver())
-config: RunnableConfig = {"configurable": {"thread_id": f"langchain-{uuid.uuid4()}"}}
+# The example sends no traces to LangSmith, whatever your environment says.
+os.environ |= {
+    "LANGSMITH_TRACING": "false",
+    "LANGSMITH_TRACING_V2": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+}
 
-for week in range(1, 21):
+
+def question(week: int) -> str:
     orders = "".join(f"Order {week}{index} has shipped.\n" for index in range(8))
-    messages = agent.invoke({"messages": [HumanMessage(f"{orders}Is any late?")]}, config)["messages"]
-    print(f"week {week}: {messages[-1].usage_metadata['input_tokens']} prompt tokens for {len(messages)} messages")
+    return f"{orders}Is any late?"
+
+
+def main() -> None:
+    vllm_url = sys.argv[1]
+    model_name = OpenAI(base_url=vllm_url, api_key="unused").models.list().data[0].id
+    model = ChatOpenAI(
+        model=model_name, base_url=vllm_url, api_key=SecretStr("unused"), max_completion_tokens=16
+    )
+
+    # The middleware is all that REMORY adds. It keeps one session for each thread.
+    middleware = RemoryMiddleware(threshold=THRESHOLD)
+    agent = create_agent(model, middleware=[middleware], checkpointer=InMemorySaver())
+    config: RunnableConfig = {"configurable": {"thread_id": f"langchain-{uuid.uuid4()}"}}
+
+    for week in range(1, 21):
+        state = agent.invoke({"messages": [HumanMessage(question(week))]}, config)
+        messages = state["messages"]
+        prompt_tokens = messages[-1].usage_metadata["input_tokens"]
+        print(f"week {week}: {prompt_tokens} prompt tokens for {len(messages)} messages")
+
+
+if __name__ == "__main__":
+    main()
