@@ -30,7 +30,9 @@ def stopped_by(event: threading.Event) -> Iterator[None]:
 
 
 def await_answer(answers: "SimpleQueue[T]", cancel: Callable[[], object]) -> T:
-    while not ((stop := _stop.get()) and stop.is_set()):
+    """Wait for an answer. If the wait is stopped, call `cancel` and raise `CallStoppedError`."""
+    stop = _stop.get()
+    while stop is None or not stop.is_set():
         with suppress(Empty):
             return answers.get(timeout=_CHECK_EVERY_S)
     cancel()
@@ -38,7 +40,7 @@ def await_answer(answers: "SimpleQueue[T]", cancel: Callable[[], object]) -> T:
 
 
 def stoppable(call: Callable[[], T], cancel: Callable[[], object]) -> T:
-    """For a call that blocks. It runs in a thread of its own, which is left behind if it is given up."""
+    """Make a blocking call stoppable. It runs in a thread, which is left behind if stopped."""
     answers: SimpleQueue[T | Exception] = SimpleQueue()
 
     def run() -> None:
@@ -48,6 +50,7 @@ def stoppable(call: Callable[[], T], cancel: Callable[[], object]) -> T:
             answers.put(error)
 
     threading.Thread(target=run, daemon=True).start()
-    if isinstance(answer := await_answer(answers, cancel), Exception):
+    answer = await_answer(answers, cancel)
+    if isinstance(answer, Exception):
         raise answer
     return answer

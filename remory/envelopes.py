@@ -9,7 +9,7 @@ MEMORY_HEADING = "Residual context memory:\n"
 
 @dataclass(frozen=True, kw_only=True)
 class PromptLayout:
-    """A checkpoint's envelopes, as token ids."""
+    """A checkpoint's envelopes: the token ids that go around a summary and its soft tokens."""
 
     summary_before: tuple[int, ...]
     summary_after: tuple[int, ...]
@@ -19,7 +19,7 @@ class PromptLayout:
     """Holds a soft token's place among the ids. Its embedding is replaced."""
 
     def wrap(self, summary_ids: Sequence[int], num_soft_tokens: int) -> tuple[list[int], int]:
-        """The ids of a summary and its memory, and the index of the first soft token among them."""
+        """Return the ids of a summary and its memory, and the index of the first soft token."""
         summary = [*self.summary_before, *summary_ids, *self.summary_after]
         if not num_soft_tokens:
             return summary, len(summary)

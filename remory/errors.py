@@ -1,5 +1,8 @@
 """What can go wrong. The type decides both the retry policy and the command's exit code."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 
 class RemoryError(Exception):
     """Root of every error that this package raises on purpose."""
@@ -55,3 +58,15 @@ class SessionDeletedError(JobCancelledError):
 
 class NewerFormatError(CorruptDataError):
     """A later release wrote the record, so it must not be passed over as damaged."""
+
+
+@contextmanager
+def skipping_damage(on_error: Callable[[RemoryError], object]) -> Iterator[None]:
+    """Report an object or folder that is damaged or forbidden, so that a loop can go on.
+
+    An outage is still raised, since it would fail all the rest too.
+    """
+    try:
+        yield
+    except (ConfigError, CorruptDataError) as error:
+        on_error(error)

@@ -21,5 +21,5 @@ def hash_file(path: Path) -> str:
 
 
 def hash_json(value: object) -> str:
-    """Keys are sorted, and non-ASCII text is escaped so that half an emoji hashes too."""
+    """Hash canonical JSON: sorted keys, and ASCII escapes so that half an emoji hashes too."""
     return hash_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode("ascii"))

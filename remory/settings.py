@@ -36,7 +36,8 @@ def _is_redis_url(url: str) -> bool:
         has_address = bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-    return parts.scheme in ("redis", "rediss") and has_address and bool(re.fullmatch(r"/?[0-9]*", parts.path))
+    has_database = bool(re.fullmatch(r"/?[0-9]*", parts.path))
+    return parts.scheme in ("redis", "rediss") and has_address and has_database
 
 
 class Settings(BaseSettings):
@@ -44,6 +45,8 @@ class Settings(BaseSettings):
 
 
 class LocalSettings(Settings):
+    """Where the local stack keeps its data, and how it starts."""
+
     home: Path = Field(default_factory=lambda: Path.home() / ".remory")
     cache: Path = Field(default_factory=lambda: Path.home() / ".cache" / "remory")
     local_engine: Literal["auto", "triton", "plain"] = "auto"
@@ -55,16 +58,24 @@ class LocalSettings(Settings):
         return path.expanduser().absolute()
 
     @property
+    def state_file(self) -> Path:
+        return self.home / "stack.json"
+
+    @property
     def connection_file(self) -> Path:
         """Holds the local stack's `ServiceSettings`, and exists only while the stack is up."""
         return self.home / "connection.json"
 
 
 class ServiceSettings(Settings):
+    """The tenant, and how to reach Redis, S3 and Triton."""
+
     tenant: str = Field(default="default", min_length=1)
     queue_limit: PositiveInt | None = None
     redis_url: SecretStr | None = None
-    redis_sentinels: str | None = Field(default=None, pattern=r"^[\w.-]+:\d{1,5}(, ?[\w.-]+:\d{1,5})*$")
+    redis_sentinels: str | None = Field(
+        default=None, pattern=r"^[\w.-]+:\d{1,5}(, ?[\w.-]+:\d{1,5})*$"
+    )
     redis_sentinel_password: SecretStr | None = None
     redis_timeout_s: PositiveFloat = 10
     s3_bucket: str | None = None
@@ -89,23 +100,28 @@ class ServiceSettings(Settings):
             return url
         if not _is_redis_url(url.get_secret_value()):
             raise ValueError(
-                "must look like redis://[:password@]host[:port][/number], or the same with rediss://, "
-                "and the password must be percent-encoded"
+                "must look like redis://[:password@]host[:port][/number], or the same with "
+                "rediss://, and the password must be percent-encoded"
             )
         parts = urlsplit(url.get_secret_value())
         tls = {name: value for name, value in parse_qsl(parts.query) if name.startswith("ssl_")}
         if tls and parts.scheme != "rediss":
             raise ValueError("ssl_ options need rediss://")
-        if tls.get("ssl_cert_reqs", "none").removeprefix("CERT_").lower() not in ("required", "optional", "none"):
+        cert_reqs = tls.get("ssl_cert_reqs", "none").removeprefix("CERT_").lower()
+        if cert_reqs not in ("required", "optional", "none"):
             raise ValueError("ssl_cert_reqs must be required, optional or none")
         return url
 
     @model_validator(mode="after")
     def _settings_come_together(self) -> Self:
         if (self.s3_access_key_id is None) != (self.s3_secret_access_key is None):
-            raise ValueError("set both REMORY_S3_ACCESS_KEY_ID and REMORY_S3_SECRET_ACCESS_KEY, or neither")
+            raise ValueError(
+                "set both REMORY_S3_ACCESS_KEY_ID and REMORY_S3_SECRET_ACCESS_KEY, or neither"
+            )
         if (self.triton_cert_file is None) != (self.triton_key_file is None):
-            raise ValueError("set both REMORY_TRITON_CERT_FILE and REMORY_TRITON_KEY_FILE, or neither")
+            raise ValueError(
+                "set both REMORY_TRITON_CERT_FILE and REMORY_TRITON_KEY_FILE, or neither"
+            )
         if (self.triton_ca_file or self.triton_cert_file) and not self.triton_tls:
             raise ValueError("Triton's certificate files need REMORY_TRITON_TLS=true")
         if self.s3_kms_key_id and self.s3_encryption in (None, "AES256"):
@@ -114,12 +130,14 @@ class ServiceSettings(Settings):
 
     @property
     def sentinel_addresses(self) -> list[tuple[str, int]]:
-        addresses = (each.strip().partition(":") for each in (self.redis_sentinels or "").split(",") if each)
+        if not self.redis_sentinels:
+            return []
+        addresses = (each.strip().partition(":") for each in self.redis_sentinels.split(","))
         return [(host, int(port)) for host, _, port in addresses]
 
     @property
     def is_configured(self) -> bool:
-        """Any one address rules out the local stack, so the two are never mixed."""
+        """Whether any address is set. That rules out the local stack, so the two never mix."""
         return any((self.redis_url, self.s3_bucket, self.s3_endpoint_url, self.triton_url))
 
     def require(self, name: str) -> str:
@@ -130,6 +148,8 @@ class ServiceSettings(Settings):
 
 
 class ModelSettings(Settings):
+    """What the engine loads, and on which device."""
+
     actor: str | None = None
     actor_revision: str | None = None
     checkpoint: str | None = None
@@ -137,7 +157,9 @@ class ModelSettings(Settings):
     allow_other_actor: bool = False
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | dict[str, int | str] | None = None
+    device_map: (
+        Literal["auto", "balanced", "balanced_low_0", "sequential"] | dict[str, int | str] | None
+    ) = None
     max_memory: dict[str, str] | None = None
     context_limit: int | None = Field(default=None, ge=64)
     chunk_tokens: PositiveInt = 1024
@@ -147,6 +169,8 @@ class ModelSettings(Settings):
 
 
 class WorkerSettings(Settings):
+    """Retries, leases, retention, and who writes the summaries."""
+
     max_attempts: PositiveInt = 8
     retry_backoff_s: PositiveFloat = 2
     lease_s: float = Field(default=30, ge=1)
@@ -178,39 +202,9 @@ class WorkerSettings(Settings):
         return self
 
 
-S = TypeVar("S", bound=Settings)
-
-
-def load(kind: type[S], **overrides: Any) -> S:
-    try:
-        return kind(**overrides)
-    except SettingsError as error:
-        raise ConfigError(f"a REMORY_* setting is not valid JSON: {error}") from None
-    except ValidationError as error:
-        problems = (
-            f"REMORY_{str(each['loc'][0]).upper()}: {each['msg']}" if each["loc"] else each["msg"]
-            for each in error.errors()
-        )
-        # Not chained: pydantic's own message quotes the values, secrets included.
-        raise ConfigError("; ".join(problems)) from None
-
-
-def find_services(**overrides: Any) -> ServiceSettings:
-    """The configured services, or else the running local stack's."""
-    settings = load(ServiceSettings, **overrides)
-    if settings.is_configured:
-        return settings
-    local = load(LocalSettings)
-    try:
-        connection = json.loads(local.connection_file.read_bytes())
-    except FileNotFoundError:
-        raise ConfigError(
-            f"no stack is running in {local.home}: run `remory up`, or set REMORY_REDIS_URL and REMORY_S3_BUCKET"
-        ) from None
-    return load(ServiceSettings, **{**overrides, **connection})
-
-
 class RecallSettings(Settings):
+    """How search, indexing and research behave."""
+
     search_deadline_s: PositiveFloat = 1
     atom_quantile: float = Field(default=DEFAULT_QUANTILE, ge=0, le=1)
     index_busy_share: float = Field(default=0.02, gt=0, le=1)
@@ -219,6 +213,8 @@ class RecallSettings(Settings):
 
 
 class EmbedderSettings(Settings):
+    """Which sentence model serves search by meaning."""
+
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     embedder_revision: str | None = None
     embedder_device: str = "cpu"
@@ -229,6 +225,8 @@ class EmbedderSettings(Settings):
 
 
 class GatewaySettings(Settings):
+    """The HTTP API's keys and limits, and the proxy's upstream."""
+
     api_keys: SecretStr | None = None
     api_keys_file: Path | None = None
     max_body_bytes: int = Field(default=32_000_000, ge=1, le=MAX_BYTES)
@@ -252,4 +250,40 @@ class GatewaySettings(Settings):
 
 
 class IntakeSettings(Settings):
+    """How long a worker takes no jobs while the engine is away."""
+
     engine_wait_s: NonNegativeFloat = 0
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def load(kind: type[S], **overrides: Any) -> S:
+    """Read settings from `overrides` and the environment, naming any that is wrong."""
+    try:
+        return kind(**overrides)
+    except SettingsError as error:
+        raise ConfigError(f"a REMORY_* setting is not valid JSON: {error}") from None
+    except ValidationError as error:
+        problems = (
+            f"REMORY_{str(each['loc'][0]).upper()}: {each['msg']}" if each["loc"] else each["msg"]
+            for each in error.errors()
+        )
+        # Not chained: pydantic's own message quotes the values, secrets included.
+        raise ConfigError("; ".join(problems)) from None
+
+
+def find_services(**overrides: Any) -> ServiceSettings:
+    """Return the configured services, or else the running local stack's."""
+    settings = load(ServiceSettings, **overrides)
+    if settings.is_configured:
+        return settings
+    local = load(LocalSettings)
+    try:
+        connection = json.loads(local.connection_file.read_bytes())
+    except FileNotFoundError:
+        raise ConfigError(
+            f"no stack is running in {local.home}: run `remory up`, "
+            "or set REMORY_REDIS_URL and REMORY_S3_BUCKET"
+        ) from None
+    return load(ServiceSettings, **{**overrides, **connection})

@@ -19,15 +19,23 @@ _DTYPES: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtyp
 
 
 def save_tensors(arrays: Mapping[str, Array]) -> bytes:
-    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    return safetensors.numpy.save(
+        {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    )
 
 
 def load_tensors(data: bytes | memoryview) -> dict[str, Array]:
-    """Views of `data`. The library's own reader would copy each tensor, which takes as long as downloading it."""
+    """Read a safetensors file as views of `data`.
+
+    The library's own reader would copy each tensor, which takes as long as downloading it.
+    """
     try:
-        body = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
-        header = json.loads(bytes(data[_LENGTH_BYTES:body]))
-        return {name: _view(memoryview(data)[body:], **each) for name, each in header.items() if name != "__metadata__"}
+        body_start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+        header = json.loads(bytes(data[_LENGTH_BYTES:body_start]))
+        body = memoryview(data)[body_start:]
+        return {
+            name: _view(body, **each) for name, each in header.items() if name != "__metadata__"
+        }
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InvalidInputError(f"not a safetensors file of float tensors: {error}") from error
 
@@ -40,5 +48,5 @@ def _view(body: memoryview, dtype: str, shape: list[int], data_offsets: list[int
 
 
 def no_rows(width: int, dtype: str) -> Array:
-    """The soft tokens of a text-only memory."""
+    """Return the soft tokens of a text-only memory."""
     return np.empty((0, width), dtype=dtype)

@@ -13,25 +13,35 @@ from remory.autocompact.compactor import Compactor
 from remory.autocompact.model_server import UpstreamModel, stated_limit
 from remory.autocompact.sizes import Count, Size, estimate, fixed_tokens
 from remory.autocompact.versions import History
-from remory.client.client import Client
-from remory.client.handles import AsyncJob, Job
+from remory.client.aio import AsyncJob
+from remory.client.handles import Job
 from remory.context.vllm import escape_reserved
-from remory.errors import InvalidInputError, JobFailedError, QueueFullError, RemoryError, UnavailableError
+from remory.errors import (
+    InvalidInputError,
+    JobFailedError,
+    QueueFullError,
+    RemoryError,
+    UnavailableError,
+)
 from remory.history.checks import check_messages, check_tools
 from remory.history.messages import Message, Tool
 from remory.jobs import control
 from remory.jobs.log import JobLog, JobState
+from remory.store.memory import StoredMemory
 from remory.store.records import now
-from remory.store.session import Session
+from remory.tenant import Tenant
 
 _PAUSE_AFTER_FAILURE = timedelta(seconds=60)
-# The server's tokenizer and template may make more of a context than the actor's do.
+# The server's tokenizer and template may make more of a context than the actor's do, so a refused
+# context is followed by smaller ones.
 _BUDGET_SHARES = (1, 1 / 2, 1 / 4)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call:
-    client: Client
+class ModelRequest:
+    """What the agent wants to send. Its messages and tools are not checked yet."""
+
+    tenant: Tenant
     session: str
     messages: Any
     tools: Any
@@ -41,6 +51,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Prompt:
+    """What is sent in the end."""
+
     messages: list[Message] | None = None
     """None to send the agent's own."""
     version: int | None = None
@@ -48,165 +60,231 @@ class Prompt:
 
 
 class ModelCall:
-    """Send `await first()`. While the server answers that it is too long, send `await shorter(its error)`."""
+    """Send `await first()`. While the server finds it too long, send `await shorter(its error)`."""
 
-    def __init__(self, policy: Compactor, call: Call) -> None:
-        self._policy, self._call = policy, call
-        self._hints = policy.hints(call.client, call.session, call.model.names)
-        self._context_tokens = call.model.context_tokens or self._hints.context_tokens
-        self._given = self._history = History.of([])
+    def __init__(self, compactor: Compactor, request: ModelRequest) -> None:
+        self._compactor = compactor
+        self._request = request
+        self._tenant = request.tenant
+        self._session = request.session
+        self._hints = compactor.hints(request.tenant, request.session, request.model.names)
+        self._context_tokens = request.model.context_tokens or self._hints.context_tokens
+
+        # `_read_request` sets these.
+        self._given = History.of([])
         self._tools: list[Tool] = []
-        self._prompt, self._size, self._fixed_tokens = Prompt(), Size(0, 0), 0
+        self._fixed_tokens = 0
+
+        # `_use` sets these.
+        self._history = self._given
+        self._prompt = Prompt()
+        self._size = Size(0, 0)
+
+        # `_make_room` keeps these from one refusal to the next.
         self._remedies = self._remedies_in_order()
         self._deadline: float | None = None
         self._outage: UnavailableError | None = None
 
     async def first(self) -> Prompt:
-        """Never raises for a fault of compaction's, since the prompt may well fit."""
-        policy, client, session = self._policy, self._call.client, self._call.session
+        """Return the prompt to try first, and begin a compaction if one is due.
+
+        A fault of compaction's is never raised here, since the prompt may well fit.
+        """
+        compactor = self._compactor
         try:
-            await policy.compute(self._read)
+            await compactor.compute(self._read_request)
         except InvalidInputError as error:
-            policy.report("unreadable", session, error)
+            compactor.report("unreadable", self._session, error)
             return self._prompt
-        found = await policy.look_up_briefly(client, session, self._given)
-        await policy.compute(partial(self._use, found or policy.versions.recall(client, session, self._given)))
+
+        found = await compactor.look_up_briefly(self._tenant, self._session, self._given)
+        history = found or compactor.versions.last_used(self._tenant, self._session, self._given)
+        await compactor.compute(partial(self._use, history))
         if not self._may_fit:
             with suppress(UnavailableError):
                 await self._make_room()
                 return self._prompt
-        if found and self._size.most > self._threshold_and_budget[0]:
-            policy.submit_in_background(client, session, partial(self._begin, found, self._threshold_and_budget[1]))
+
+        threshold, budget = self._threshold_and_budget()
+        if found and self._size.most > threshold:
+            begin = partial(self._compact_unless_busy, found, budget)
+            compactor.submit_in_background(self._tenant, self._session, begin)
         return self._prompt
 
     async def shorter(self, complaint: str) -> Prompt | None:
-        """None if no compaction can help. Raises `UnavailableError` if one might, but is not to be had in time."""
-        self._policy.note("overflow")
-        if stated := stated_limit(complaint):
+        """Return a shorter prompt after the server's refusal, or None if no compaction can help.
+
+        Raises `UnavailableError` if one might help, but is not to be had in time.
+        """
+        self._compactor.count_event("overflow")
+        reply_tokens = self._request.reply_tokens
+        stated = stated_limit(complaint)
+        if stated:
             self._hints.context_tokens = stated
             self._context_tokens = min(stated, self._context_tokens or stated)
         elif not self._context_tokens:
-            self._context_tokens = sum(self._size) // 2 + self._call.reply_tokens
-        is_the_replys_fault = self._size.most < self._context_tokens <= self._call.reply_tokens
-        return self._prompt if self._given.messages and not is_the_replys_fault and await self._make_room() else None
+            self._context_tokens = (self._size.least + self._size.most) // 2 + reply_tokens
+
+        is_the_replys_fault = self._size.most < self._context_tokens <= reply_tokens
+        if not self._given.messages or is_the_replys_fault:
+            return None
+        has_room = await self._make_room()
+        return self._prompt if has_room else None
 
     def was_counted(self, prompt_tokens: int) -> None:
-        """By the server. A count far below the text's length is of a truncated prompt, or of its uncached part."""
+        """Remember the server's own count of the prompt, for the session's next call."""
+        # A count far below the text's length is of a truncated prompt, or of its uncached part.
         if prompt_tokens >= self._size.least // 2:
             self._hints.count = Count(self._history.span, self._prompt.version, prompt_tokens)
 
     @property
     def _may_fit(self) -> bool:
-        """Some servers cut the reply short instead of refusing, so whether it fits too is left to them."""
+        # Some servers cut the reply short instead of refusing, so its room is left to them.
         return not self._context_tokens or self._size.least < self._context_tokens
 
-    @property
     def _threshold_and_budget(self) -> tuple[int, int]:
-        limits = self._policy.limits
-        return limits.threshold_and_budget(
-            limits.room(self._context_tokens, self._call.reply_tokens), self._fixed_tokens
-        )
+        limits = self._compactor.limits
+        room = limits.room(self._context_tokens, self._request.reply_tokens)
+        return limits.threshold_and_budget(room, self._fixed_tokens)
 
-    def _read(self) -> None:
-        self._tools, self._given = check_tools(self._call.tools), History.of(check_messages(self._call.messages))
-        self._fixed_tokens = fixed_tokens(self._given.messages, self._tools)
+    def _read_request(self) -> None:
+        tools = check_tools(self._request.tools)
+        messages = check_messages(self._request.messages)
+        self._tools = tools
+        self._given = History.of(messages)
+        self._fixed_tokens = fixed_tokens(messages, tools)
 
     def _use(self, history: History) -> None:
-        """Sets the prompt, and its size from the latest count that still holds."""
-        self._history, counts = history, [self._hints.count]
-        self._prompt, texts = Prompt(), history.messages
-        if memory := history.memory:
-            context, model = memory._context_of(history.messages), self._call.model
-            texts, manifest, num_rows = context.messages, memory._manifest, len(memory.soft_tokens)
-            if model.takes_embeddings and (model.is_actor or any(map(memory._is_for, model.names))):
-                self._prompt = Prompt(context._for_vllm(self._tools, num_rows > 0), memory.version, num_rows)
-            else:
-                self._prompt = Prompt(escape_reserved(texts) if model.takes_embeddings else texts, memory.version)
-                if model.takes_embeddings and num_rows:
-                    self._policy.note("other_model")
-            unsent_rows = num_rows - self._prompt.num_soft_tokens
-            counts.append(Count(manifest.history, memory.version, manifest.context_tokens - unsent_rows))
-        elif history.fitted:
-            counts.append(Count(history.fitted.history, None, history.fitted.history_tokens))
-        holding = (c for c in counts if c and c.version == self._prompt.version and history.begins_with(c.history))
-        if count := next(holding, None):
-            self._size = estimate(history.messages[count.history.count :]).plus(count.tokens)
+        """Set the prompt for this history, and its size from the latest count that still holds."""
+        self._history = history
+        counts = [self._hints.count] if self._hints.count else []
+        memory = history.memory
+        if memory is None:
+            texts = history.messages
+            self._prompt = Prompt()
+            if history.fitted:
+                counts.append(Count(history.fitted.history, None, history.fitted.history_tokens))
         else:
-            self._size = estimate(texts, self._tools).plus(self._prompt.num_soft_tokens)
+            texts = memory.context_of(history.messages)
+            self._prompt = self._prompt_with(memory, texts)
+            unsent_rows = len(memory.soft_tokens) - self._prompt.num_soft_tokens
+            tokens = memory.manifest.context_tokens - unsent_rows
+            counts.append(Count(memory.manifest.history, memory.version, tokens))
 
-    def _begin(self, history: History, budget: int) -> None:
-        """One job at a time: a job for each call would overtake the one before, and none might finish."""
-        if latest := self._latest_job():
-            state = latest[1]
+        for count in counts:
+            if count.version == self._prompt.version and history.begins_with(count.history):
+                uncounted = history.messages[count.history.count :]
+                self._size = estimate(uncounted).plus(count.tokens)
+                return
+        self._size = estimate(texts, self._tools).plus(self._prompt.num_soft_tokens)
+
+    def _prompt_with(self, memory: StoredMemory, context: list[Message]) -> Prompt:
+        """Add the soft tokens to a context, if the model is their actor and can be sent them."""
+        model = self._request.model
+        if not model.takes_embeddings:
+            return Prompt(context, memory.version)
+        num_rows = len(memory.soft_tokens)
+        if model.is_actor or any(memory.is_for(name) for name in model.names):
+            messages = memory.for_vllm(context, self._tools, with_rows=num_rows > 0)
+            return Prompt(messages, memory.version, num_rows)
+        if num_rows:
+            self._compactor.count_event("other_model")
+        return Prompt(escape_reserved(context), memory.version)
+
+    def _compact_unless_busy(self, history: History, budget: int) -> None:
+        # One job at a time: a job for each call would overtake the last, and none might finish.
+        latest = self._latest_job()
+        if latest is not None:
+            job, state = latest
             if state.status == "failed" and now() - state.at < _PAUSE_AFTER_FAILURE:
-                raise JobFailedError(f"job {latest[0].id} failed with {state.error_type}")
+                raise JobFailedError(f"job {job.id} failed with {state.error_type}")
             if not state.has_ended or (state.version or 0) > history.newest_version:
                 return
         self._compact(history, budget)
 
     async def _make_room(self) -> bool:
-        """Whether there is a new prompt that may fit."""
+        """Wait for a compaction. Return whether there is now a new prompt that may fit."""
         if self._outage:
             raise self._outage
+        wait_s = self._compactor.limits.wait_s
         if self._deadline is None:
-            self._deadline = time.monotonic() + self._policy.limits.wait_s
-            self._policy.note("waited")
+            self._deadline = time.monotonic() + wait_s
+            self._compactor.count_event("waited")
         try:
             return await asyncio.wait_for(self._try_remedies(), self._deadline - time.monotonic())
         except (RemoryError, TimeoutError) as error:
-            self._policy.report("compaction_failed", self._call.session, error)
+            self._compactor.report("compaction_failed", self._session, error)
             if isinstance(error, InvalidInputError):
                 self._remedies = iter(())
                 return False
-            cause = f"is not ready after {self._policy.limits.wait_s:g} s"
-            cause = cause if isinstance(error, TimeoutError) else f"failed: {error}"
-            message = f"the prompt is too long for the model, and its compaction {cause}"
-            self._outage = error if isinstance(error, QueueFullError) else UnavailableError(message)
+            self._outage = _as_outage(error, wait_s)
             raise self._outage from None
 
     async def _try_remedies(self) -> bool:
-        policy, refused = self._policy, self._prompt.version
+        refused_version = self._prompt.version
         for remedy in self._remedies:
             await remedy()
-            found = await policy.look_up(self._call.client, self._call.session, self._given)
-            if found.memory and found.memory.version != refused:
-                await policy.compute(partial(self._use, found))
+            found = await self._compactor.look_up(self._tenant, self._session, self._given)
+            if found.memory and found.memory.version != refused_version:
+                await self._compactor.compute(partial(self._use, found))
                 if self._may_fit:
                     return True
         return False
 
     def _remedies_in_order(self) -> Iterator[Callable[[], Awaitable[object]]]:
-        """A version that has come meanwhile, then a job that is under way, then jobs for this very history."""
+        """Yield what to wait for before each new look at the session's versions."""
+        # First nothing, since a version may have come meanwhile.
         yield partial(asyncio.sleep, 0)
         yield self._await_job_under_way
         for share in _BUDGET_SHARES:
             yield partial(self._await_own_job, share)
 
     async def _await_job_under_way(self) -> None:
-        if job := await self._policy.submit(self._job_under_way):
+        job = await self._compactor.submit(self._job_under_way)
+        if job is not None:
             with suppress(InvalidInputError, JobFailedError):
-                await AsyncJob(job).result()
+                await self._await(job)
 
     async def _await_own_job(self, share: float) -> None:
-        budget = self._threshold_and_budget[1]
+        _, budget = self._threshold_and_budget()
+        # Only the part that can be compacted shrinks.
         budget -= int(max(0, budget - self._fixed_tokens) * (1 - share))
-        await AsyncJob(await self._policy.submit(partial(self._compact, self._history, budget))).result()
+        job = await self._compactor.submit(partial(self._compact, self._history, budget))
+        await self._await(job)
 
-    def _job_under_way(self) -> Job | None:
-        client, latest = self._call.client, self._latest_job()
-        if not latest or latest[1].has_ended or not self._history.begins_with(latest[0].request().history):
+    async def _await(self, job: JobLog) -> None:
+        await AsyncJob(Job(job, self._tenant.queue, self._tenant.listener)).result()
+
+    def _job_under_way(self) -> JobLog | None:
+        """Return the session's unfinished job, if it is for a beginning of this history."""
+        latest = self._latest_job()
+        if latest is None:
+            return None
+        job, state = latest
+        if state.has_ended or not self._history.begins_with(job.request().history):
             return None
         # Its submitter may have died before queueing it.
-        control.publish(client._queue, *latest)
-        return Job(latest[0], client._queue, client._listener)
+        control.publish(self._tenant.queue, job, state)
+        return job
 
     def _latest_job(self) -> tuple[JobLog, JobState] | None:
-        client = self._call.client
-        stored = Session.find(client._bucket, client._settings.tenant, self._call.session)
-        job = JobLog.latest(stored) if stored else None
-        return (job, state) if job and (state := job.find_state()) else None
+        job = self._tenant.latest_job(self._session)
+        state = job.find_state() if job else None
+        return (job, state) if job and state else None
 
-    def _compact(self, history: History, budget: int) -> Job:
-        job = self._call.client.compact(self._call.session, history.messages, tools=self._tools, budget=max(1, budget))
-        self._policy.note("submitted")
+    def _compact(self, history: History, budget: int) -> JobLog:
+        job = self._tenant.submit(
+            self._session, history.messages, tools=self._tools, budget=max(1, budget)
+        )
+        self._compactor.count_event("submitted")
         return job
+
+
+def _as_outage(error: RemoryError | TimeoutError, wait_s: float) -> UnavailableError:
+    if isinstance(error, QueueFullError):
+        return error
+    if isinstance(error, TimeoutError):
+        cause = f"is not ready after {wait_s:g} s"
+    else:
+        cause = f"failed: {error}"
+    return UnavailableError(f"the prompt is too long for the model, and its compaction {cause}")

@@ -1,4 +1,4 @@
-"""What the calls of one process share: threads, caches, and compactions that are being submitted."""
+"""What the model calls of one process share: threads, caches, and submissions under way."""
 
 import asyncio
 import logging
@@ -9,16 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from remory.autocompact.lru import Lru
 from remory.autocompact.sizes import Count, Limits
 from remory.autocompact.versions import History, Versions
-from remory.client.client import Client
+from remory.caching import SharedCache
 from remory.errors import InvalidInputError, RemoryError, UnavailableError
 from remory.hashing import hash_json
+from remory.tenant import Tenant
 
 T = TypeVar("T")
 
-_PATIENCE_S = 3
+_LOOKUP_TIMEOUT_S = 3
 _PAUSE_AFTER_OUTAGE_S = 10
 _SESSIONS_REMEMBERED = 10_000
 _MOST_SUBMISSIONS = 64
@@ -34,13 +34,18 @@ class Hints:
 
 
 class Compactor:
-    """Each kind of work has its own threads, so that a service that hangs holds up only what needs it."""
+    """Each kind of work has its own threads, so a service that hangs holds up only its own."""
 
     def __init__(
-        self, limits: Limits, cache_bytes: int = 256_000_000, on_event: Callable[[str], object] = lambda _: None
+        self,
+        limits: Limits,
+        cache_bytes: int = 256_000_000,
+        on_event: Callable[[str], object] = lambda _: None,
     ) -> None:
-        self.limits, self.versions, self.note = limits, Versions(cache_bytes), on_event
-        self._hints: Lru[Hints] = Lru(_SESSIONS_REMEMBERED)
+        self.limits = limits
+        self.versions = Versions(cache_bytes)
+        self.count_event = on_event
+        self._hints: SharedCache[Hints] = SharedCache(_SESSIONS_REMEMBERED)
         self._computing = ThreadPoolExecutor(4, "remory-compute")
         self._looking_up = ThreadPoolExecutor(24, "remory-lookup")
         self._submitting = ThreadPoolExecutor(8, "remory-submit")
@@ -48,35 +53,45 @@ class Compactor:
         self._lock = threading.Lock()
         self._paused_until = 0.0
 
-    def hints(self, client: Client, session: str, model: tuple[str, ...]) -> Hints:
-        key = hash_json([client._settings.tenant, session, model])  # The names may be of any length.
-        self._hints.put(key, hints := self._hints.get(key) or Hints())
+    def hints(self, tenant: Tenant, session: str, model: tuple[str, ...]) -> Hints:
+        # Hashed, because the names may be of any length.
+        key = hash_json([tenant.name, session, model])
+        hints = self._hints.get(key) or Hints()
+        self._hints.put(key, hints)
         return hints
 
     async def compute(self, work: Callable[[], T]) -> T:
+        """Run work that needs only the CPU, off the event loop."""
         return await asyncio.wrap_future(self._computing.submit(work))
 
     async def submit(self, work: Callable[[], T]) -> T:
+        """Run work that needs S3 and Redis, off the event loop."""
         return await asyncio.wrap_future(self._submitting.submit(work))
 
-    async def look_up(self, client: Client, session: str, given: History) -> History:
-        return await asyncio.wrap_future(self._looking_up.submit(self.versions.find, client, session, given))
+    async def look_up(self, tenant: Tenant, session: str, given: History) -> History:
+        lookup = self._looking_up.submit(self.versions.find, tenant, session, given)
+        return await asyncio.wrap_future(lookup)
 
-    async def look_up_briefly(self, client: Client, session: str, given: History) -> History | None:
-        """None if S3 is slow or failing. It is then left alone for a while, so that not every call pays for it."""
+    async def look_up_briefly(self, tenant: Tenant, session: str, given: History) -> History | None:
+        """Like `look_up`, but return None if S3 is slow or failing.
+
+        S3 is then left alone for a while, so that not every call pays for it.
+        """
         if time.monotonic() < self._paused_until:
             return None
         try:
-            return await asyncio.wait_for(self.look_up(client, session, given), _PATIENCE_S)
+            return await asyncio.wait_for(self.look_up(tenant, session, given), _LOOKUP_TIMEOUT_S)
         except (RemoryError, TimeoutError) as error:
             if isinstance(error, UnavailableError | TimeoutError):
                 self._paused_until = time.monotonic() + _PAUSE_AFTER_OUTAGE_S
             self.report("lookup_failed", session, error)
             return None
 
-    def submit_in_background(self, client: Client, session: str, work: Callable[[], object]) -> None:
-        """Skipped if there is a backlog. The session's next call tries again."""
-        key = (client._settings.tenant, session)
+    def submit_in_background(
+        self, tenant: Tenant, session: str, work: Callable[[], object]
+    ) -> None:
+        """Begin `work`, unless there is a backlog. The session's next call then tries again."""
+        key = (tenant.name, session)
         with self._lock:
             if key in self._being_submitted or len(self._being_submitted) >= _MOST_SUBMISSIONS:
                 return
@@ -93,7 +108,9 @@ class Compactor:
         self._submitting.submit(run)
 
     def report(self, event: str, session: str, error: Exception) -> None:
-        """Only a service's error is quoted. Any other may quote the history."""
-        detail = f": {error}" if isinstance(error, RemoryError) and not isinstance(error, InvalidInputError) else ""
+        """Log and count a failure."""
+        # Only a service's error is quoted. Any other may quote the history.
+        is_safe = isinstance(error, RemoryError) and not isinstance(error, InvalidInputError)
+        detail = f": {error}" if is_safe else ""
         _log.warning("%s in session %.200r (%s%s)", event, session, type(error).__name__, detail)
-        self.note(event)
+        self.count_event(event)

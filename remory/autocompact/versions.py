@@ -4,30 +4,30 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from remory.autocompact.lru import Lru
-from remory.client.client import Client
-from remory.client.memory import Memory, open_memory
+from remory.caching import SharedCache
 from remory.errors import CorruptDataError
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
+from remory.store.memory import StoredMemory
 from remory.store.records import Manifest, Span
 from remory.store.session import Session
+from remory.tenant import Tenant
 
 _VERSIONS_BACK = 16
 _MANIFEST_CACHE_BYTES = 16_000_000
-# As an array, and as base64.
+# A cached memory holds its rows as an array, and again as base64.
 _COPIES_OF_ROWS = 2.4
 
 
 @dataclass(frozen=True, kw_only=True)
 class History:
-    """An agent's raw history, and what the session has for it."""
+    """An agent's raw history, and what the session has stored for it."""
 
     messages: list[Message]
     chain: list[str]
-    memory: Memory | None = None
+    memory: StoredMemory | None = None
     fitted: Manifest | None = None
-    """Without a memory: a version that found nothing to fold in a beginning of this history, and so counted it."""
+    """A version that found nothing to fold in a beginning of this history, but did count it."""
     newest_version: int = 0
 
     @classmethod
@@ -41,52 +41,71 @@ class History:
     def begins_with(self, span: Span) -> bool:
         return span.count < len(self.chain) and self.chain[span.count] == span.chain
 
-    def suits(self, manifest: Manifest) -> bool:
-        """After a rewind to where a fold ends, that version would hide the very message to be answered."""
+    def can_use(self, manifest: Manifest) -> bool:
+        """Tell whether that version folds a beginning of this history."""
+        # After a rewind to where a fold ends, the version would hide the message to be answered.
         leaves_a_tail = manifest.covers.count < len(self.messages) or manifest.history == self.span
         return manifest.fold is not None and self.begins_with(manifest.covers) and leaves_a_tail
 
 
 class Versions:
-    """Versions never change, so only the newest one's number is asked of S3 each time."""
+    """Looks up versions. They never change, so S3 is asked only for the newest one's number."""
 
     def __init__(self, cache_bytes: int) -> None:
-        self._memories: Lru[Memory] = Lru(cache_bytes)
-        self._manifests: Lru[Manifest] = Lru(_MANIFEST_CACHE_BYTES)
+        self._memories: SharedCache[StoredMemory] = SharedCache(cache_bytes)
+        self._manifests: SharedCache[Manifest] = SharedCache(_MANIFEST_CACHE_BYTES)
 
-    def find(self, client: Client, session: str, given: History) -> History:
-        key = (client._settings.tenant, session)
-        if (stored := Session.find(client._bucket, *key)) is None:
-            self._memories.drop(key)
+    def find(self, tenant: Tenant, session: str, given: History) -> History:
+        """Return the raw history behind `given`, with the newest memory that it can use."""
+        stored = tenant.session(session)
+        if stored is None:
+            self._memories.drop((tenant.name, session))
             return given
-        raw, newest, fitted = stored.raw_history(given.messages), stored.versions.last_number(), None
-        history = replace(given if raw is given.messages else History.of(raw), newest_version=newest)
+        raw = stored.raw_history(given.messages)
+        history = given if raw is given.messages else History.of(raw)
+        newest = stored.versions.last_number()
+        history = replace(history, newest_version=newest)
+
+        fitted = None
         for number in range(newest, max(0, newest - _VERSIONS_BACK), -1):
             with suppress(CorruptDataError):
-                if (manifest := self._manifest(stored, number)) is None:
+                manifest = self._manifest(stored, number)
+                if manifest is None:
                     break
-                if history.suits(manifest) and (memory := self._memory(stored, manifest)):
+                memory = self._memory(stored, manifest) if history.can_use(manifest) else None
+                if memory is not None:
                     return replace(history, memory=memory)
-                if fitted is None and manifest.fold is None and history.begins_with(manifest.history):
+                if (
+                    fitted is None
+                    and manifest.fold is None
+                    and history.begins_with(manifest.history)
+                ):
                     fitted = manifest
         return replace(history, fitted=fitted)
 
-    def recall(self, client: Client, session: str, given: History) -> History:
-        """While S3 does not answer: the memory that this process used last."""
-        memory = self._memories.get((client._settings.tenant, session))
-        return replace(given, memory=memory) if memory and given.suits(memory._manifest) else given
+    def last_used(self, tenant: Tenant, session: str, given: History) -> History:
+        """Like `find` for when S3 does not answer: offer the memory that this process used last."""
+        memory = self._memories.get((tenant.name, session))
+        if memory is not None and given.can_use(memory.manifest):
+            return replace(given, memory=memory)
+        return given
 
     def _manifest(self, stored: Session, number: int) -> Manifest | None:
         key = stored.versions.key(number)
-        if (manifest := self._manifests.get(key)) is None and (manifest := stored.versions.get(number)):
-            self._manifests.put(key, manifest, len(manifest.to_bytes()))
+        manifest = self._manifests.get(key)
+        if manifest is None:
+            manifest = stored.versions.get(number)
+            if manifest is not None:
+                self._manifests.put(key, manifest, len(manifest.to_bytes()))
         return manifest
 
-    def _memory(self, stored: Session, manifest: Manifest) -> Memory | None:
+    def _memory(self, stored: Session, manifest: Manifest) -> StoredMemory | None:
         key = (stored.tenant, stored.id)
-        memory = self._memories.get(key)
-        if memory and (memory._session, memory.version) == (stored, manifest.version):
-            return memory
-        if memory := open_memory(stored, manifest):
-            self._memories.put(key, memory, int(memory.soft_tokens.nbytes * _COPIES_OF_ROWS) + len(manifest.to_bytes()))
+        cached = self._memories.get(key)
+        if cached is not None and (cached.session, cached.version) == (stored, manifest.version):
+            return cached
+        memory = StoredMemory.open(stored, manifest)
+        if memory is not None:
+            num_bytes = int(memory.soft_tokens.nbytes * _COPIES_OF_ROWS) + len(manifest.to_bytes())
+            self._memories.put(key, memory, num_bytes)
         return memory

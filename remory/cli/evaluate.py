@@ -31,38 +31,54 @@ from remory.training.options import Lengths, SummarySource
 
 _ROOMS_OF_HISTORY = 8
 _FEWEST_TASKS = 20
+_TOO_FEW_TASKS = (
+    f"Note: with fewer than {_FEWEST_TASKS} tasks the intervals are too narrow to trust."
+)
 _NOT_SUMMHAY = "This is a probe on SummHay's documents, not the published SummHay score."
 
 
 def evaluate(
-    data: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Conversations, as for train.")] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE...", help="Conversations, as for train.")
+    ] = None,
     more_files: MoreFiles = None,
-    summhay: Annotated[Path | None, typer.Option(help="A SummHay file or folder, for the source probe.")] = None,
-    limit: Annotated[int | None, typer.Option(min=2, help="Most examples, probe questions, or runs.")] = None,
-    checkpoint: Annotated[str | None, typer.Option(help="A folder or hub name, in place of REMORY_CHECKPOINT.")] = None,
+    summhay: Annotated[
+        Path | None, typer.Option(help="A SummHay file or folder, for the source probe.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=2, help="Most examples, probe questions, or runs.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="A folder or hub name, in place of REMORY_CHECKPOINT.")
+    ] = None,
     actor: ActorName = None,
     room: Room = Lengths.room,
     max_history: MaxHistory = None,
     max_targets: MaxTargets = Lengths.max_targets,
-    summary_source: Annotated[SummarySource | None, typer.Option(help="Default: the checkpoint's.")] = None,
+    summary_source: Annotated[
+        SummarySource | None, typer.Option(help="Default: the checkpoint's.")
+    ] = None,
     plot: Annotated[Path, typer.Option(help="Where to write the plot.")] = Path("eval.png"),
-    measure: Annotated[Measure, typer.Option(help="The soft tokens, or a measure from docs/recall.md.")] = "memory",
+    measure: Annotated[
+        Measure, typer.Option(help="The soft tokens, or a measure from docs/recall.md.")
+    ] = "memory",
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure whether a checkpoint's soft tokens are worth their room on unseen tasks, or measure recall."""
+    """Measure whether a checkpoint's soft tokens are worth their room, or measure recall."""
     with clear_errors(as_json):
         files = [*(data or ()), *(more_files or ())]
         if not files and not summhay:
             raise InvalidInputError("pass --data, --summhay or both")
         if measure != "memory":
-            measured = measure_recall(
-                measure, read_conversations(files)[:limit], _haystacks(summhay) if summhay else []
-            )
-            (print_json if as_json else show_recall)(measured)
+            runs = read_conversations(files)[:limit]
+            measured = measure_recall(measure, runs, _haystacks(summhay) if summhay else [])
+            show = print_json if as_json else show_recall
+            show(measured)
             return
         if files:
             _check_plot(plot)
-        lengths = Lengths(room=room, max_history=max_history or _ROOMS_OF_HISTORY * room, max_targets=max_targets)
+        max_history = max_history or _ROOMS_OF_HISTORY * room
+        lengths = Lengths(room=room, max_history=max_history, max_targets=max_targets)
         conversations = read_conversations(files)
         questions = read_questions(_haystacks(summhay)) if summhay else []
         with needs_extra("train"):
@@ -81,7 +97,7 @@ def evaluate(
             if evaluation.accelerator.is_main_process:
                 plot_results(results, plot)
                 if results["tasks"] < _FEWEST_TASKS:
-                    report(f"Note: with fewer than {_FEWEST_TASKS} tasks the intervals are too narrow to trust.")
+                    report(_TOO_FEW_TASKS)
         if summhay:
             results["summhay"] = evaluation.attribution(questions, limit) | {"note": _NOT_SUMMHAY}
     if not evaluation.accelerator.is_main_process:
@@ -103,7 +119,7 @@ def _haystacks(path: Path) -> list[Path]:
 
 
 def _check_plot(plot: Path) -> None:
-    """Now, and not after an hour's work."""
+    """Refuse a path that cannot take the plot now, and not after an hour's work."""
     if plot.suffix.lower() not in (".png", ".svg", ".pdf") or plot.is_dir():
         raise InvalidInputError(f"--plot must name a .png, .svg or .pdf file, got {plot}")
     if not plot.parent.is_dir() or not os.access(plot if plot.exists() else plot.parent, os.W_OK):
@@ -111,27 +127,37 @@ def _check_plot(plot: Path) -> None:
 
 
 def _show_turns(results: dict[str, Any]) -> None:
-    say(f"{results['examples']} examples from {results['tasks']} tasks; KL and NLL are in nats a token.\n")
-    say(f"{'':<18}{'Reverse KL':>11}{'Forward KL':>11}{'NLL':>8}{'Top-1':>7}{'Positions':>10}  Memory's lead (95%)")
+    sample = f"{results['examples']} examples from {results['tasks']} tasks"
+    say(f"{sample}; KL and NLL are in nats a token.\n")
+    say(
+        f"{'':<18}{'Reverse KL':>11}{'Forward KL':>11}{'NLL':>8}{'Top-1':>7}{'Positions':>10}"
+        "  Memory's lead (95%)"
+    )
     for name, kl in results["kl"].items():
-        lead = results["advantage"].get(name)
-        say(
+        row = (
             f"{name:<18}{kl:>11.3f}{results['forward_kl'][name]:>11.3f}{results['nll'][name]:>8.3f}"
             f"{results['top1'][name]:>7.1%}{results['positions'][name]:>10,.0f}"
-            + (f"  {lead['mean']:+.3f} ({lead['ci95'][0]:+.3f} to {lead['ci95'][1]:+.3f})" if lead else "")
         )
+        lead = results["advantage"].get(name)
+        if lead:
+            low, high = lead["ci95"]
+            row += f"  {lead['mean']:+.3f} ({low:+.3f} to {high:+.3f})"
+        say(row)
     say("")
     for name, part in {"all": results, **results["by_compaction"]}.items():
-        if part["gap_closed"] is not None:
-            say(f"Gap closed in {name} compactions: {part['gap_closed']:.1%} ({part['examples']} examples)")
+        closed = part["gap_closed"]
+        if closed is not None:
+            say(f"Gap closed in {name} compactions: {closed:.1%} ({part['examples']} examples)")
     for reason, count in results["skipped"].items():
         say(f"Skipped {count}: {reason}")
     say(f"The plot is in {results['plot']}")
 
 
 def _show_probe(probe: dict[str, Any]) -> None:
-    say(f"\nWhich of {probe['documents']} documents holds an insight, over {probe['questions']} questions:\n")
+    question = f"Which of {probe['documents']} documents holds an insight"
+    say(f"\n{question}, over {probe['questions']} questions:\n")
     say(f"{'':<18}{'Accuracy':>9}  NLL of the right number (95%)")
     for name, (low, high) in probe["nll_ci95"].items():
-        say(f"{name:<18}{probe['accuracy'][name]:>9.1%}  {probe['nll'][name]:.3f} ({low:.3f} to {high:.3f})")
+        nll = f"{probe['nll'][name]:.3f} ({low:.3f} to {high:.3f})"
+        say(f"{name:<18}{probe['accuracy'][name]:>9.1%}  {nll}")
     say(probe["note"])

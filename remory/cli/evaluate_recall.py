@@ -1,6 +1,6 @@
 """The measures of `remory eval` that are about recall, and not about soft tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,11 +12,22 @@ from remory.training.conversations import Conversation
 
 Measure = Literal["memory", "recall", "tuning", "timings", "handover"]
 _SHOWN_VARIANTS = 15
+_HANDOVER_SHARES = (
+    "size",
+    "edited_files_named",
+    "diffed_files_named",
+    "named_files_edited",
+    "test_commands_named",
+)
 
 
-def measure_recall(measure: Measure, runs: Sequence[Conversation], haystack_files: Sequence[Path]) -> dict[str, Any]:
-    if measure != "recall" and (bool(haystack_files), bool(runs)) != (measure == "tuning", measure != "tuning"):
-        raise InvalidInputError(f"--measure {measure} takes {'--summhay' if measure == 'tuning' else '--data'} alone")
+def measure_recall(
+    measure: Measure, runs: Sequence[Conversation], haystack_files: Sequence[Path]
+) -> dict[str, Any]:
+    if measure == "tuning" and (runs or not haystack_files):
+        raise InvalidInputError("--measure tuning takes --summhay alone")
+    if measure in ("timings", "handover") and (haystack_files or not runs):
+        raise InvalidInputError(f"--measure {measure} takes --data alone")
     with needs_extra("train"):
         from remory.evaluation.embeddings import CachedEmbedder
         from remory.evaluation.handovers import measure_notes
@@ -24,11 +35,17 @@ def measure_recall(measure: Measure, runs: Sequence[Conversation], haystack_file
         from remory.evaluation.lines import recall_lines, time_longest
     if measure == "handover":
         return {"handover": measure_notes(runs)}
-    haystacks, settings = [read_haystack(file) for file in haystack_files], load(EmbedderSettings)
-    embedder, results = None, dict[str, Any](embedder=settings.embedder)
+    haystacks = [read_haystack(file) for file in haystack_files]
+    settings = load(EmbedderSettings)
+    results: dict[str, Any] = {"embedder": settings.embedder}
+    embedder = None
     if settings.is_on or measure != "recall":
-        embedder = CachedEmbedder(load_embedder(), cache := load(LocalSettings).cache)
-        report(f"Text that has not been embedded before takes minutes. Its vectors are kept in {cache}.")
+        cache = load(LocalSettings).cache
+        embedder = CachedEmbedder(load_embedder(), cache)
+        report(
+            f"Text that has not been embedded before takes minutes. "
+            f"Its vectors are kept in {cache}."
+        )
         if measure == "tuning":
             return results | {"tuning": tune(haystacks, embedder)}
         if measure == "timings":
@@ -41,31 +58,67 @@ def measure_recall(measure: Measure, runs: Sequence[Conversation], haystack_file
 
 
 def show_recall(results: dict[str, Any]) -> None:
-    if haystacks := results.get("haystacks"):
-        say(f"{haystacks['queries']} queries\n{'Budget':<8}{'Method':<9}{'Insights covered (95%)':<26}Precision (95%)")
-        for budget, methods in haystacks["budgets"].items():
-            for name, row in methods.items():
-                say(f"{budget:<8}{name:<9}{_shown(row['coverage']):<26}{_shown(row['precision'])}")
-    if lines := results.get("lines"):
-        say(f"Lines returned verbatim within {lines['budget']:,} tokens, from {lines['runs']} runs (95%):")
-        for name, kinds in lines["methods"].items():
-            for kind, share in kinds.items():
-                say(f"{name:<9}{kind:<16}{_shown(share)} of {share['of']:,}")
-    for row in results.get("tuning", [])[:_SHOWN_VARIANTS]:
-        say("  ".join(f"{key} {value:.3g}" if type(value) is float else f"{key} {value}" for key, value in row.items()))
-    if timings := results.get("timings"):
-        say(f"The longest run has {timings['messages']:,} messages. {timings['queries']} searches, embedding included:")
-        rows = {f"Search, {rank}": times for rank, times in timings["search"].items()}
-        rows |= {f"Indexing {each['chunks']:,} chunks": each for each in timings["indexing_without_embedder"]}
-        for name, times in (rows | {"Embedding, a chunk more": timings["embedding_a_chunk"]}).items():
-            say(f"{name:<26}{times['cpu_ms']:>9.1f} ms of CPU{times['wall_ms']:>10.1f} ms by the clock")
-    if notes := results.get("handover"):
-        say(f"{notes['runs']} notes of {notes['mean_characters']:,.0f} characters on average (95%):")
-        for name in ("size", "edited_files_named", "diffed_files_named", "named_files_edited", "test_commands_named"):
-            say(f"{name.replace('_', ' ').capitalize():<21}{_shown(notes[name])} of {notes[name]['of']:,}")
+    sections: dict[str, Callable[[Any], None]] = {
+        "haystacks": _show_haystacks,
+        "lines": _show_lines,
+        "tuning": _show_tuning,
+        "timings": _show_timings,
+        "handover": _show_handover,
+    }
+    for name, show in sections.items():
+        if results.get(name):
+            show(results[name])
 
 
-def _shown(share: dict[str, Any]) -> str:
+def _show_haystacks(haystacks: dict[str, Any]) -> None:
+    say(f"{haystacks['queries']} queries")
+    say(f"{'Budget':<8}{'Method':<9}{'Insights covered (95%)':<26}Precision (95%)")
+    for budget, methods in haystacks["budgets"].items():
+        for name, row in methods.items():
+            say(f"{budget:<8}{name:<9}{_percent(row['coverage']):<26}{_percent(row['precision'])}")
+
+
+def _show_lines(lines: dict[str, Any]) -> None:
+    limit = f"within {lines['budget']:,} tokens"
+    say(f"Lines returned verbatim {limit}, from {lines['runs']} runs (95%):")
+    for name, kinds in lines["methods"].items():
+        for kind, share in kinds.items():
+            say(f"{name:<9}{kind:<16}{_percent(share)} of {share['of']:,}")
+
+
+def _show_tuning(variants: list[dict[str, Any]]) -> None:
+    for variant in variants[:_SHOWN_VARIANTS]:
+        cells = [
+            f"{key} {value:.3g}" if type(value) is float else f"{key} {value}"
+            for key, value in variant.items()
+        ]
+        say("  ".join(cells))
+
+
+def _show_timings(timings: dict[str, Any]) -> None:
+    say(
+        f"The longest run has {timings['messages']:,} messages. "
+        f"{timings['queries']} searches, embedding included:"
+    )
+    rows = {f"Search, {rank}": times for rank, times in timings["search"].items()}
+    for times in timings["indexing_without_embedder"]:
+        rows[f"Indexing {times['chunks']:,} chunks"] = times
+    rows["Embedding, a chunk more"] = timings["embedding_a_chunk"]
+    for name, times in rows.items():
+        say(f"{name:<26}{times['cpu_ms']:>9.1f} ms of CPU{times['wall_ms']:>10.1f} ms by the clock")
+
+
+def _show_handover(notes: dict[str, Any]) -> None:
+    say(f"{notes['runs']} notes of {notes['mean_characters']:,.0f} characters on average (95%):")
+    for name in _HANDOVER_SHARES:
+        label = name.replace("_", " ").capitalize()
+        say(f"{label:<21}{_percent(notes[name])} of {notes[name]['of']:,}")
+
+
+def _percent(share: dict[str, Any]) -> str:
     if share["share"] is None:
         return "none"
-    return f"{share['share']:.1%}" + (" ({:.1%} to {:.1%})".format(*share["ci95"]) if share["ci95"] else "")
+    if not share["ci95"]:
+        return f"{share['share']:.1%}"
+    low, high = share["ci95"]
+    return f"{share['share']:.1%} ({low:.1%} to {high:.1%})"

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from remory.cli.options import JsonFlag, clear_errors, print_json, report, say
+from remory.cli.options import (
+    ConversationOption,
+    JsonFlag,
+    LogArgument,
+    clear_errors,
+    print_json,
+    report,
+    say,
+)
 from remory.history.messages import calls_of, text_of
 from remory.history.turns import origin_of
 from remory.ledger.entries import build_ledger
@@ -15,8 +19,8 @@ from remory.transcripts.files import Transcript, read_transcript
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="An agent's log, as JSON or JSON Lines; - for standard input.")],
-    conversation: Annotated[int | None, typer.Option(min=1, help="Which one, if the file holds several.")] = None,
+    file: LogArgument,
+    conversation: ConversationOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a log's format, its messages and its ledger. Needs no model and no services."""
@@ -37,11 +41,13 @@ def inspect(
 
 def _overview(transcript: Transcript) -> dict[str, str]:
     messages = transcript.messages
-    speakers = Counter(
-        origin_of(messages, at) if message["role"] == "user" else message["role"] for at, message in enumerate(messages)
-    )
+    speakers: Counter[str] = Counter()
+    for position, message in enumerate(messages):
+        role = message["role"]
+        speakers[origin_of(messages, position) if role == "user" else role] += 1
     calls = [call for message in messages for call in calls_of(message)]
-    num_characters = sum(len(text_of(message)) for message in messages) + sum(len(call.arguments) for call in calls)
+    num_characters = sum(len(text_of(message)) for message in messages)
+    num_characters += sum(len(call.arguments) for call in calls)
     rows = {
         "Format": transcript.format,
         "Messages": _counted(speakers),

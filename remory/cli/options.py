@@ -12,6 +12,26 @@ from rich.console import Console
 from remory.errors import ConfigError, InvalidInputError, QueueFullError, RemoryError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+SessionArgument = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
+VersionOption = Annotated[int | None, typer.Option(min=1, help="A version other than the newest.")]
+LogArgument = Annotated[
+    Path, typer.Argument(help="An agent's log, as JSON or JSON Lines; - for standard input.")
+]
+ConversationOption = Annotated[
+    int | None, typer.Option(min=1, help="Which one, if the file holds several.")
+]
+
+# `remory train` and `remory eval` share these.
+# An option takes one word, so the rest of what `--data *.jsonl` expands to arrives as arguments.
+MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
+Room = Annotated[int, typer.Option(min=128, help="The budget beyond the prefix, in tokens.")]
+MaxHistory = Annotated[
+    int | None, typer.Option(min=256, help="Most tokens between the prefix and a scored turn.")
+]
+MaxTargets = Annotated[int, typer.Option(min=1, help="Tokens scored in each turn.")]
+ActorName = Annotated[
+    str | None, typer.Option(help="A hub name or a folder, in place of REMORY_ACTOR.")
+]
 
 # Users' text is never read as markup.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -20,14 +40,25 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 
 def printable(text: str) -> str:
     """Escape what could drive the terminal, or that UTF-8 cannot hold."""
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
+    return "".join(_printable_character(char) for char in text)
+
+
+def _printable_character(char: str) -> str:
+    return char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1]
+
+
+def on_one_line(text: str) -> str:
+    """Keep a user's name for something from breaking a table's row."""
+    return text.replace("\n", "\\n")
 
 
 def say(text: str) -> None:
+    """Print a result."""
     stdout.print(printable(text))
 
 
 def report(text: str) -> None:
+    """Print progress or a note, on stderr."""
     stderr.print(printable(text), style="dim")
 
 
@@ -45,6 +76,7 @@ def exit_with(error: Exception, as_json: bool) -> typer.Exit:
 
 @contextmanager
 def clear_errors(as_json: bool) -> Iterator[None]:
+    """Turn our errors into a message and an exit code, with no traceback."""
     try:
         yield
     except (RemoryError, TimeoutError) as error:
@@ -53,7 +85,7 @@ def clear_errors(as_json: bool) -> Iterator[None]:
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Wraps imports that the base install cannot satisfy."""
+    """Wrap imports that the base install cannot satisfy, to name the extra that can."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -63,14 +95,6 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
-# An option takes one word, so the rest of what `--data *.jsonl` expands to arrives as arguments.
-MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
-Room = Annotated[int, typer.Option(min=128, help="The budget beyond the prefix, in tokens.")]
-MaxHistory = Annotated[int | None, typer.Option(min=256, help="Most tokens between the prefix and a scored turn.")]
-MaxTargets = Annotated[int, typer.Option(min=1, help="Tokens scored in each turn.")]
-ActorName = Annotated[str | None, typer.Option(help="A hub name or a folder, in place of REMORY_ACTOR.")]
-
-
 def given(**settings: str | None) -> dict[str, str]:
-    """Those that were passed, so that the others still come from the environment."""
+    """Keep the settings that were passed, so that the others still come from the environment."""
     return {name: value for name, value in settings.items() if value is not None}

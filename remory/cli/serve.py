@@ -9,7 +9,9 @@ from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, 
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="Any address but loopback needs REMORY_API_KEYS.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="Any address but loopback needs REMORY_API_KEYS.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8080,
     as_json: JsonFlag = False,
 ) -> None:

@@ -7,16 +7,21 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, report, say
-from remory.settings import ServiceSettings, load
+from remory.local.state import StackState
+from remory.local.status import ServiceStatus, stack_status
+from remory.settings import LocalSettings, ServiceSettings, load
 
 if TYPE_CHECKING:
     from remory.local.stack import LocalStack
+
+# What the stack's processes import. Starting it without one would fail only in their logs.
+_STACK_PACKAGES = ("torch", "accelerate", "transformers", "structlog", "rattler")
 
 
 def up(as_json: JsonFlag = False) -> None:
     """Start Redis, S3, Triton and a worker on this machine."""
     with clear_errors(as_json):
-        start_stack()
+        _start_stack(restart_failing=True)
         _show_status(as_json)
 
 
@@ -34,20 +39,37 @@ def down(as_json: JsonFlag = False) -> None:
 def status(as_json: JsonFlag = False) -> None:
     """Check the local stack. Exits with 1 unless all of it is running."""
     with clear_errors(as_json):
-        if not _show_status(as_json):
-            sys.exit(1)
+        is_running = _show_status(as_json)
+    if not is_running:
+        sys.exit(1)
 
 
-def start_stack(*, restart_failing: bool = True) -> bool:
+def start_stack_if_needed() -> None:
+    """Start the local stack, unless it is running or other services are configured."""
+    if load(ServiceSettings).is_configured:
+        return
+    if _missing_package() and load(LocalSettings).connection_file.exists():
+        # Another install started the stack. This one cannot manage it, but it can use it.
+        return
+    was_started = _start_stack(restart_failing=False)
+    if was_started:
+        report("The local stack stays up until you run `remory down`.")
+
+
+def _start_stack(*, restart_failing: bool) -> bool:
     stack = _local_stack()
     with needs_extra("local"):
-        for name in ("torch", "accelerate", "transformers", "structlog", "rattler"):
-            if find_spec(name) is None:
-                raise ModuleNotFoundError(name=name)
-    # Through an exception, so that a start that is cut short still stops what it started.
+        missing = _missing_package()
+        if missing:
+            raise ModuleNotFoundError(name=missing)
+    # Exit through an exception, so that a start that is cut short still stops what it started.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     return stack.up(restart_failing=restart_failing)
+
+
+def _missing_package() -> str | None:
+    return next((name for name in _STACK_PACKAGES if find_spec(name) is None), None)
 
 
 def _local_stack() -> "LocalStack":
@@ -57,27 +79,39 @@ def _local_stack() -> "LocalStack":
 
 
 def _show_status(as_json: bool) -> bool:
-    stack = _local_stack()
-    services, state = stack.status(), stack.state()
-    running = all(service.running for service in services.values())
+    """Print each service's status, and return whether all are running."""
+    settings = load(LocalSettings)
+    services = stack_status(settings)
+    is_running = all(service.running for service in services.values())
     if load(ServiceSettings).is_configured:
-        report("REMORY_* names other services, so the other commands will use those and not this stack.")
+        report(
+            "REMORY_* names other services, so the other commands will use those "
+            "and not this stack."
+        )
     if as_json:
         print_json(
             {
-                "running": running,
-                "home": str(stack.settings.home),
-                "engine": None
-                if not (state and services["triton"].pid)
-                else "plain"
-                if state.without_triton
-                else "triton",
+                "running": is_running,
+                "home": str(settings.home),
+                "engine": _engine_kind(settings, services["triton"]),
                 "services": {name: asdict(service) for name, service in services.items()},
             }
         )
-        return running
-    for name, service in services.items():
-        word = "up" if service.running else "failing" if service.pid else "down"
-        say(f"{name:<8}{word:<9}{service.address or '':<17}{service.detail}")
-    say(f"State and logs are in {stack.settings.home}")
-    return running
+    else:
+        for name, service in services.items():
+            say(f"{name:<8}{_word_for(service):<9}{service.address or '':<17}{service.detail}")
+        say(f"State and logs are in {settings.home}")
+    return is_running
+
+
+def _engine_kind(settings: LocalSettings, engine: ServiceStatus) -> str | None:
+    state = StackState.read(settings.state_file)
+    if state is None or engine.address is None:
+        return None
+    return "plain" if state.without_triton else "triton"
+
+
+def _word_for(service: ServiceStatus) -> str:
+    if service.running:
+        return "up"
+    return "failing" if service.address else "down"

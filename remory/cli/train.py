@@ -27,37 +27,65 @@ _ROOMS_OF_HISTORY = 4
 
 
 def train(
-    data: Annotated[list[Path], typer.Option(metavar="FILE...", help="Conversations as JSON Lines, gzipped or not.")],
-    out: Annotated[Path, typer.Option(help="The checkpoint's folder. The same command resumes a run in it.")],
+    data: Annotated[
+        list[Path],
+        typer.Option(metavar="FILE...", help="Conversations as JSON Lines, gzipped or not."),
+    ],
+    out: Annotated[
+        Path, typer.Option(help="The checkpoint's folder. The same command resumes a run in it.")
+    ],
     more_files: MoreFiles = None,
     actor: ActorName = None,
-    architecture: Annotated[Architecture, typer.Option(help="q1 and q2 are the paper's.")] = Recipe.architecture,
-    ratio: Annotated[int, typer.Option(min=2, help="History tokens for each soft token.")] = Recipe.ratio,
-    block_tokens: Annotated[int, typer.Option(min=16, help="History tokens for each node.")] = Recipe.block_tokens,
-    layers: Annotated[int, typer.Option(min=2, help="Layers of the memory network.")] = Recipe.layers,
+    architecture: Annotated[
+        Architecture, typer.Option(help="q1 and q2 are the paper's.")
+    ] = Recipe.architecture,
+    ratio: Annotated[
+        int, typer.Option(min=2, help="History tokens for each soft token.")
+    ] = Recipe.ratio,
+    block_tokens: Annotated[
+        int, typer.Option(min=16, help="History tokens for each node.")
+    ] = Recipe.block_tokens,
+    layers: Annotated[
+        int, typer.Option(min=2, help="Layers of the memory network.")
+    ] = Recipe.layers,
     room: Room = Lengths.room,
     max_history: MaxHistory = None,
     max_targets: MaxTargets = Lengths.max_targets,
-    summary_source: Annotated[SummarySource, typer.Option(help="Writes missing summaries.")] = Recipe.summary_source,
-    holdout: Annotated[float, typer.Option(min=0, max=0.8, help="Share of tasks kept for eval.")] = Recipe.holdout,
+    summary_source: Annotated[
+        SummarySource, typer.Option(help="Writes missing summaries.")
+    ] = Recipe.summary_source,
+    holdout: Annotated[
+        float, typer.Option(min=0, max=0.8, help="Share of tasks kept for eval.")
+    ] = Recipe.holdout,
     limit: Annotated[int | None, typer.Option(min=1, help="Most training examples.")] = None,
-    picker_epochs: Annotated[int, typer.Option(min=1, help="Epochs of the picker.")] = Recipe.picker_epochs,
+    picker_epochs: Annotated[
+        int, typer.Option(min=1, help="Epochs of the picker.")
+    ] = Recipe.picker_epochs,
     stage1_epochs: Annotated[
         int | None, typer.Option(min=0, help="Epochs of reconstruction: 1, or 0 with picks.")
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, help="Epochs of Stage II.")] = Recipe.epochs,
-    learning_rate: Annotated[float, typer.Option(help="The peak of each stage.")] = Recipe.learning_rate,
+    learning_rate: Annotated[
+        float, typer.Option(help="The peak of each stage.")
+    ] = Recipe.learning_rate,
     batch: Annotated[int, typer.Option(min=1, help="Fewest examples in an update.")] = Recipe.batch,
-    batch_targets: Annotated[int, typer.Option(min=1, help="Fewest targets in an update.")] = Recipe.batch_targets,
+    batch_targets: Annotated[
+        int, typer.Option(min=1, help="Fewest targets in an update.")
+    ] = Recipe.batch_targets,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = Recipe.seed,
-    cache: Annotated[Path | None, typer.Option(help="The teacher's states, for several runs to share.")] = None,
+    cache: Annotated[
+        Path | None, typer.Option(help="The teacher's states, for several runs to share.")
+    ] = None,
     save_every: Annotated[float, typer.Option(min=0, help="Seconds between snapshots.")] = 60,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a memory network for an actor, which stays frozen."""
+    max_history = max_history or _ROOMS_OF_HISTORY * room
+    if stage1_epochs is None:
+        stage1_epochs = 0 if architecture == "picks" else 1
     with clear_errors(as_json):
         recipe = Recipe(
-            lengths=Lengths(room=room, max_history=max_history or _ROOMS_OF_HISTORY * room, max_targets=max_targets),
+            lengths=Lengths(room=room, max_history=max_history, max_targets=max_targets),
             architecture=architecture,
             ratio=ratio,
             block_tokens=block_tokens,
@@ -66,7 +94,7 @@ def train(
             holdout=holdout,
             limit=limit,
             picker_epochs=picker_epochs,
-            stage1_epochs=int(architecture != "picks") if stage1_epochs is None else stage1_epochs,
+            stage1_epochs=stage1_epochs,
             epochs=epochs,
             learning_rate=learning_rate,
             batch=batch,
@@ -77,12 +105,16 @@ def train(
         with needs_extra("train"):
             from remory.training.reporting import Reporter
             from remory.training.run import Run
-        run = Run(conversations, recipe, load(ModelSettings, **given(actor=actor)), Reporter(stderr))
+        settings = load(ModelSettings, **given(actor=actor))
+        run = Run(conversations, recipe, settings, Reporter(stderr))
         report = run.train(out, cache, save_every)
     if not run.accelerator.is_main_process:
         return
     if as_json:
         print_json({"checkpoint": str(out), **report})
     else:
-        say(f"Wrote a network of {report['parameters']:,} parameters to {out}, with its curve in loss.png.")
-        say("Measure it with `remory eval --checkpoint`, and serve it by setting REMORY_CHECKPOINT.")
+        size = f"{report['parameters']:,} parameters"
+        say(f"Wrote a network of {size} to {out}, with its curve in loss.png.")
+        say(
+            "Measure it with `remory eval --checkpoint`, and serve it by setting REMORY_CHECKPOINT."
+        )

@@ -1,1 +1,4 @@
-"""The HTTP API and the proxy, which `remory serve` runs. They need S3 and Redis, and never reach Triton."""
+"""The HTTP API and the proxy, which `remory serve` runs.
+
+They need S3 and Redis, and never reach Triton.
+"""

@@ -1,35 +1,34 @@
 """The FastAPI application."""
 
 import asyncio
-from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from remory.client.client import Client
-from remory.gateway.dependencies import Tenants
+from remory import __version__
 from remory.gateway.guard import Guard, Keys
 from remory.gateway.proxy import Proxy
 from remory.gateway.responses import documented, explain_errors
 from remory.gateway.routes import chat, health, jobs, memories, recall, sessions
 from remory.settings import GatewaySettings
+from remory.tenant import Backend
 
 API_ROUTERS = (jobs.router, memories.router, sessions.router, recall.router, chat.router)
 
 
-def create_app(client: Client, settings: GatewaySettings, keys: Keys) -> FastAPI:
+def create_app(backend: Backend, settings: GatewaySettings, keys: Keys) -> FastAPI:
     app = FastAPI(
         title="REMORY",
         summary="Context compaction for long-running agents.",
-        version=version("remory-service"),
+        version=__version__,
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.tenants = Tenants(client)
-    app.state.probes = health.Probes(client)
+    app.state.backend = backend
+    app.state.probes = health.Probes(backend)
     app.state.proxy = Proxy(settings) if settings.upstream_url else None
     app.state.draining = asyncio.Event()
-    app.add_middleware(Guard, keys, client._settings.tenant, settings.max_body_bytes)
+    app.add_middleware(Guard, keys, backend.settings.tenant, settings.max_body_bytes)
     explain_errors(app)
     app.include_router(health.router)
     for router in API_ROUTERS:

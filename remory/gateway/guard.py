@@ -1,4 +1,4 @@
-"""What every request passes before its body is read: the bearer key, the size limit, and being counted."""
+"""What every request passes before its body is read: the check of its key, and the size limit."""
 
 import hashlib
 import hmac
@@ -20,14 +20,21 @@ from remory.gateway.responses import refusal
 from remory.settings import GatewaySettings
 
 _REREAD_S = 2
-_KEY = re.compile(r"[!-~]+")
+_PRINTABLE_ASCII = re.compile(r"[!-~]+")
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics", "/docs", "/openapi.json")
+_METHODS = ("GET", "POST", "DELETE")
+_log = structlog.get_logger(__name__)
 
 
 class Keys:
-    """The file is read again as it changes, so a mounted secret can be rotated without a restart."""
+    """Bearer keys, and the tenant that each belongs to.
+
+    The file is read again as it changes, so a mounted secret can be rotated without a restart.
+    """
 
     def __init__(self, settings: GatewaySettings) -> None:
-        given, self._file = settings.api_keys, settings.api_keys_file
+        given = settings.api_keys
+        self._file = settings.api_keys_file
         self._fixed = _parse(given.get_secret_value(), "REMORY_API_KEYS") if given else {}
         self._from_file = _read(self._file) if self._file else {}
         self._read_at = time.monotonic()
@@ -38,9 +45,11 @@ class Keys:
         return len(self._fixed | self._from_file)
 
     def tenant_of(self, key: str) -> str | None:
-        """Digests have one length and each is compared, so the time taken says nothing about any key."""
+        """Return the key's tenant, or None for an unknown key."""
         self._reread()
-        given, found = _digest(key), None
+        given = _digest(key)
+        found = None
+        # Digests have one length and all are compared, so the time taken reveals nothing of a key.
         for digest, tenant in (self._fixed | self._from_file).items():
             if hmac.compare_digest(given, digest):
                 found = tenant
@@ -64,27 +73,29 @@ def _read(path: Path) -> dict[bytes, str]:
 
 
 def _parse(text: str | bytes, source: str) -> dict[bytes, str]:
-    """No error quotes the text."""
+    """Return each tenant by its key's digest. No error quotes the text, which is secret."""
     try:
         tenants = json.loads(text)
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{source} is not JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+        where = f"line {error.lineno}, column {error.colno}"
+        raise ConfigError(f"{source} is not JSON at {where}: {error.msg}") from None
     except (ValueError, RecursionError):
         tenants = None
-    if not isinstance(tenants, dict) or not all(isinstance(tenant, str) and tenant for tenant in tenants.values()):
-        raise ConfigError(f'{source} must hold a JSON object of key to tenant, such as {{"a-long-key": "acme"}}')
-    if not all(map(_KEY.fullmatch, tenants)):
-        raise ConfigError(f"each key in {source} must be printable ASCII without spaces, and not empty")
+    if not isinstance(tenants, dict) or not all(
+        isinstance(tenant, str) and tenant for tenant in tenants.values()
+    ):
+        raise ConfigError(
+            f'{source} must hold a JSON object of key to tenant, such as {{"a-long-key": "acme"}}'
+        )
+    if not all(_PRINTABLE_ASCII.fullmatch(key) for key in tenants):
+        raise ConfigError(
+            f"each key in {source} must be printable ASCII without spaces, and not empty"
+        )
     return {_digest(key): tenant for key, tenant in tenants.items()}
 
 
 def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
-
-
-_OPEN_PATHS = ("/healthz", "/readyz", "/metrics", "/docs", "/openapi.json")
-_METHODS = ("GET", "POST", "DELETE")
-_log = structlog.get_logger(__name__)
 
 
 def is_loopback(host: str) -> bool:
@@ -100,18 +111,25 @@ def bearer_key(headers: Headers) -> str:
 
 
 class Guard:
-    """Not a dependency, because FastAPI reads a body before it runs those. A new route needs a key by default."""
+    """Checks and counts every request, so a new route needs a key by default.
+
+    It is middleware and not a dependency, because FastAPI reads a body before it runs those.
+    """
 
     def __init__(self, app: ASGIApp, keys: Keys, default_tenant: str, max_body_bytes: int) -> None:
-        self._app, self._keys, self._default_tenant, self._max_body_bytes = app, keys, default_tenant, max_body_bytes
+        self._app = app
+        self._keys = keys
+        self._default_tenant = default_tenant
+        self._max_body_bytes = max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        # Routes match the path as it was sent, so that an escaped slash stays within a session's id.
+        # Routes match the path as it was sent, so an escaped slash stays within a session's id.
         scope["path"] = scope["raw_path"].decode("latin-1")
-        started, status = time.monotonic(), 500
+        started = time.monotonic()
+        status = 500
 
         async def send_noting_status(message: Message) -> None:
             nonlocal status
@@ -120,29 +138,34 @@ class Guard:
 
         try:
             with metrics.IN_FLIGHT.track_inprogress():
-                await (self._refusal(scope) or self._app)(scope, self._limited(receive), send_noting_status)
+                handler = self._refusal(scope) or self._app
+                await handler(scope, self._limited(receive), send_noting_status)
         except ClientDisconnect:
             status = 499
         finally:
             _record(scope, status, time.monotonic() - started)
 
     def _refusal(self, scope: Scope) -> ASGIApp | None:
+        """Return the reply that refuses the request, or else note its tenant in the scope."""
         headers = Headers(scope=scope)
         if scope["path"] not in _OPEN_PATHS:
-            tenant = self._keys.tenant_of(bearer_key(headers)) if self._keys.are_required else self._default_tenant
+            if self._keys.are_required:
+                tenant = self._keys.tenant_of(bearer_key(headers))
+            elif _is_local_request(headers):
+                tenant = self._default_tenant
+            else:
+                message = "without REMORY_API_KEYS, only requests to and from localhost are served"
+                return refusal(403, message)
             if tenant is None:
-                return refusal(401, "send a valid key as `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
-            # Any web page can make a browser call loopback, directly or under a name of its own.
-            addresses = [headers.get("host", ""), *headers.getlist("origin")]
-            if not self._keys.are_required and not all(is_loopback(_host_in(each)) for each in addresses):
-                return refusal(403, "without REMORY_API_KEYS, only requests to and from localhost are served")
+                message = "send a valid key as `Authorization: Bearer KEY`"
+                return refusal(401, message, {"WWW-Authenticate": "Bearer"})
             scope.setdefault("state", {})["tenant"] = tenant
         if int(headers.get("content-length", 0)) > self._max_body_bytes:
             return refusal(413, self._too_large)
         return None
 
     def _limited(self, receive: Receive) -> Receive:
-        """For a body that does not state its length."""
+        """Apply the size limit to a body that does not state its length."""
         num_bytes = 0
 
         async def receive_within_limit() -> Message:
@@ -160,17 +183,32 @@ class Guard:
         return f"the body is larger than REMORY_MAX_BODY_BYTES, which is {self._max_body_bytes:,}"
 
 
+def _is_local_request(headers: Headers) -> bool:
+    # Any web page can make a browser call loopback, directly or under a name of its own.
+    addresses = [headers.get("host", ""), *headers.getlist("origin")]
+    return all(is_loopback(_host_in(address)) for address in addresses)
+
+
 def _host_in(address: str) -> str:
     authority = address.rpartition("://")[2]
-    return authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
+    if authority.startswith("["):
+        return authority[1:].partition("]")[0]
+    return authority.partition(":")[0]
 
 
 def _record(scope: Scope, status: int, seconds: float) -> None:
-    """The route's pattern and not the URL, which may hold a search query."""
+    # The route's pattern and not the URL, which may hold a search query.
     route = getattr(scope.get("route"), "path", "other")
     method = scope["method"] if scope["method"] in _METHODS else "other"
     metrics.REQUESTS.labels(method, route, status).inc()
     metrics.SECONDS.labels(route).observe(seconds)
     if scope["path"] not in _OPEN_PATHS:
         tenant = scope.get("state", {}).get("tenant")
-        _log.info("request", method=method, route=route, status=status, tenant=tenant, seconds=round(seconds, 3))
+        _log.info(
+            "request",
+            method=method,
+            route=route,
+            status=status,
+            tenant=tenant,
+            seconds=round(seconds, 3),
+        )

@@ -1,11 +1,13 @@
-"""One replica's Prometheus metrics. No label holds a tenant or a session, since /metrics needs no key."""
+"""A replica's metrics. /metrics needs no key, so no label names a tenant or session."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
-REQUESTS = Counter("remory_http_requests", "Answered requests", ["method", "route", "status"], registry=REGISTRY)
+REQUESTS = Counter(
+    "remory_http_requests", "Answered requests", ["method", "route", "status"], registry=REGISTRY
+)
 SECONDS = Histogram(
     "remory_http_request_seconds",
     "Time until a reply's last byte",
@@ -14,4 +16,6 @@ SECONDS = Histogram(
     registry=REGISTRY,
 )
 IN_FLIGHT = Gauge("remory_http_in_flight", "Open requests, waits and streams", registry=REGISTRY)
-PROXY_EVENTS = Counter("remory_proxy_events", "What the proxy did besides forwarding", ["event"], registry=REGISTRY)
+PROXY_EVENTS = Counter(
+    "remory_proxy_events", "What the proxy did besides forwarding", ["event"], registry=REGISTRY
+)

@@ -1,4 +1,4 @@
-"""JSON replies. Every error has OpenAI's shape, which the clients that agents already use can read."""
+"""JSON replies. Every error has OpenAI's shape, which agents' clients can already read."""
 
 import json
 import math
@@ -47,7 +47,7 @@ _MEANINGS = {
 
 class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
-        """In ASCII, because a history may hold half an emoji, which UTF-8 cannot."""
+        """Write ASCII, because a history may hold half an emoji, which UTF-8 cannot."""
         return json.dumps(content, separators=(",", ":")).encode()
 
 
@@ -62,10 +62,13 @@ class Error(BaseModel):
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Describe error statuses for a route's part of the OpenAPI document."""
     return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
 
 
-def refusal(status: int, message: str, headers: Mapping[str, str] | None = None, kind: str | None = None) -> Json:
+def refusal(
+    status: int, message: str, headers: Mapping[str, str] | None = None, kind: str | None = None
+) -> Json:
     kind = kind or HTTPStatus(status).phrase.replace(" ", "")
     return Json({"error": {"message": message, "type": kind, "code": status}}, status, headers)
 
@@ -73,9 +76,11 @@ def refusal(status: int, message: str, headers: Mapping[str, str] | None = None,
 def explain_errors(app: FastAPI) -> None:
     @app.exception_handler(RemoryError)
     async def _ours(_: Request, error: RemoryError) -> Json:
-        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
-        wait = {"Retry-After": str(math.ceil(getattr(error, "retry_after_s", _RETRY_AFTER_S)))}
-        return refusal(status, str(error), wait if isinstance(error, UnavailableError) else None, type(error).__name__)
+        statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        headers = {}
+        if isinstance(error, UnavailableError):
+            headers["Retry-After"] = str(math.ceil(getattr(error, "retry_after_s", _RETRY_AFTER_S)))
+        return refusal(next(statuses, 500), str(error), headers, type(error).__name__)
 
     @app.exception_handler(HTTPException)
     async def _of_http(_: Request, error: HTTPException) -> Json:
@@ -84,9 +89,14 @@ def explain_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def _of_schema(_: Request, error: RequestValidationError) -> Json:
         # FastAPI's own reply repeats the input, which may be a whole history.
-        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:_MOST_PROBLEMS])
+        problems = []
+        for each in error.errors()[:_MOST_PROBLEMS]:
+            location = ".".join(str(part) for part in each["loc"])
+            problems.append(f"{location}: {each['msg']}")
         return refusal(422, "; ".join(problems), kind=InvalidInputError.__name__)
 
     @app.exception_handler(Exception)
     async def _unexpected(_: Request, error: Exception) -> Json:
-        return refusal(500, f"the gateway failed with {type(error).__name__}; its log has the details")
+        return refusal(
+            500, f"the gateway failed with {type(error).__name__}; its log has the details"
+        )

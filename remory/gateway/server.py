@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
-from remory.client.client import Client
 from remory.errors import ConfigError
 from remory.gateway.app import create_app
 from remory.gateway.guard import Keys, is_loopback
-from remory.settings import GatewaySettings, load
+from remory.settings import GatewaySettings, find_services, load
+from remory.tenant import Backend
 from worker.logs import configure_logging
 
-# Longer than a load balancer's, which would otherwise send a request into a connection that is being closed.
+# Longer than a load balancer's, which might otherwise send a request into a closing connection.
 _KEEP_ALIVE_S = 75
 # Waiting jobs poll S3 in the loop's own threads, which also look up the upstream's name.
 _LOOP_THREADS = 64
@@ -23,9 +23,12 @@ _BACKLOG = 2048
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, draining: asyncio.Event, announce: Callable[[], None]) -> None:
+    def __init__(
+        self, config: uvicorn.Config, draining: asyncio.Event, announce: Callable[[], None]
+    ) -> None:
         super().__init__(config)
-        self._draining, self._announce = draining, announce
+        self._draining = draining
+        self._announce = announce
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LOOP_THREADS))
@@ -38,12 +41,15 @@ class _Server(uvicorn.Server):
 
 
 def serve(host: str, port: int, announce: Callable[[str], None]) -> None:
-    """Returns once it has drained. `announce` gets the URL when requests are being served."""
+    """Serve until SIGTERM, and then drain. `announce` gets the URL once requests are served."""
     settings = load(GatewaySettings)
     keys = Keys(settings)
     if not len(keys) and not is_loopback(host):
-        raise ConfigError(f"without keys the server binds to loopback only: set REMORY_API_KEYS to serve on {host!r}")
-    app = create_app(Client(), settings, keys)
+        raise ConfigError(
+            "without keys the server binds to loopback only: "
+            f"set REMORY_API_KEYS to serve on {host!r}"
+        )
+    app = create_app(Backend(find_services()), settings, keys)
     configure_logging()
     config = uvicorn.Config(
         app,
@@ -55,9 +61,10 @@ def serve(host: str, port: int, announce: Callable[[str], None]) -> None:
         timeout_graceful_shutdown=settings.gateway_drain_s,
     )
     with _listen(host, port) as listener:
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        url_host = f"[{host}]" if ":" in host else host
+        url = f"http://{url_host}:{listener.getsockname()[1]}"
         server = _Server(config, app.state.draining, lambda: announce(url))
-        # Uvicorn raises the signal again once it has drained, which would make a clean stop look like a crash.
+        # Uvicorn raises the signal again after draining, so a clean stop would look like a crash.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
         server.run([listener])
@@ -69,6 +76,6 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
     except OSError as error:
         raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from error
-    # Accepted connections inherit it. Without it, a reply's body waits for its headers to be acknowledged.
+    # Connections inherit this. Without it, a body waits for its headers' acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

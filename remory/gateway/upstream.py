@@ -1,4 +1,4 @@
-"""The model server behind the proxy. What passes either way is changed as little as HTTP allows."""
+"""The model server behind the proxy. Traffic either way changes as little as HTTP allows."""
 
 import asyncio
 import math
@@ -16,10 +16,19 @@ from remory.autocompact.model_server import UpstreamModel, read_listing
 from remory.gateway.guard import bearer_key
 from remory.settings import GatewaySettings
 
-_OF_ONE_CONNECTION = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host"}
+_OF_ONE_CONNECTION = {
+    "connection",
+    "keep-alive",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "expect",
+    "host",
+}
 _CREDENTIALS = {"authorization", "proxy-authorization", "api-key", "x-api-key", "cookie"}
 _NOT_SENT = _OF_ONE_CONNECTION | _CREDENTIALS | {"content-length", "accept-encoding"}
-# The body is decoded on its way, and a cookie would belong to the upstream's key, which all tenants share.
+# The body is decoded on its way. A cookie would belong to the upstream's key, which tenants share.
 _NOT_RETURNED = _OF_ONE_CONNECTION | {"content-length", "content-encoding", "date", "set-cookie"}
 _LISTING_LIFE_S = 60
 _LISTING_RETRY_S = 5
@@ -28,28 +37,38 @@ _LISTING_TIMEOUT_S = 5
 
 class Upstream:
     def __init__(self, settings: GatewaySettings) -> None:
-        self._settings, self._url = settings, httpx.URL(str(settings.upstream_url))
-        key = settings.upstream_api_key
+        self._settings = settings
+        self._url = httpx.URL(str(settings.upstream_url))
         self._own_headers = {"accept-encoding": "identity"}
-        self._own_headers |= {"authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
+        if settings.upstream_api_key:
+            key = settings.upstream_api_key.get_secret_value().strip()
+            self._own_headers["authorization"] = f"Bearer {key}"
         self._http = httpx.AsyncClient(
             timeout=httpx.Timeout(settings.upstream_timeout_s, connect=10),
-            # The upstream has the queue. Idle connections end before its own server, at 5 s, would close them.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=3),
+            # The upstream does the queueing. We close idle connections before it would, at 5 s.
+            limits=httpx.Limits(
+                max_connections=None, max_keepalive_connections=64, keepalive_expiry=3
+            ),
         )
         self._cards: Any = None
         self._stale_at = -math.inf
         self._listing: asyncio.Task[None] | None = None
 
     async def send(self, request: Request, route: str, body: bytes | None = None) -> httpx.Response:
-        """Returns at the reply's headers. The caller closes it."""
+        """Forward a request, and return at the reply's headers. The caller closes it."""
         key = bearer_key(request.headers).encode("latin-1")
-        passed = [(name, value) for name, value in _passing(request.headers.raw, _NOT_SENT) if key not in value.split()]
-        headers = [*passed, *httpx.Headers(self._own_headers).raw]
-        return await self._send(request.method, self._url_of(route, _query_of(request, key)), headers, body)
+        allowed = _without(request.headers.raw, _NOT_SENT)
+        # The caller's key is for us, in whichever header it is repeated.
+        headers = [(name, value) for name, value in allowed if key not in value.split()]
+        headers += httpx.Headers(self._own_headers).raw
+        url = self._url_of(route, _query_without_key(request, key))
+        return await self._send(request.method, url, headers, body)
 
     async def describe(self, model: str) -> UpstreamModel:
-        """Only the first calls wait for the upstream's list of models. Later it is renewed in the background."""
+        """Describe a model from the upstream's listing.
+
+        Only the first calls wait for that listing. Later it is renewed in the background.
+        """
         if time.monotonic() > self._stale_at:
             self._stale_at = math.inf
             self._listing = asyncio.create_task(self._list_models())
@@ -67,42 +86,52 @@ class Upstream:
         life_s = _LISTING_RETRY_S
         with suppress(HTTPException, TimeoutError, ValueError, LookupError, TypeError):
             async with asyncio.timeout(_LISTING_TIMEOUT_S):
-                response = await self._send("GET", self._url_of("models"), self._own_headers, None, stream=False)
-            self._cards, life_s = response.json()["data"], _LISTING_LIFE_S
-        self._cards, self._stale_at = self._cards or [], time.monotonic() + life_s
+                url = self._url_of("models")
+                response = await self._send("GET", url, self._own_headers, None, stream=False)
+            self._cards = response.json()["data"]
+            life_s = _LISTING_LIFE_S
+        self._cards = self._cards or []
+        self._stale_at = time.monotonic() + life_s
 
     def _url_of(self, route: str, query: Iterable[tuple[str, str]] = ()) -> httpx.URL:
-        """The configured URL's own parameters win."""
         path = f"{self._url.path.rstrip('/') or '/v1'}/{route}"
-        return self._url.copy_with(path=path, params=httpx.QueryParams(tuple(query)).merge(self._url.params) or None)
+        # The configured URL's own parameters win over the caller's.
+        params = httpx.QueryParams(tuple(query)).merge(self._url.params)
+        return self._url.copy_with(path=path, params=params or None)
 
     async def _send(
         self, method: str, url: httpx.URL, headers: Any, body: bytes | None, stream: bool = True
     ) -> httpx.Response:
+        # Not `build_request`, which would add the cookies of other tenants' replies.
+        request = httpx.Request(method, url, headers=headers, content=body)
         try:
-            # Not `build_request`, which would add the cookies of other tenants' replies.
-            return await self._http.send(httpx.Request(method, url, headers=headers, content=body), stream=stream)
+            return await self._http.send(request, stream=stream)
         except httpx.RequestError as error:
             raise no_answer(error) from None
 
 
 def no_answer(error: httpx.RequestError) -> HTTPException:
-    """Without the error's text, which may quote the upstream's key."""
+    """Return the error for the caller. The cause's text is left out: it may quote our key."""
     status = 504 if isinstance(error, httpx.TimeoutException) else 502
     return HTTPException(status, f"the upstream did not answer ({type(error).__name__})")
 
 
 class Relayed(StreamingResponse):
-    """Each piece goes on as it comes. If either side breaks off, so does the other, and the model stops writing."""
+    """The upstream's reply, passed on piece by piece.
 
-    def __init__(self, reply: httpx.Response, watch: Callable[[bytes], object] = lambda _: None) -> None:
+    If either side breaks off, so does the other, and the model stops writing.
+    """
+
+    def __init__(
+        self, reply: httpx.Response, watch: Callable[[bytes], object] = lambda _: None
+    ) -> None:
         async def pieces() -> AsyncIterator[bytes]:
             async for piece in reply.aiter_bytes():
                 watch(piece)
                 yield piece
 
         super().__init__(pieces(), reply.status_code)
-        self.raw_headers += _passing(reply.headers.raw, _NOT_RETURNED)
+        self.raw_headers += _without(reply.headers.raw, _NOT_RETURNED)
         self._reply = reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -112,7 +141,7 @@ class Relayed(StreamingResponse):
             await self._reply.aclose()
 
 
-def _query_of(request: Request, key: bytes) -> list[tuple[str, str]]:
+def _query_without_key(request: Request, key: bytes) -> list[tuple[str, str]]:
     return [
         (name, value)
         for name, value in request.query_params.multi_items()
@@ -120,8 +149,13 @@ def _query_of(request: Request, key: bytes) -> list[tuple[str, str]]:
     ]
 
 
-def _passing(headers: Iterable[tuple[bytes, bytes]], withheld: set[str]) -> list[tuple[bytes, bytes]]:
-    named = ((name.decode("latin-1").lower(), value) for name, value in headers)
-    return [
-        (name.encode(), value) for name, value in named if name not in withheld and not name.startswith("x-remory-")
-    ]
+def _without(
+    headers: Iterable[tuple[bytes, bytes]], withheld: set[str]
+) -> list[tuple[bytes, bytes]]:
+    """Return the headers but for those named and our own, with their names in lower case."""
+    kept = []
+    for raw_name, value in headers:
+        name = raw_name.decode("latin-1").lower()
+        if name not in withheld and not name.startswith("x-remory-"):
+            kept.append((name.encode(), value))
+    return kept

@@ -1,62 +1,100 @@
-"""Handover notes of stored sessions. Each follows its session's latest history, so it forgets what a rewind undid."""
+"""Handover notes of stored sessions.
+
+A note is read from its session's latest history, so it forgets what a rewind undid.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from remory.errors import CorruptDataError, SessionDeletedError
+from remory.errors import CorruptDataError, InvalidInputError, SessionDeletedError
 from remory.handover.anchors import ANCHORS_VERSION, Anchor, anchors_in
 from remory.handover.note import Handover, merge, write_note
 from remory.jobs.log import JobLog
 from remory.store.bucket import Bucket
 from remory.store.records import Record
 from remory.store.removal import purge_ended_generations
-from remory.store.repositories import filing_of, filings_of, repository_of
+from remory.store.repositories import add_to_repository, entry_of, live_entries, repository_of
 from remory.store.session import Session, read_record
 
 _MOST_SESSIONS = 20
 """Older ones would hardly find room in the note."""
 _READS_AT_ONCE = 8
+_LONGEST_NAME = 1000
 
 
 class _Anchors(Record, frozen=True):
     anchors: list[Anchor]
 
 
+def check_handover(
+    session: str | None, repository: str | None, commit: str | None, outcome: str | None
+) -> None:
+    """Refuse arguments of `Client.handover` that are no text, or that do not go together."""
+    for name, value in {"repository": repository, "commit": commit, "outcome": outcome}.items():
+        is_valid = isinstance(value, str) and value.strip() and len(value) <= _LONGEST_NAME
+        if value is not None and not is_valid:
+            raise InvalidInputError(
+                f"{name} must be text of 1 to {_LONGEST_NAME:,} characters, got {value!r:.40}"
+            )
+    if (commit or outcome) and None in (session, repository):
+        raise InvalidInputError("a commit or an outcome needs both a session and a repository")
+
+
+def hand_over(session: Session, repository: str, commit: str | None, outcome: str | None) -> None:
+    """Add a session to a repository, and leave nothing behind if it is deleted meanwhile."""
+    add_to_repository(session, repository, commit, outcome)
+    if not session.is_live():
+        purge_ended_generations(session.bucket, session.folder)
+
+
 def session_note(session: Session) -> Handover:
     repository = repository_of(session)
-    filing = filing_of(session, repository) if repository else None
-    stated = (filing.commit, filing.outcome) if filing else ()
-    return write_note(_anchors_of(session, keep=False), [session.id], repository, *stated)
+    entry = entry_of(session, repository) if repository else None
+    anchors = _anchors_of(session, store=False)
+    if entry is None:
+        return write_note(anchors, [session.id], repository)
+    return write_note(anchors, [session.id], repository, entry.commit, entry.outcome)
 
 
 def repository_note(bucket: Bucket, tenant: str, repository: str) -> Handover:
-    filed = list(islice(filings_of(bucket, tenant, repository), _MOST_SESSIONS))
-    if not filed:
+    """Merge the notes of a repository's newest sessions."""
+    entries = list(islice(live_entries(bucket, tenant, repository), _MOST_SESSIONS))
+    if not entries:
         return Handover(text="", repository=repository, sessions=[], anchors=[], omitted=0)
-    sessions, newest = [session for session, _ in filed], filed[0][1]
+    sessions = [session for session, _ in entries]
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
         anchors = merge(pool.map(_anchors_of, sessions))
-    return write_note(anchors, [session.id for session in sessions], repository, newest.commit, newest.outcome)
+    _, newest = entries[0]
+    session_ids = [session.id for session in sessions]
+    return write_note(anchors, session_ids, repository, newest.commit, newest.outcome)
 
 
-def _anchors_of(session: Session, keep: bool = True) -> list[Anchor]:
-    """`keep` stores them, which spares a repository's next reader the whole history."""
+def _anchors_of(session: Session, store: bool = True) -> list[Anchor]:
+    """Return a session's anchors, or none if it has been deleted meanwhile."""
     try:
-        if (job := JobLog.latest(session)) is None:
-            return []
-        history = job.request().history
-        key, stored = f"{session.prefix}anchors/{ANCHORS_VERSION}-{history.chain}.json", None
-        with suppress(CorruptDataError):
-            stored = read_record(session.bucket, key, _Anchors)
-        if stored is None:
-            stored = _Anchors(anchors=anchors_in(session.read_history(history)))
-            if keep and session.bucket.create(key, stored.to_bytes()):
-                session.check_live()
+        anchors = _read_or_find_anchors(session, store)
     except (CorruptDataError, SessionDeletedError):
         if session.is_live():
             raise
         purge_ended_generations(session.bucket, session.folder)
         return []
-    return [replace(anchor, session=session.id) for anchor in stored.anchors]
+    return [replace(anchor, session=session.id) for anchor in anchors]
+
+
+def _read_or_find_anchors(session: Session, store: bool) -> list[Anchor]:
+    """Storing the anchors spares a repository's next reader the whole history."""
+    job = JobLog.latest(session)
+    if job is None:
+        return []
+    history = job.request().history
+    key = session.keys.anchors(ANCHORS_VERSION, history.chain)
+    with suppress(CorruptDataError):
+        stored = read_record(session.bucket, key, _Anchors)
+        if stored is not None:
+            return stored.anchors
+    found = _Anchors(anchors=anchors_in(session.read_history(history)))
+    if store and session.bucket.create(key, found.to_bytes()):
+        session.check_live()
+    return found.anchors

@@ -1,12 +1,18 @@
-"""Reaching Redis, directly and through Celery, with the same address, TLS and deadlines."""
+"""Reaching Redis: its address, TLS, Sentinel and deadlines, and its faults turned into ours."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from redis import AuthenticationError, Redis, RedisError, Sentinel, UsernamePasswordCredentialProvider
+from redis import (
+    AuthenticationError,
+    Redis,
+    RedisError,
+    Sentinel,
+    UsernamePasswordCredentialProvider,
+)
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
@@ -15,59 +21,81 @@ from redis.sentinel import MasterNotFoundError
 from remory.errors import ConfigError, UnavailableError
 from remory.settings import ServiceSettings
 
-if TYPE_CHECKING:
-    pass
-
 _CONNECT_TIMEOUT_S = 5
+_TLS_FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_ACCOUNT_OPTIONS = ("username", "password", "db")
 
 
-class _OneSentinel(Redis):
+class _SentinelClient(Redis):
     def __repr__(self) -> str:
-        """Quoted when no master is found. Redis's own lists every option of the connection."""
+        """Errors quote this when no master is found. The default lists every option."""
         return "sentinel {host}:{port}".format_map(self.get_connection_kwargs())
 
 
 def open_redis(settings: ServiceSettings) -> Redis:
-    """Connects on first use. A connection that the server has dropped is replaced once."""
+    """Return a client that connects on first use, and replaces a dropped connection once."""
     url = connection_url(settings)
-    for name, path in tls_options(url).items():
-        if name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") and not Path(path).is_file():
+    tls = tls_options(url)
+    for name, path in tls.items():
+        if name in _TLS_FILE_OPTIONS and not Path(path).is_file():
             raise ConfigError(f"{name} in REMORY_REDIS_URL is not a file: {path}")
-    options = {**socket_timeouts(settings), "decode_responses": True, "retry": Retry(NoBackoff(), 1)}
+    options = {
+        **socket_timeouts(settings),
+        "decode_responses": True,
+        "retry": Retry(NoBackoff(), 1),
+    }
     if not settings.redis_sentinels:
         return Redis.from_url(url, **options)
-    account = {key: value for key, value in parse_url(url).items() if key in ("username", "password", "db")}
+
+    account = {key: value for key, value in parse_url(url).items() if key in _ACCOUNT_OPTIONS}
     sentinel = Sentinel([])
     sentinel.sentinels = [
-        _OneSentinel(host, port, **sentinel_options(settings, url)) for host, port in settings.sentinel_addresses
+        _SentinelClient(host, port, **sentinel_options(settings, url))
+        for host, port in settings.sentinel_addresses
     ]
-    master: Redis = sentinel.master_for(master_name(url), **account, **tls_options(url), **options)
+    master: Redis = sentinel.master_for(master_name(url), **account, **tls, **options)
     return master
 
 
 @contextmanager
 def translated_errors() -> Iterator[None]:
+    """Raise Redis's faults as `ConfigError`, or as `UnavailableError` if a retry may help."""
     try:
         yield
     except AuthenticationError as error:
         raise ConfigError(f"Redis refused the password in REMORY_REDIS_URL: {error}") from None
     except RedisError as error:
-        # Of the sentinels' errors, only the text is kept.
+        # redis-py keeps only the text of the sentinels' errors.
         if isinstance(error, MasterNotFoundError) and AuthenticationError.__name__ in str(error):
-            raise ConfigError(f"a sentinel refused REMORY_REDIS_SENTINEL_PASSWORD: {error}") from None
+            raise ConfigError(
+                f"a sentinel refused REMORY_REDIS_SENTINEL_PASSWORD: {error}"
+            ) from None
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise ConfigError(f"Redis's certificate is not trusted: {error}") from None
         raise UnavailableError(f"Redis did not answer: {error}") from None
 
 
+def connection_url(settings: ServiceSettings) -> str:
+    """Return REMORY_REDIS_URL in a form that redis-py and Celery read alike."""
+    parts = urlsplit(settings.require("redis_url"))
+    account, at_sign, address = parts.netloc.rpartition("@")
+    # Celery splits a URL at each `;`, and then quotes the pieces of a password in its errors.
+    escaped = ":".join(quote(unquote(each), safe="") for each in account.split(":", 1))
+    return _with_certificate_check(parts._replace(netloc=f"{escaped}{at_sign}{address}").geturl())
+
+
 def socket_timeouts(settings: ServiceSettings) -> dict[str, Any]:
-    timeout_s = settings.redis_timeout_s
-    return {"socket_timeout": timeout_s, "socket_connect_timeout": min(_CONNECT_TIMEOUT_S, timeout_s)}
+    return {
+        "socket_timeout": settings.redis_timeout_s,
+        "socket_connect_timeout": min(_CONNECT_TIMEOUT_S, settings.redis_timeout_s),
+    }
 
 
 def master_name(url: str) -> str:
+    """Return the name that the sentinels know the master by, which is the URL's host."""
     # Not `hostname`, which lowers the case.
-    return urlsplit(url).netloc.rpartition("@")[2].partition(":")[0]
+    address = urlsplit(url).netloc.rpartition("@")[2]
+    return address.partition(":")[0]
 
 
 def tls_options(url: str) -> dict[str, Any]:
@@ -76,9 +104,12 @@ def tls_options(url: str) -> dict[str, Any]:
 
 
 def sentinel_options(settings: ServiceSettings, url: str) -> dict[str, Any]:
-    secret = settings.redis_sentinel_password
-    # Not `password`: Celery logs these options while no master is found, and redis-py need not mask them.
-    account = UsernamePasswordCredentialProvider(password=secret.get_secret_value()) if secret else None
+    """Return the options for reaching a sentinel, as opposed to the master."""
+    account = None
+    if settings.redis_sentinel_password:
+        # Not the `password` option: Celery logs these options while no master is found.
+        password = settings.redis_sentinel_password.get_secret_value()
+        account = UsernamePasswordCredentialProvider(password=password)
     return {
         "credential_provider": account,
         "retry": Retry(NoBackoff(), 0),
@@ -87,25 +118,17 @@ def sentinel_options(settings: ServiceSettings, url: str) -> dict[str, Any]:
     }
 
 
-def connection_url(settings: ServiceSettings) -> str:
-    """With the account escaped, since Celery splits a URL at each `;` and then quotes the pieces in its errors."""
-    parts = urlsplit(settings.require("redis_url"))
-    account, at, address = parts.netloc.rpartition("@")
-    account = ":".join(quote(unquote(each), safe="") for each in account.split(":", 1))
-    return _verifying(parts._replace(netloc=f"{account}{at}{address}").geturl())
+def _with_certificate_check(url: str) -> str:
+    """Make a TLS address check the certificate and its host name, unless it says not to.
 
-
-def _verifying(redis_url: str) -> str:
-    """A TLS address that checks the certificate and its host name, unless it says outright not to.
-
-    Left to itself, Celery accepts any certificate. The defaults go into the URL because kombu does not merge:
-    one `ssl_` parameter there replaces the whole of `broker_use_ssl`.
+    Left to itself, Celery accepts any certificate. The defaults go into the URL because kombu does
+    not merge: one `ssl_` parameter there replaces the whole of `broker_use_ssl`.
     """
-    parts = urlsplit(redis_url)
+    parts = urlsplit(url)
     if parts.scheme != "rediss":
-        return redis_url
+        return url
     options = {"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))}
-    # Celery's spelling, which redis-py refuses.
+    # CERT_REQUIRED is Celery's spelling, which redis-py refuses.
     options["ssl_cert_reqs"] = options["ssl_cert_reqs"].removeprefix("CERT_").lower()
     if options["ssl_cert_reqs"] != "none":
         options.setdefault("ssl_check_hostname", "true")

@@ -1,48 +1,58 @@
-"""Submitting, retrying and cancelling jobs, and deleting sessions. Each changes S3 first and Redis second."""
+"""Submitting, retrying and cancelling jobs, and deleting sessions.
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+Each of them changes S3 first and Redis second, so the sweeper can finish what a dead caller began.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
 
 from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, UnavailableError
+from remory.history.chain import hash_chain
+from remory.history.messages import Message, Tool
 from remory.jobs.log import JobLog, JobState, Request
-from remory.jobs.pending import Pending, clear_pending, pending_ids, read_pending
+from remory.jobs.pending import LANES_IN_S3, Pending, clear_pending, pending_ids, read_pending
 from remory.jobs.queue import Queue, Reservation
 from remory.store.bucket import Bucket
-from remory.store.keys import Lane, session_prefix, tenant_prefix
+from remory.store.keys import session_prefix, tenant_prefix
+from remory.store.records import Span
 from remory.store.removal import end_generation, purge_ended_generations
 from remory.store.session import Session
 
-_LANES_IN_S3: tuple[Lane, ...] = ("compaction", "research")
+
+@dataclass(frozen=True, kw_only=True)
+class NewJob:
+    """A compaction that has been checked, and is not stored yet."""
+
+    messages: list[Message]
+    tools: list[Tool]
+    summary: str | None
+    budget: int | None
+
+    def request(self, history: Span) -> Request:
+        return Request(history=history, tools=self.tools, summary=self.summary, budget=self.budget)
 
 
-def submit(
-    bucket: Bucket, queue: Queue, tenant: str, session: str, prepare: Callable[[Session, bool], Request]
-) -> JobLog:
-    """`prepare` makes the request, and stores its history if told to. Once this returns, the job will end."""
-    with reserving(queue, tenant, session) as reservation:
+def submit(bucket: Bucket, queue: Queue, tenant: str, session: str, new: NewJob) -> JobLog:
+    """Store a compaction and queue it. Once this returns, the job will reach an end."""
+    with queue.reserving(tenant, session) as reservation:
         if reservation.refusal:
-            # Repeating a request adds no work, so it is not refused.
-            stored = Session.find(bucket, tenant, session)
-            job = JobLog.of(stored, prepare(stored, False)) if stored else None
+            # Repeating a request adds no work, so a full queue does not refuse it.
+            job = _find_same_job(Session.find(bucket, tenant, session), new)
             if job is None or job.needs_queueing(job.find_state(), reservation.model):
                 raise reservation.refusal
             state = job.state()
         else:
             stored = Session.find_or_create(bucket, tenant, session)
-            job, state = JobLog.submit(stored, prepare(stored, True), reservation.model)
+            history = stored.write_history(_raw_history(stored, new.messages))
+            job, state = JobLog.submit(stored, new.request(history), reservation.model)
         publish(queue, job, state, reservation)
     return job
 
 
-def request_index(queue: Queue, stored: Session) -> None:
-    """Redis alone knows of this. If it is lost, the session's next compaction or search asks again."""
-    queue.in_lane("index").enqueue(Pending.in_lane("index", stored, "index"))
-
-
 def retry(queue: Queue, job: JobLog) -> JobState:
-    """Run an ended job again with a new allowance of attempts, as the session's latest submission."""
-    with reserving(queue, job.session.tenant, job.session.id) as reservation:
+    """Queue an ended job again, as the session's latest submission and with fresh attempts."""
+    with queue.reserving(job.session.tenant, job.session.id) as reservation:
         if reservation.refusal:
             raise reservation.refusal
         state = job.update(lambda state: job.queued_anew() if state.has_ended else None)
@@ -50,31 +60,47 @@ def retry(queue: Queue, job: JobLog) -> JobState:
     return state
 
 
-def publish(queue: Queue, job: JobLog, state: JobState, reservation: Reservation | None = None) -> None:
-    """Also for a job that was queued before, whose submitter may have died at this point."""
+def publish(
+    queue: Queue, job: JobLog, state: JobState, reservation: Reservation | None = None
+) -> None:
+    """Put the job on the queue. Safe to repeat, so a retry can finish what a dead client began."""
     if state.has_ended:
         return
     pending = Pending.of(job, state)
     pending.write(job.session.bucket)
-    # From here on the sweeper would find it.
+    # From here on the sweeper would find the job, so an outage of Redis does not lose it.
     with suppress(UnavailableError):
-        if queue.enqueue(pending, reservation):
+        is_new = queue.enqueue(pending, reservation)
+        if is_new:
             queue.wake(1)
 
 
+def request_index(queue: Queue, stored: Session) -> None:
+    """Ask the workers to index a session for search by meaning.
+
+    Only Redis records the request. If it is lost, the next compaction or search asks again.
+    """
+    queue.in_lane("index").enqueue(Pending.in_lane("index", stored, "index"))
+
+
 def cancel(queue: Queue | None, job: JobLog) -> bool:
-    """Whether the job is now cancelled. One that has begun to commit is past stopping."""
+    """Cancel a job, unless it has ended or begun to commit. Return whether it is now cancelled."""
+
+    def cancelled(state: JobState) -> JobState | None:
+        return None if state.has_ended or state.is_committing else state.then("cancelled")
+
     try:
-        state = job.update(lambda state: None if state.has_ended or state.is_committing else state.then("cancelled"))
+        state = job.update(cancelled)
     except SessionDeletedError:
         return True
-    if state.status == "cancelled":
-        finish(queue, job.session.bucket, Pending.of(job, state))
-    return state.status == "cancelled"
+    if state.status != "cancelled":
+        return False
+    finish(queue, job.session.bucket, Pending.of(job, state))
+    return True
 
 
 def finish(queue: Queue | None, bucket: Bucket, pending: Pending) -> None:
-    """Forget a job whose end is recorded. A worker or the sweeper does whatever part of this fails."""
+    """Take an ended job off both lists. If either step fails, a worker repeats it later."""
     with suppress(UnavailableError, ConfigError):
         pending.clear(bucket)
     if queue:
@@ -83,24 +109,38 @@ def finish(queue: Queue | None, bucket: Bucket, pending: Pending) -> None:
 
 
 def delete(bucket: Bucket, queue: Queue | None, tenant: str, session: str) -> bool:
-    """Whether there was anything to delete. Safe to repeat, which finishes a deletion that was cut short."""
+    """Delete a session, and return whether there was anything to delete.
+
+    Safe to repeat, which finishes a deletion that was cut short.
+    """
     had_head = end_generation(bucket, tenant, session)
-    generations, folder = purge_ended_generations(bucket, session_prefix(tenant, session)), tenant_prefix(tenant)
-    for generation, lane in product(generations, _LANES_IN_S3):
+    generations = purge_ended_generations(bucket, session_prefix(tenant, session))
+    folder = tenant_prefix(tenant)
+    for generation, lane in product(generations, LANES_IN_S3):
         for pending_id in pending_ids(bucket, folder, generation, lane):
+            # Its waiters are woken, but the job stays in Redis. A worker may be writing for it
+            # right now, and whoever claims it next purges the session again.
             with suppress(CorruptDataError, UnavailableError, ConfigError):
-                # The job stays in Redis, so that a worker purges again after whoever is writing for it now.
-                if queue and (pending := read_pending(bucket, folder, pending_id, lane)):
+                pending = read_pending(bucket, folder, pending_id, lane) if queue else None
+                if queue and pending:
                     queue.notify(pending)
             clear_pending(bucket, folder, pending_id, lane)
     return had_head or bool(generations)
 
 
-@contextmanager
-def reserving(queue: Queue, tenant: str, session: str) -> Iterator[Reservation]:
-    reservation = queue.reserve(tenant, session)
+def _find_same_job(stored: Session | None, new: NewJob) -> JobLog | None:
+    """Name the job that `new` would be, without storing anything."""
+    if stored is None:
+        return None
+    raw = _raw_history(stored, new.messages)
+    history = Span(count=len(raw), chain=hash_chain(raw)[-1])
+    return JobLog.of(stored, new.request(history))
+
+
+def _raw_history(stored: Session, messages: list[Message]) -> list[Message]:
     try:
-        yield reservation
-    finally:
-        with suppress(UnavailableError):
-            queue.give_up(tenant, session, reservation)
+        return stored.raw_history(messages)
+    except CorruptDataError:
+        # Objects also go missing when the session is deleted, which is the better error.
+        stored.check_live()
+        raise

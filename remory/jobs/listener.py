@@ -1,4 +1,4 @@
-"""Waking those who wait for a job, over one connection for all of a client's threads and tasks."""
+"""Waking those who wait for a job, over one Redis connection for all of a client's waiters."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ _RECONNECT_S = 1
 
 
 class Listener:
-    """Its thread runs only while someone waits."""
+    """Listens to Redis's channels, in a thread that runs only while someone waits."""
 
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
@@ -24,11 +24,16 @@ class Listener:
 
     @contextmanager
     def watching(self, channel: str, wake: Callable[[], None]) -> Iterator[None]:
-        """`wake` is also called once the subscription holds, since a message may have come just before."""
+        """Call `wake` for each message on the channel, for the length of the block.
+
+        It is also called once the subscription holds, since a message may have come just before.
+        """
         with self._lock:
             self._waiters.setdefault(channel, []).append(wake)
             if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._run, name="remory-listener", daemon=True)
+                self._thread = threading.Thread(
+                    target=self._run, name="remory-listener", daemon=True
+                )
                 self._thread.start()
         try:
             yield
@@ -53,19 +58,27 @@ class Listener:
 
     def _listen(self, subscriptions: PubSub) -> None:
         subscribed: set[str] = set()
-        while wanted := self._channels():
-            if added := wanted - subscribed:
-                subscriptions.subscribe(*added)
-            if dropped := subscribed - wanted:
-                subscriptions.unsubscribe(*dropped)
-            subscribed, self.is_connected = wanted, True
-            if message := subscriptions.get_message(timeout=_TICK_S):
-                with self._lock:
-                    waiters = list(self._waiters.get(message["channel"], ()))
-                for wake in waiters:
-                    # An event loop may have closed since.
-                    with suppress(RuntimeError):
-                        wake()
+        while True:
+            wanted = self._channels()
+            if not wanted:
+                return
+            if wanted - subscribed:
+                subscriptions.subscribe(*(wanted - subscribed))
+            if subscribed - wanted:
+                subscriptions.unsubscribe(*(subscribed - wanted))
+            subscribed = wanted
+            self.is_connected = True
+            message = subscriptions.get_message(timeout=_TICK_S)
+            if message:
+                self._wake_waiters(message["channel"])
+
+    def _wake_waiters(self, channel: str) -> None:
+        with self._lock:
+            waiters = list(self._waiters.get(channel, ()))
+        for wake in waiters:
+            # An event loop may have closed since.
+            with suppress(RuntimeError):
+                wake()
 
     def _channels(self) -> set[str]:
         with self._lock:

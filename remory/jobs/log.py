@@ -1,4 +1,4 @@
-"""A job in S3: its request, and the states that it went through."""
+"""A compaction job in S3: its request, and the states that it went through."""
 
 import re
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from pydantic import Field
 from remory.errors import CorruptDataError
 from remory.hashing import hash_json
 from remory.history.messages import Tool
+from remory.store.keys import folder_name
 from remory.store.records import Record, Span, now
 from remory.store.session import Series, Session, read_record
 
@@ -19,6 +20,8 @@ Status = Literal["queued", "running", "done", "failed", "superseded", "cancelled
 
 
 class Request(Record, frozen=True):
+    """What the agent asked for. The job's id is a hash of it."""
+
     history: Span
     tools: list[Tool]
     summary: str | None
@@ -26,7 +29,7 @@ class Request(Record, frozen=True):
 
 
 class Submission(Record, frozen=True):
-    """Its number orders a session's jobs without trusting anyone's clock."""
+    """One call of `compact`. Its number orders a session's jobs without trusting any clock."""
 
     job: str
 
@@ -48,19 +51,23 @@ class JobState(Record, frozen=True):
         return self.status not in ("queued", "running")
 
     def then(self, status: Status, **changes: Any) -> "JobState":
+        """Return the next state of the same submission."""
         kept = self.model_dump(include={"submission", "attempt", "is_committing"})
         return JobState(**{**kept, "status": status, **changes})
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the fields that users are shown."""
         shown = self.model_dump(include={"status", "attempt", "version", "error_type", "error"})
         return shown | {"at": self.at.isoformat()}
 
 
 @dataclass(frozen=True)
 class JobLog:
+    """A job's records. States are only ever appended, each by a conditional write."""
+
     session: Session
     id: str
-    _seen: list[tuple[int, JobState]] = field(default_factory=list, compare=False, repr=False)
+    _updates: list[tuple[int, JobState]] = field(default_factory=list, compare=False, repr=False)
     """The states that `update` left the job in, with their numbers."""
 
     @staticmethod
@@ -73,91 +80,128 @@ class JobLog:
 
     @classmethod
     def all_of(cls, session: Session) -> list[Self]:
-        return [cls(session, each.split("/")[-2]) for each in session.bucket.folders(f"{session.prefix}jobs/")]
-
-    @classmethod
-    def submit(cls, session: Session, request: Request, model: str | None = None) -> tuple[Self, JobState]:
-        """Record a request. The same request is the same job."""
-        job = cls.of(session, request)
-        session.bucket.create(job._request_key, request.to_bytes())
-        _, state = job._append(lambda state: job.queued_anew() if job.needs_queueing(state, model) else None)
-        if state.has_ended and job._later_job():
-            # That one made no version, but the archive follows the last submission.
-            job._take_submission_number()
-        return job, state
-
-    def needs_queueing(self, state: JobState | None, model: str | None) -> bool:
-        """The last submission wins. So it is a mere repeat only if no other job has come, or may come, after it.
-
-        `model` is the served model's fingerprint, where that is known. Another model's memory is made again.
-        """
-        if state is None or (state.has_ended and state.status != "done"):
-            return True
-        if (later := self._later_job()) and not (state.has_ended and later._has_ended()):
-            return True
-        if not state.has_ended:
-            return False
-        with suppress(CorruptDataError):
-            newest = self.session.versions.last()
-            return not (newest and newest.job == self.id and model in (None, newest.model.fingerprint))
-        return True
-
-    def queued_anew(self) -> JobState:
-        return JobState(status="queued", submission=self._take_submission_number())
+        folders = session.bucket.folders(session.keys.jobs)
+        return [cls(session, folder_name(folder)) for folder in folders]
 
     @classmethod
     def latest(cls, session: Session) -> Self | None:
-        """The job that was submitted last, whatever became of it. Its request and history are already stored."""
+        """Return the job that was submitted last, whatever became of it.
+
+        Its request and its history are already stored.
+        """
         submission = _submissions(session).last()
         return cls(session, submission.job) if submission else None
 
+    @classmethod
+    def submit(
+        cls, session: Session, request: Request, model: str | None = None
+    ) -> tuple[Self, JobState]:
+        """Record a request. The same request is the same job."""
+        job = cls.of(session, request)
+        session.bucket.create(session.keys.job_request(job.id), request.to_bytes())
+        return job, job.queue_unless_repeat(model)
+
+    def queue_unless_repeat(self, model: str | None) -> JobState:
+        """Record the job as queued, unless submitting it again would change nothing."""
+
+        def queue(state: JobState | None) -> JobState | None:
+            return self.queued_anew() if self.needs_queueing(state, model) else None
+
+        _, state = self._append(queue)
+        if state.has_ended and self._later_job():
+            # The later job made no version, but the archive follows the last submission.
+            self._take_submission_number()
+        return state
+
+    def needs_queueing(self, state: JobState | None, model: str | None) -> bool:
+        """Tell whether submitting this job means work, or merely repeats the last submission.
+
+        The last submission wins, so a job runs again if another has overtaken it or still may.
+        `model` is the served model's fingerprint, if known. Another model's memory is made again.
+        """
+        if state is None or (state.has_ended and state.status != "done"):
+            return True
+        later = self._later_job()
+        if not state.has_ended:
+            return later is not None
+        if later is not None and not later.has_ended():
+            return True
+        return not self._made_newest_version(model)
+
+    def queued_anew(self) -> JobState:
+        """Return a first state that makes this job the session's latest submission."""
+        return JobState(status="queued", submission=self._take_submission_number())
+
     def request(self) -> Request:
-        request = read_record(self.session.bucket, self._request_key, Request)
+        key = self.session.keys.job_request(self.id)
+        request = read_record(self.session.bucket, key, Request)
         if request is None:
-            raise CorruptDataError(f"{self._request_key} is missing")
+            raise CorruptDataError(f"{key} is missing")
         return request
 
     def state(self) -> JobState:
-        return self._known(self.find_state())
+        return self._require(self.find_state())
 
     def find_state(self) -> JobState | None:
         return self._states.last()
 
+    def has_ended(self) -> bool:
+        """Tell whether the job has ended. One whose state is damaged counts as ended."""
+        try:
+            state = self.find_state()
+        except CorruptDataError:
+            return True
+        return state is not None and state.has_ended
+
     def state_since_update(self) -> JobState:
-        """`state` of a session that is known to be live, by one GET for as long as nobody else writes."""
-        for number, state in self._seen[-1:]:
+        """Like `state` for a live session, but with one GET as long as nobody else has written."""
+        if self._updates:
+            number, state = self._updates[-1]
             if self._states.get(number + 1) is None:
                 return state
         return self.state()
 
     def states(self) -> list[JobState]:
-        """Oldest first."""
+        """Return every state, oldest first."""
         return list(self._states.newest_first())[::-1] or [self.state()]
 
     def update(self, change: Callable[[JobState], JobState | None]) -> JobState:
-        """Append `change(state)` unless it is None. A lost race calls it again, on the newer state."""
-        # Usually nobody else has written since we did, and the conditional write itself shows whether that is so.
-        for number, state in self._seen[-1:]:
-            if (changed := change(state)) and self._states.create(number + 1, changed):
-                self._seen.append((number + 1, changed))
+        """Append `change(state)`, unless that is None, and return the job's state.
+
+        If another writer gets in first, `change` is called again with the newer state.
+        """
+        if self._updates:
+            # Usually nobody has written since we did. The conditional write shows if anyone has.
+            number, state = self._updates[-1]
+            changed = change(state)
+            if changed is not None and self._states.create(number + 1, changed):
+                self._updates.append((number + 1, changed))
                 return changed
-        self._seen.append(self._append(lambda state: change(self._known(state))))
-        return self._seen[-1][1]
+        number, state = self._append(lambda state: change(self._require(state)))
+        self._updates.append((number, state))
+        return state
 
     def fail_unreadable(self, submission: int, error: CorruptDataError) -> None:
-        """End a job whose own records are damaged, so that its waiters learn of it and it can be submitted again."""
+        """End a job whose own records are damaged, so its waiters hear and it can be sent again."""
         with suppress(CorruptDataError):
-            if (state := self.find_state()) and state.has_ended:
+            state = self.find_state()
+            if state is not None and state.has_ended:
                 return
-        failed = JobState(status="failed", submission=submission, error_type=type(error).__name__, error=str(error))
+        failed = JobState(
+            status="failed",
+            submission=submission,
+            error_type=type(error).__name__,
+            error=str(error),
+        )
         self._states.create(self._states.last_number() + 1, failed)
 
     def _append(self, change: Callable[[JobState | None], JobState | None]) -> tuple[int, JobState]:
         while True:
             number = self._states.last_number()
             state = self._states.get(number)
-            if (changed := change(state)) is None:
-                return number, self._known(state)
+            changed = change(state)
+            if changed is None:
+                return number, self._require(state)
             if self._states.create(number + 1, changed):
                 return number + 1, changed
 
@@ -165,32 +209,28 @@ class JobLog:
         latest = self.latest(self.session)
         return latest if latest and latest.id != self.id else None
 
-    def _has_ended(self) -> bool:
-        with suppress(CorruptDataError):
-            state = self.find_state()
-            return state is not None and state.has_ended
-        return True
+    def _made_newest_version(self, model: str | None) -> bool:
+        try:
+            newest = self.session.versions.last()
+        except CorruptDataError:
+            return False
+        if newest is None or newest.job != self.id:
+            return False
+        return model in (None, newest.model.fingerprint)
 
     def _take_submission_number(self) -> int:
-        submissions = _submissions(self.session)
-        while not submissions.create(number := submissions.last_number() + 1, Submission(job=self.id)):
-            pass
-        return number
+        return _submissions(self.session).append(Submission(job=self.id))
 
-    def _known(self, state: JobState | None) -> JobState:
+    def _require(self, state: JobState | None) -> JobState:
         if state is None:
             self.session.check_live()
             raise CorruptDataError(f"job {self.id} has no record in {self._states.prefix}")
         return state
 
     @property
-    def _request_key(self) -> str:
-        return f"{self.session.prefix}jobs/{self.id}/request.json"
-
-    @property
     def _states(self) -> Series[JobState]:
-        return Series(self.session.bucket, f"{self.session.prefix}jobs/{self.id}/states/", JobState)
+        return Series(self.session.bucket, self.session.keys.job_states(self.id), JobState)
 
 
 def _submissions(session: Session) -> Series[Submission]:
-    return Series(session.bucket, f"{session.prefix}submissions/", Submission)
+    return Series(session.bucket, session.keys.submissions, Submission)

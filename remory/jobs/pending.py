@@ -1,17 +1,30 @@
-"""The jobs that have not ended, listed in S3 so that Redis may lose them."""
+"""The jobs that have not ended, listed in S3 so that none is lost if Redis loses its queue."""
 
 from collections.abc import Iterator
 from typing import Self
 
 from remory.jobs.log import JobLog, JobState
 from remory.store.bucket import Bucket
-from remory.store.keys import Lane, pending_prefix, session_prefix, tenant_prefix
+from remory.store.keys import (
+    Lane,
+    pending_key,
+    pending_prefix,
+    record_name,
+    session_prefix,
+    tenant_prefix,
+)
 from remory.store.records import Record
 from remory.store.session import Session, read_record
 
+LANES_IN_S3: tuple[Lane, ...] = ("compaction", "research")
+"""Indexing is queued in Redis alone, because a search asks for a missing index again."""
+
 
 class Pending(Record, frozen=True):
-    """Each submission has its own, so that clearing an ended one cannot hide the job's next."""
+    """A job that waits or runs. The queue in Redis holds the same record.
+
+    Each submission of a job has its own, so clearing an ended one cannot hide the next.
+    """
 
     tenant: str
     session: str
@@ -22,15 +35,17 @@ class Pending(Record, frozen=True):
 
     @classmethod
     def of(cls, job: JobLog, state: JobState) -> Self:
-        stored = job.session
-        names = {"tenant": stored.tenant, "session": stored.id, "generation": stored.generation}
-        return cls(**names, job=job.id, submission=state.submission)
+        return cls.in_lane("compaction", job.session, job.id, state.submission)
 
     @classmethod
-    def in_lane(cls, lane: Lane, stored: Session, job: str) -> Self:
-        """For work that is submitted once."""
+    def in_lane(cls, lane: Lane, stored: Session, job: str, submission: int = 0) -> Self:
         return cls(
-            tenant=stored.tenant, session=stored.id, generation=stored.generation, job=job, submission=0, lane=lane
+            tenant=stored.tenant,
+            session=stored.id,
+            generation=stored.generation,
+            job=job,
+            submission=submission,
+            lane=lane,
         )
 
     @property
@@ -52,24 +67,28 @@ class Pending(Record, frozen=True):
         return JobLog(self.stored(bucket), self.job)
 
     def write(self, bucket: Bucket) -> None:
-        bucket.create(_key(self.tenant_prefix, self.id, self.lane), self.to_bytes())
+        bucket.create(pending_key(self.tenant_prefix, self.id, self.lane), self.to_bytes())
 
     def clear(self, bucket: Bucket) -> None:
-        clear_pending(bucket, self.tenant_prefix, self.id, self.lane)
+        if self.lane in LANES_IN_S3:
+            clear_pending(bucket, self.tenant_prefix, self.id, self.lane)
 
 
-def pending_ids(bucket: Bucket, tenant_folder: str, generation: str = "", lane: Lane = "compaction") -> Iterator[str]:
-    prefix = pending_prefix(tenant_folder, lane)
-    return (key.removeprefix(prefix).removesuffix(".json") for key in bucket.keys(prefix + generation))
+def pending_ids(
+    bucket: Bucket, tenant_folder: str, generation: str = "", lane: Lane = "compaction"
+) -> Iterator[str]:
+    """List the ids of a tenant's pending records, or only those of one session's generation."""
+    prefix = pending_prefix(tenant_folder, lane) + generation
+    return (record_name(key) for key in bucket.keys(prefix))
 
 
-def read_pending(bucket: Bucket, tenant_folder: str, pending_id: str, lane: Lane = "compaction") -> Pending | None:
-    return read_record(bucket, _key(tenant_folder, pending_id, lane), Pending)
+def read_pending(
+    bucket: Bucket, tenant_folder: str, pending_id: str, lane: Lane = "compaction"
+) -> Pending | None:
+    return read_record(bucket, pending_key(tenant_folder, pending_id, lane), Pending)
 
 
-def clear_pending(bucket: Bucket, tenant_folder: str, pending_id: str, lane: Lane = "compaction") -> None:
-    bucket.delete(_key(tenant_folder, pending_id, lane))
-
-
-def _key(tenant_folder: str, pending_id: str, lane: Lane) -> str:
-    return f"{pending_prefix(tenant_folder, lane)}{pending_id}.json"
+def clear_pending(
+    bucket: Bucket, tenant_folder: str, pending_id: str, lane: Lane = "compaction"
+) -> None:
+    bucket.delete(pending_key(tenant_folder, pending_id, lane))

@@ -1,4 +1,4 @@
-"""The engine and the embedder behind Triton's gRPC inference call, for machines where Triton itself cannot run."""
+"""The engine and the embedder behind Triton's gRPC call, for machines where Triton cannot run."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,8 @@ from remory.tensors import Array
 
 class _Servicer(service_pb2_grpc.GRPCInferenceServiceServicer):  # type: ignore[misc]
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._embedder = engine, Embedder()
+        self._engine = engine
+        self._embedder = Embedder()
 
     def ModelInfer(self, request: Any, context: grpc.ServicerContext) -> Any:
         raw_inputs = zip(request.inputs, request.raw_input_contents, strict=True)
@@ -32,11 +33,13 @@ class _Servicer(service_pb2_grpc.GRPCInferenceServiceServicer):  # type: ignore[
             context.abort(grpc.StatusCode[GRPC_CODES[error.code]], str(error))
         response = service_pb2.ModelInferResponse(model_name=request.model_name)
         for name, array in outputs.items():
-            response.outputs.add(name=name, datatype=utils.np_to_triton_dtype(array.dtype), shape=array.shape)
-            is_text = array.dtype == object
-            response.raw_output_contents.append(
-                utils.serialize_byte_tensor(array).item() if is_text else array.tobytes()
+            response.outputs.add(
+                name=name, datatype=utils.np_to_triton_dtype(array.dtype), shape=array.shape
             )
+            if array.dtype == object:
+                response.raw_output_contents.append(utils.serialize_byte_tensor(array).item())
+            else:
+                response.raw_output_contents.append(array.tobytes())
         return response
 
     def _embed(self, inputs: dict[str, Array]) -> dict[str, Array]:
@@ -55,7 +58,8 @@ def _to_array(datatype: str, data: bytes) -> Array:
 def serve(address: str) -> None:
     options = [("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_SIZE), ("grpc.so_reuseport", 0)]
     server = grpc.server(ThreadPoolExecutor(max_workers=16), options=options)
-    service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(_Servicer(Engine(load(ModelSettings))), server)
+    servicer = _Servicer(Engine(load(ModelSettings)))
+    service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(servicer, server)
     server.add_insecure_port(address)
     server.start()
     server.wait_for_termination()

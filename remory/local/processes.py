@@ -1,7 +1,7 @@
 """Starting background processes, and finding them again from a later command.
 
-Each carries a secret label in its environment, and its children inherit it. Unlike a process id, a label is
-never reused by a stranger, and it still finds the children of a parent that was killed.
+Each carries a secret label in its environment, and its children inherit it. Unlike a process id, a
+label is never reused by a stranger, and it still finds the children of a parent that was killed.
 """
 
 import subprocess
@@ -17,7 +17,9 @@ _KILL_WAIT_S = 10
 _REAP_WAIT_S = 3
 
 
-def spawn(label: str, command: Sequence[object], environment: Mapping[str, str], log: Path) -> subprocess.Popen[bytes]:
+def spawn(
+    label: str, command: Sequence[object], environment: Mapping[str, str], log: Path
+) -> subprocess.Popen[bytes]:
     with log.open("ab") as output:
         return subprocess.Popen(
             [str(word) for word in command],
@@ -32,14 +34,14 @@ def spawn(label: str, command: Sequence[object], environment: Mapping[str, str],
 
 
 def find(label: str) -> list[psutil.Process]:
-    """Live processes with this label, parents before their children."""
+    """Return the live processes with this label, parents before their children."""
     found = [each for each in psutil.process_iter() if _label_of(each) == label]
     pids = {each.pid for each in found}
     return sorted(found, key=lambda each: _parent_of(each) in pids)
 
 
 def stop(labels: Iterable[str], grace_s: float) -> None:
-    """One label after another: ask the parent to stop, then kill whatever is left after `grace_s`."""
+    """For each label in turn, ask the parent to stop, and after `grace_s` kill what is left."""
     stopped = [process for label in labels for process in _stop_one(label, grace_s)]
     # Until they are reaped, `ps` still lists them.
     psutil.wait_procs(stopped, timeout=_REAP_WAIT_S)
@@ -70,7 +72,9 @@ def _wait(processes: list[psutil.Process], timeout_s: float) -> None:
 def _is_alive(process: psutil.Process) -> bool:
     try:
         # A dying process's first thread turns zombie while the others still hold its ports.
-        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
     except psutil.NoSuchProcess:
         return False
 

@@ -30,7 +30,7 @@ def fetch_unless_present(name: str, cache: Path, report: Callable[[str], None]) 
 
 
 def fetch(name: str, package: str, cache: Path, report: Callable[[str], None]) -> Path:
-    """Fetch a conda-forge package into `cache`, once, and return the path of its program `name`."""
+    """Fetch a conda-forge package into `cache`, once, and return the path of its program."""
     prefix = cache / name
     complete = prefix / ".complete"
     cache.mkdir(parents=True, exist_ok=True)
@@ -50,13 +50,16 @@ async def _install(package: str, prefix: Path, cache: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
     gateway = Gateway(cache_dir=cache / "repodata")
-    records = await solve(["conda-forge"], [package], gateway=gateway, virtual_packages=VirtualPackage.detect())
+    records = await solve(
+        ["conda-forge"], [package], gateway=gateway, virtual_packages=VirtualPackage.detect()
+    )
     await install(records, target_prefix=prefix, cache_dir=cache / "packages", show_progress=False)
 
 
 def why_triton_cannot_run() -> str | None:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        return f"Triton's wheel is for Linux on x86-64, and this is {sys.platform} on {platform.machine()}"
+        here = f"{sys.platform} on {platform.machine()}"
+        return f"Triton's wheel is for Linux on x86-64, and this is {here}"
     libc, version = platform.libc_ver()
     if libc != "glibc" or [int(part) for part in version.split(".")[:2]] < [2, 35]:
         return "Triton's wheel needs glibc 2.35 or later"
@@ -71,7 +74,10 @@ def why_triton_cannot_run() -> str | None:
 
 
 def prepare_triton(folder: Path) -> Path:
-    """Link `models` and `backends`, with the stub for this Python, into `folder`. Returns the server's path."""
+    """Link `models` and `backends` into `folder`, and return the server's path.
+
+    The Python backend is given the stub that was built for this Python.
+    """
     spec = find_spec("pytriton")
     assert spec and spec.origin, "why_triton_cannot_run() was not consulted"  # noqa: PT018
     root = Path(spec.origin).parent / "tritonserver"

@@ -1,4 +1,4 @@
-"""The four services of the local stack: how each is started, and how to tell that it works."""
+"""The command and environment with which each of the local stack's services is started."""
 
 import os
 import shutil
@@ -9,22 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kombu.exceptions import OperationalError
-from redis import Redis, RedisError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
-from remory.engine.client import TritonClient
-from remory.errors import UnavailableError
-from remory.jobs.wakeup import make_app
 from remory.local import programs
-from remory.local.state import HOST, StackState, write_private
-from remory.settings import LocalSettings, ServiceSettings, load
-from remory.store.bucket import Bucket
+from remory.local.state import HOST, WORKER_NODE, StackState, write_private
+from remory.settings import LocalSettings
 
-NAMES = ("redis", "s3", "triton", "worker")
-_CHECK_TIMEOUT_S = 3
-_WORKER_NODE = "remory@local"
 _SHARED_MEMORY = Path("/dev/shm")
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
 
@@ -38,15 +26,11 @@ class Services:
     state: StackState
 
     @property
-    def connection(self) -> ServiceSettings:
-        return load(ServiceSettings, **self.state.connection())
-
-    @property
     def _shared_memory_prefix(self) -> str:
         return f"remory_{self.state.id[:8]}_"
 
     def remove_leftovers(self) -> None:
-        """Triton's links, and the shared memory that it leaves behind if it is killed."""
+        """Remove Triton's links, and the shared memory that it leaves behind if it is killed."""
         for path in _SHARED_MEMORY.glob(f"{self._shared_memory_prefix}*"):
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
@@ -73,13 +57,19 @@ class Services:
         write_private(data / "redis.conf", f"requirepass {self.state.redis_password}\n")
         network = ["--bind", HOST, "--port", self.state.ports["redis"]]
         storage = ["--dir", data, "--save", "", "--appendonly", "yes"]
-        # Redis writes its title over its environment, which holds the label that we find it by.
+        # Redis would write its title over its environment, which holds the label we find it by.
         return [program, data / "redis.conf", *network, *storage, "--set-proc-title", "no"], {}
 
     def _minio(self, program: Path) -> Launch:
         data = self.settings.home / "s3"
         data.mkdir(mode=0o700, exist_ok=True)
-        options = ["--quiet", "--address", self.state.address("s3"), "--certs-dir", self.settings.home / "certs"]
+        options = [
+            "--quiet",
+            "--address",
+            self.state.address("s3"),
+            "--certs-dir",
+            self.settings.home / "certs",
+        ]
         return [program, "server", *options, data], {
             "MINIO_ROOT_USER": self.state.s3_access_key_id,
             "MINIO_ROOT_PASSWORD": self.state.s3_secret_access_key,
@@ -89,7 +79,7 @@ class Services:
         }
 
     def _triton(self) -> Launch:
-        # Triton puts both folders into a shell command unquoted, and hangs on a space. This path has none.
+        # Triton puts both folders into a shell command unquoted, and hangs on a space in them.
         links = Path(tempfile.mkdtemp(prefix=self._shared_memory_prefix, dir=_SHARED_MEMORY))
         ports = self.state.ports
         command: list[object] = [
@@ -105,10 +95,16 @@ class Services:
             "--disable-auto-complete-config",
             "--exit-timeout-secs=5",
         ]
-        libraries = [sysconfig.get_config_var("LIBDIR"), f"{sys.base_prefix}/lib", os.environ.get("LD_LIBRARY_PATH")]
+        libraries = [
+            sysconfig.get_config_var("LIBDIR"),
+            f"{sys.base_prefix}/lib",
+            os.environ.get("LD_LIBRARY_PATH"),
+        ]
         return command, {
             # The stub takes its packages from the first python3 on PATH.
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+            "PATH": os.pathsep.join(
+                [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
+            ),
             "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
         }
 
@@ -117,34 +113,17 @@ class Services:
 
     def _worker(self) -> Launch:
         celery = [sys.executable, "-m", "celery", "--quiet", "--app", "worker.app", "worker"]
-        options = ["--concurrency=2", "--loglevel=INFO", f"--hostname={_WORKER_NODE}"]
-        environment = {f"REMORY_{name.upper()}": value for name, value in self.state.connection().items()}
-        environment["REMORY_METRICS_PORT"] = os.environ.get("REMORY_METRICS_PORT") or str(self.state.ports["worker"])
-        return [*celery, *options, "--without-gossip", "--without-mingle", "--without-heartbeat"], environment
-
-    def check(self, name: str, *, starting: bool = False) -> str:
-        """A line about the service. Raises a `RemoryError` unless it answers."""
-        if name == "s3":
-            Bucket(self.connection).create_if_missing()
-            return "MinIO"
-        if name == "triton":
-            return self._check_engine()
-        url = self.connection.require("redis_url")
-        try:
-            if name == "redis":
-                with Redis.from_url(url, socket_timeout=_CHECK_TIMEOUT_S, retry=Retry(NoBackoff(), 0)) as redis:
-                    redis.ping()
-                return "Redis"
-            with make_app(self.connection) as app:
-                if not app.control.ping([_WORKER_NODE], timeout=0.5 if starting else _CHECK_TIMEOUT_S):
-                    raise UnavailableError("it does not answer a ping")
-            return "Celery"
-        except (RedisError, OperationalError) as error:
-            raise UnavailableError(str(error)) from error
-
-    def _check_engine(self) -> str:
-        reason = self.state.without_triton
-        server = f"The engine runs without Triton ({reason})" if reason else "Triton"
-        served = TritonClient(self.connection).describe(_CHECK_TIMEOUT_S)
-        network = served.model.checkpoint or "no checkpoint"
-        return f"{server}: {served.model.actor} with {network}, {served.model.dtype} on {served.device}"
+        options = ["--concurrency=2", "--loglevel=INFO", f"--hostname={WORKER_NODE}"]
+        environment = {
+            f"REMORY_{name.upper()}": value for name, value in self.state.connection().items()
+        }
+        environment["REMORY_METRICS_PORT"] = os.environ.get("REMORY_METRICS_PORT") or str(
+            self.state.ports["worker"]
+        )
+        return [
+            *celery,
+            *options,
+            "--without-gossip",
+            "--without-mingle",
+            "--without-heartbeat",
+        ], environment

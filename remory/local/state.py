@@ -11,8 +11,11 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from remory.errors import ConfigError
+from remory.settings import ServiceSettings, load
 
 HOST = "127.0.0.1"
+SERVICES = ("redis", "s3", "triton", "worker")
+WORKER_NODE = "remory@local"
 _PORTS = ("redis", "s3", "triton", "triton_http", "triton_metrics", "worker")
 _secret = partial(secrets.token_hex, 16)
 
@@ -36,10 +39,12 @@ class StackState(BaseModel):
         except (FileNotFoundError, NotADirectoryError):
             return None
         except ValidationError:
-            raise ConfigError(f"{path} is damaged; delete it, which keeps the stored sessions") from None
+            raise ConfigError(
+                f"{path} is damaged; delete it, which keeps the stored sessions"
+            ) from None
 
     def choose_ports(self) -> None:
-        """The last run's ports where they are still free, so that a client outlives a restart."""
+        """Take the last run's ports where they are free, so that a client outlives a restart."""
         with ExitStack() as held:
             for name in _PORTS:
                 probe = held.enter_context(socket.socket())
@@ -51,11 +56,19 @@ class StackState(BaseModel):
                 probe.listen()
                 self.ports[name] = probe.getsockname()[1]
 
+    def label(self, name: str) -> str:
+        """Return the label that a service's processes carry."""
+        return f"{self.id}:{name}"
+
+    @property
+    def services(self) -> ServiceSettings:
+        return load(ServiceSettings, **self.connection())
+
     def address(self, name: str) -> str:
         return f"{HOST}:{self.ports[name]}"
 
     def connection(self) -> dict[str, Any]:
-        """The `ServiceSettings` that reach this stack."""
+        """Return the values of the `ServiceSettings` that reach this stack."""
         return {
             "redis_url": f"redis://:{self.redis_password}@{self.address('redis')}/0",
             "s3_bucket": "remory",
@@ -68,7 +81,7 @@ class StackState(BaseModel):
 
 
 def write_private(path: Path, text: str) -> None:
-    """Readable by its owner alone, and never seen half written."""
+    """Write a file that only its owner can read, and that is never seen half written."""
     partial_file = path.with_suffix(".partial")
     with open(partial_file, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(text)

@@ -1,4 +1,4 @@
-"""Research in S3: a job's question, attempts and ending, and the memos that are kept for the next question."""
+"""Research in S3: a job's question, attempts and ending, and the memos kept for later questions."""
 
 import secrets
 import time
@@ -12,13 +12,15 @@ from typing import Literal, Self
 from pydantic import Field
 
 from remory.errors import CorruptDataError, SessionDeletedError, UnavailableError
-from remory.jobs.control import finish, reserving
+from remory.jobs.control import finish
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
 from remory.research.answers import Answer
 from remory.store.records import Record, Span, now
 from remory.store.removal import purge_ended_generations
 from remory.store.session import Series, Session, read_record
+
+_READS_AT_ONCE = 8
 
 
 class Question(Record, frozen=True):
@@ -39,16 +41,24 @@ class Ending(Record, frozen=True):
     error: str | None = None
 
 
+class Memo(Record, frozen=True):
+    """A model's short description of one page of the raw history."""
+
+    text: str
+
+
 @dataclass(frozen=True)
 class ResearchLog:
+    """One research job's records."""
+
     session: Session
     id: str
 
     @classmethod
     def submit(cls, session: Session, question: Question) -> Self:
-        # The queue serves a session's greatest id first, so counting down answers its questions in order.
+        # The queue serves a session's greatest id first. Counting down keeps questions in order.
         job = cls(session, f"{2**64 - time.time_ns():016x}{secrets.token_hex(8)}")
-        session.bucket.create(f"{job._prefix}question.json", question.to_bytes())
+        session.bucket.create(session.keys.research_question(job.id), question.to_bytes())
         return job
 
     @property
@@ -56,11 +66,12 @@ class ResearchLog:
         return Pending.in_lane("research", self.session, self.id)
 
     def exists(self) -> bool:
-        return self.session.bucket.first_key(self._prefix) is not None
+        return self.session.bucket.first_key(self.session.keys.research(self.id)) is not None
 
     def question(self) -> Question:
-        key = f"{self._prefix}question.json"
-        if (question := read_record(self.session.bucket, key, Question)) is None:
+        key = self.session.keys.research_question(self.id)
+        question = read_record(self.session.bucket, key, Question)
+        if question is None:
             self.session.check_live()
             raise CorruptDataError(f"{key} is missing")
         return question
@@ -68,76 +79,51 @@ class ResearchLog:
     def num_attempts(self) -> int:
         return self._attempts.last_number()
 
+    def open_status(self) -> str:
+        """Return the status of a job that has no ending yet."""
+        return "running" if self.num_attempts() else "queued"
+
     def begin_attempt(self) -> int:
-        """Counted before the work, so that a question that kills each worker still comes to an end."""
-        while not self._attempts.create(number := self.num_attempts() + 1, Attempt()):
-            pass
-        return number
+        """Count an attempt before the work, so a question that kills each worker still ends."""
+        return self._attempts.append(Attempt())
+
+    def withdraw_attempt(self, number: int) -> None:
+        """Take back an attempt that could not begin, so that it does not count."""
+        self.session.bucket.delete(self._attempts.key(number))
 
     def ending(self) -> Ending | None:
-        """Raises `SessionDeletedError` if none can come."""
-        ending = read_record(self.session.bucket, f"{self._prefix}ending.json", Ending)
+        """Return how the job ended, if it has. Raises `SessionDeletedError` if it never will."""
+        key = self.session.keys.research_ending(self.id)
+        ending = read_record(self.session.bucket, key, Ending)
         self.session.check_live()
         return ending
 
     def end(self, ending: Ending) -> bool:
-        """False if it has ended already. Of an answer and a cancellation, exactly one is written."""
-        return self.session.bucket.create(f"{self._prefix}ending.json", ending.to_bytes())
-
-    @property
-    def _prefix(self) -> str:
-        return f"{self.session.prefix}research/{self.id}/"
+        """Record the ending. Return False if there is one already, such as a cancellation."""
+        key = self.session.keys.research_ending(self.id)
+        return self.session.bucket.create(key, ending.to_bytes())
 
     @property
     def _attempts(self) -> Series[Attempt]:
-        return Series(self.session.bucket, f"{self._prefix}attempts/", Attempt)
-
-
-_READS_AT_ONCE = 8
-
-
-class Memo(Record, frozen=True):
-    text: str
-
-
-def read_memos(session: Session, page_names: Sequence[str]) -> dict[int, str]:
-    """By the page's number. A damaged memo is passed over."""
-    stored = set(session.bucket.keys(f"{session.prefix}memos/"))
-
-    def read(name: str) -> Memo | None:
-        try:
-            return read_record(session.bucket, key, Memo) if (key := _key(session, name)) in stored else None
-        except CorruptDataError:
-            return None
-
-    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        return {number: memo.text for number, memo in enumerate(pool.map(read, page_names)) if memo}
-
-
-def write_memo(session: Session, page_name: str, text: str) -> None:
-    session.bucket.create(_key(session, page_name), Memo(text=text).to_bytes())
-
-
-def _key(session: Session, page_name: str) -> str:
-    return f"{session.prefix}memos/{page_name}.json"
+        return Series(self.session.bucket, self.session.keys.research_attempts(self.id), Attempt)
 
 
 def submit_research(queue: Queue, stored: Session, question: Question) -> ResearchLog:
-    """Once this returns, the job will end."""
+    """Store a question and queue it. Once this returns, the job will reach an end."""
     queue = queue.in_lane("research")
-    with reserving(queue, stored.tenant, stored.id) as reservation:
+    with queue.reserving(stored.tenant, stored.id) as reservation:
         if reservation.refusal:
             raise reservation.refusal
         job = ResearchLog.submit(stored, question)
         job.pending.write(stored.bucket)
-        # From here on the sweeper would find it.
+        # From here on the sweeper would find the job, so an outage of Redis does not lose it.
         with suppress(UnavailableError):
             queue.enqueue(job.pending, reservation)
     return job
 
 
 def cancel_research(queue: Queue | None, job: ResearchLog) -> bool:
-    """Whether the job is now cancelled."""
+    """Cancel a job, unless it has ended. Return whether it is now cancelled."""
     try:
         if job.ending() is None:
             job.end(Ending(status="cancelled"))
@@ -147,3 +133,25 @@ def cancel_research(queue: Queue | None, job: ResearchLog) -> bool:
         return True
     finish(queue, job.session.bucket, job.pending)
     return ending is not None and ending.status == "cancelled"
+
+
+def read_memos(session: Session, page_names: Sequence[str]) -> dict[int, str]:
+    """Return the stored memos by their page's number. A damaged memo is passed over."""
+    stored = set(session.bucket.keys(session.keys.memos))
+
+    def read(page_name: str) -> Memo | None:
+        key = session.keys.memo(page_name)
+        if key not in stored:
+            return None
+        try:
+            return read_record(session.bucket, key, Memo)
+        except CorruptDataError:
+            return None
+
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        memos = list(pool.map(read, page_names))
+    return {number: memo.text for number, memo in enumerate(memos) if memo}
+
+
+def write_memo(session: Session, page_name: str, text: str) -> None:
+    session.bucket.create(session.keys.memo(page_name), Memo(text=text).to_bytes())

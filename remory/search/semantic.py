@@ -1,141 +1,113 @@
-"""Search by meaning from an agent's process: a worker embeds the query, and the index comes from S3.
+"""Search by meaning from an agent's process: a worker embeds the query, and S3 has the index."""
 
-Agents have no Triton client and may not reach Triton, so queries are relayed through these Redis keys:
-
-    remory:relay:served        exists while some worker offers to answer
-    remory:relay:asks          the queries that wait
-    remory:relay:reply:<id>    the answer to one
-"""
-
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from pydantic import BaseModel
-from redis import Redis
 
 from remory.errors import ConfigError, UnavailableError
 from remory.history.chain import hash_chain
-from remory.jobs.connection import translated_errors
+from remory.history.estimate import CountTokens, estimate_tokens
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
-from remory.search.archive import Archive
+from remory.search.archive import Archive, check_query
+from remory.search.hits import Hit
+from remory.search.ranking import DEFAULT_METHOD, NEEDS_MEANING, Method
+from remory.search.relay import Relay
 from remory.search.stored import IndexSegment, StoredIndex, join_segments
 from remory.search.vectors import DenseIndex, EmbeddedQuery
 from remory.settings import RecallSettings, ServiceSettings, load
 from remory.store.session import Session
 
-_SERVED, _ASKS = "remory:relay:served", "remory:relay:asks"
-_KEPT_S = 5
-_MOST_WAITING = 256
-
-
-class Ask(BaseModel):
-    id: str
-    query: str
-    deadline_s: float
-
-
-class Reply(BaseModel):
-    recipe: str = ""
-    """Names the indexes that the vector can be compared with."""
-    vector: list[float] = []
-    error: str | None = None
-
-
-class Relay:
-    def __init__(self, redis: Redis) -> None:
-        self._redis = redis
-
-    def is_served(self) -> bool:
-        with translated_errors():
-            return bool(self._redis.exists(_SERVED))
-
-    def ask(self, query: str, deadline_s: float) -> Reply:
-        ask = Ask(id=secrets.token_hex(8), query=query, deadline_s=deadline_s)
-        with translated_errors():
-            self._push(_ASKS, ask)
-            popped = self._redis.blpop([_reply_key(ask)], deadline_s)
-        if popped is None:
-            raise UnavailableError(f"no worker embedded the query within {deadline_s:g} s")
-        if (reply := Reply.model_validate_json(popped[1])).error:
-            raise UnavailableError(reply.error)
-        return reply
-
-    def next_ask(self, wait_s: float) -> Ask | None:
-        with translated_errors():
-            self._redis.set(_SERVED, "", ex=_KEPT_S)
-            popped = self._redis.blpop([_ASKS], wait_s)
-        return Ask.model_validate_json(popped[1]) if popped else None
-
-    def answer(self, ask: Ask, reply: Reply) -> None:
-        with translated_errors():
-            self._push(_reply_key(ask), reply)
-            if reply.error:
-                # A worker that can still answer says so again within a moment.
-                self._redis.delete(_SERVED)
-
-    def _push(self, key: str, message: BaseModel) -> None:
-        """The newest goes first, since whoever has waited longest has most likely given up."""
-        with self._redis.pipeline() as pipeline:
-            pipeline.lpush(key, message.model_dump_json())
-            pipeline.ltrim(key, 0, _MOST_WAITING - 1)
-            pipeline.expire(key, _KEPT_S)
-            pipeline.execute()
-
-
-def _reply_key(ask: Ask) -> str:
-    return f"remory:relay:reply:{ask.id}"
-
-
-_REST_S = 30
+_PAUSE_AFTER_FAULT_S = 30
 _REPLY_MARGIN_S = 0.5
 _QUERY_CHARACTERS = 2000
 _NOT_INDEXED = "the session has not been indexed yet"
 
 
+class SearchResult(NamedTuple):
+    hits: list[Hit]
+    method: Method
+    """The one that was used."""
+    fallback_reason: str | None = None
+    """Why only keywords were searched, where meaning was wanted too."""
+
+
 @dataclass(frozen=True)
-class _Loaded:
-    recipe: str
+class _LoadedIndex:
+    index_id: str
     chain: list[str]
     segments: dict[str, IndexSegment]
     index: DenseIndex | None
 
     @property
     def is_whole(self) -> bool:
-        return any(segment.end == len(self.chain) - 1 for segment in self.segments.values())
+        num_messages = len(self.chain) - 1
+        return any(segment.end == num_messages for segment in self.segments.values())
 
 
 class SemanticSearch:
-    """An index is kept for as long as the client keeps its archive."""
+    """Searches archives by meaning where it can. An index is kept for as long as its archive is."""
 
     def __init__(self, services: ServiceSettings) -> None:
-        self._services, self._deadline_s = services, load(RecallSettings).search_deadline_s
-        self._loaded: WeakKeyDictionary[Archive, _Loaded] = WeakKeyDictionary()
-        self._fault, self._resting_until = "", 0.0
+        self._services = services
+        self._deadline_s = load(RecallSettings).search_deadline_s
+        self._loaded: WeakKeyDictionary[Archive, _LoadedIndex] = WeakKeyDictionary()
+        self._last_fault = ""
+        self._paused_until = 0.0
 
-    def find(self, session: Session, archive: Archive, query: str, *, insist: bool = False) -> EmbeddedQuery:
-        """Raises `UnavailableError` or `ConfigError`. After a fault it does so at once for a while, unless told to."""
-        if not insist and time.monotonic() < self._resting_until:
-            raise UnavailableError(self._fault)
-        with self._resting_after_faults():
-            is_served = Relay(self._queue.redis).is_served()
+    def search(
+        self,
+        session: Session,
+        archive: Archive,
+        query: object,
+        budget: int,
+        method: Method | None = None,
+        count: CountTokens = estimate_tokens,
+    ) -> SearchResult:
+        """Search by `method`. If none is named, fall back to keywords when no embedder answers."""
+        text = check_query(query)
+        wanted = method or DEFAULT_METHOD
+        embedded = None
+        if wanted in NEEDS_MEANING:
+            try:
+                embedded = self._embed(session, archive, text, insist=method is not None)
+            except (UnavailableError, ConfigError) as error:
+                if method:
+                    raise type(error)(f"the method {method} cannot be used: {error}") from error
+                return SearchResult(archive.search(text, budget, count=count), "bm25", str(error))
+        return SearchResult(archive.search(text, budget, wanted, embedded, count), wanted)
+
+    def _embed(self, session: Session, archive: Archive, query: str, insist: bool) -> EmbeddedQuery:
+        """Return the query's vector with the session's index.
+
+        For a while after a fault this raises at once, so that not every search waits for it.
+        `insist` tries all the same.
+        """
+        if not insist and time.monotonic() < self._paused_until:
+            raise UnavailableError(self._last_fault)
+        with self._pausing_after_faults():
+            relay = Relay(self._queue.redis)
+            is_served = relay.is_served()
         if not is_served:
             raise UnavailableError("no worker is serving an embedder")
         loaded = self._loaded.get(archive)
         if loaded is None and not StoredIndex.any_in(session):
             self._request_index(session)
             raise UnavailableError(_NOT_INDEXED)
-        with self._resting_after_faults():
-            reply = Relay(self._queue.redis).ask(query[:_QUERY_CHARACTERS], self._deadline_s)
-        self._resting_until = 0
-        if not (loaded and loaded.recipe == reply.recipe and loaded.is_whole):
-            loaded = self._loaded[archive] = _load(StoredIndex(session, reply.recipe), archive, loaded)
+
+        with self._pausing_after_faults():
+            reply = relay.ask(query[:_QUERY_CHARACTERS], self._deadline_s)
+        self._paused_until = 0
+
+        if loaded is None or loaded.index_id != reply.recipe or not loaded.is_whole:
+            loaded = _load_index(StoredIndex(session, reply.recipe), archive, loaded)
+            self._loaded[archive] = loaded
             if not loaded.is_whole:
                 self._request_index(session)
         if loaded.index is None:
@@ -143,27 +115,33 @@ class SemanticSearch:
         return EmbeddedQuery(loaded.index, np.array(reply.vector, np.float32))
 
     def _request_index(self, session: Session) -> None:
-        with self._resting_after_faults():
+        with self._pausing_after_faults():
             request_index(self._queue, session)
 
     @contextmanager
-    def _resting_after_faults(self) -> Iterator[None]:
+    def _pausing_after_faults(self) -> Iterator[None]:
         try:
             yield
         except (UnavailableError, ConfigError) as error:
-            self._fault, self._resting_until = str(error), time.monotonic() + _REST_S
+            self._last_fault = str(error)
+            self._paused_until = time.monotonic() + _PAUSE_AFTER_FAULT_S
             raise
 
     @cached_property
     def _queue(self) -> Queue:
-        """Its own connections, which wait no longer than a search may."""
-        return Queue(self._services.model_copy(update={"redis_timeout_s": self._deadline_s + _REPLY_MARGIN_S}))
+        """A queue with connections of its own, which wait no longer than a search may."""
+        timeout_s = self._deadline_s + _REPLY_MARGIN_S
+        return Queue(self._services.model_copy(update={"redis_timeout_s": timeout_s}))
 
 
-def _load(stored: StoredIndex, archive: Archive, earlier: _Loaded | None) -> _Loaded:
+def _load_index(
+    stored: StoredIndex, archive: Archive, earlier: _LoadedIndex | None
+) -> _LoadedIndex:
+    """Read the index, reusing what `earlier` has of it."""
     chain = earlier.chain if earlier else hash_chain(archive.messages)
     segments = stored.read(chain, earlier.segments if earlier else None)
-    is_unchanged = earlier and earlier.segments.keys() == segments.keys()
-    return _Loaded(
-        stored.recipe, chain, segments, earlier.index if earlier and is_unchanged else join_segments(segments.values())
-    )
+    if earlier and earlier.segments.keys() == segments.keys():
+        index = earlier.index
+    else:
+        index = join_segments(segments.values())
+    return _LoadedIndex(stored.index_id, chain, segments, index)

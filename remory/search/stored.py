@@ -14,11 +14,16 @@ from remory.hashing import hash_json
 from remory.history.messages import Message
 from remory.search.passages import Passage, passages_of, pieces_of
 from remory.search.vectors import Atoms, DenseIndex
-from remory.store.keys import FORMAT_VERSION
+from remory.store.keys import FORMAT_VERSION, index_segment_key, parse_index_segment_key, subfolder
 from remory.store.records import Record
 from remory.store.session import Session, read_record
 from remory.tensors import Array
 
+_CHUNKING_VERSION = 1
+"""Raise it when the same messages come to give other chunks."""
+_SEGMENT_CHUNKS = 128
+_MOST_CHUNKS_A_MESSAGE = 2000
+"""One vast log must not take a worker's memory. Keywords still find the rest of it."""
 _STORED_TYPE = "<f2"
 _READS_AT_ONCE = 8
 
@@ -33,47 +38,57 @@ class IndexSegment(Record, frozen=True):
     vectors: str
     """Base64 of little-endian float16, a row for each chunk."""
     atoms: list[int]
-    """Of the last so many chunks of the index. The segment that freezes the threshold also relabels earlier ones."""
+    """The atoms of the index's last so many chunks.
+
+    Usually those are this segment's. The one that fixes the threshold relabels earlier chunks too.
+    """
     threshold: float | None
 
     @classmethod
     def of(cls, vectors: Sequence[Array], **fields: object) -> Self:
-        return cls.model_validate({"vectors": base64.b64encode(np.array(vectors, _STORED_TYPE).tobytes()), **fields})
+        encoded = base64.b64encode(np.array(vectors, _STORED_TYPE).tobytes())
+        return cls.model_validate({"vectors": encoded, **fields})
 
     def rows(self) -> list[Array]:
         values = np.frombuffer(base64.b64decode(self.vectors), _STORED_TYPE).astype(np.float32)
         return list(values.reshape(len(self.places), -1)) if self.places else []
 
 
-def as_stored(vectors: Array) -> Array:
-    """Rounded, so that atoms come out the same whether an index is built at once or resumed."""
-    return vectors.astype(_STORED_TYPE).astype(np.float32)
-
-
 @dataclass(frozen=True)
 class StoredIndex:
     session: Session
-    recipe: str
-    """A hash of all that shapes an index: the embedder, the chunking and the quantile."""
+    index_id: str
+    """From `index_id_of`."""
 
     @staticmethod
     def any_in(session: Session) -> bool:
-        return session.bucket.first_key(_prefix(session)) is not None
+        return session.bucket.first_key(session.keys.indexes) is not None
 
     def read(
-        self, chain: Sequence[str], known: Mapping[str, IndexSegment] | None = None, *, drop_damaged: bool = False
+        self,
+        chain: Sequence[str],
+        known: Mapping[str, IndexSegment] | None = None,
+        *,
+        drop_damaged: bool = False,
     ) -> dict[str, IndexSegment]:
-        """By key and in order: an unbroken run from this history's start. No other history's segment is among them."""
+        """Return, by key, the unbroken run of segments from the start of this history.
+
+        Those in `known` are not downloaded again.
+        """
+        bucket = self.session.bucket
 
         def fetch(key: str) -> IndexSegment | None:
+            if known and key in known:
+                return known[key]
             try:
-                return (known or {}).get(key) or read_record(self.session.bucket, key, IndexSegment)
+                return read_record(bucket, key, IndexSegment)
             except CorruptDataError:
                 if drop_damaged:
-                    self.session.bucket.delete(key)
+                    bucket.delete(key)
                 return None
 
-        keys, segments = self._keys_along(chain), {}
+        keys = self._keys_along(chain)
+        segments = {}
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             for key, segment in zip(keys, pool.map(fetch, keys), strict=True):
                 if segment is None:
@@ -82,83 +97,104 @@ class StoredIndex:
         return segments
 
     def write(self, segment: IndexSegment, chain: Sequence[str]) -> None:
-        key = f"{self._prefix}{segment.start}-{segment.end}-{chain[segment.end]}.json"
+        key = index_segment_key(self._folder, segment.start, segment.end, chain[segment.end])
         self.session.bucket.create(key, segment.to_bytes())
 
-    def drop_other_recipes(self) -> None:
+    def drop_other_indexes(self) -> None:
+        """Delete the indexes that were built with another embedder or other settings."""
         bucket = self.session.bucket
-        for folder in bucket.folders(_prefix(self.session)):
-            if folder != self._prefix:
+        for folder in bucket.folders(self.session.keys.indexes):
+            if folder != self._folder:
                 bucket.delete_all(bucket.keys(folder))
 
     def _keys_along(self, chain: Sequence[str]) -> list[str]:
-        longest: dict[int, tuple[int, str]] = {}
-        for key in self.session.bucket.keys(self._prefix):
-            first, last, link = key.removeprefix(self._prefix).removesuffix(".json").split("-")
-            start, end = int(first), int(last)
+        """List the keys of this history's segments in order, taking the longest at each start."""
+        longest_from: dict[int, tuple[int, str]] = {}
+        for key in self.session.bucket.keys(self._folder):
+            start, end, link = parse_index_segment_key(key)
             if start < end < len(chain) and chain[end] == link:
-                longest[start] = max((end, key), longest.get(start, (0, "")))
-        keys, at = [], 0
-        while at in longest:
-            at, key = longest[at]
+                longest_from[start] = max((end, key), longest_from.get(start, (0, "")))
+        keys = []
+        position = 0
+        while position in longest_from:
+            position, key = longest_from[position]
             keys.append(key)
         return keys
 
     @property
-    def _prefix(self) -> str:
-        return f"{_prefix(self.session)}{self.recipe}/"
-
-
-def _prefix(session: Session) -> str:
-    return f"{session.prefix}index/"
-
-
-_CHUNKING_VERSION = 1
-"""Raise it when the same messages come to give other chunks."""
-_SEGMENT_CHUNKS = 128
-_MOST_CHUNKS_A_MESSAGE = 2000
-"""A segment holds whole messages, and one vast log must not take a worker's memory. Keywords find the rest."""
+    def _folder(self) -> str:
+        return subfolder(self.session.keys.indexes, self.index_id)
 
 
 def index_id_of(fingerprint: str, quantile: float) -> str:
+    """Hash all that shapes an index: the embedder's fingerprint, the chunking and the quantile."""
     return hash_json([FORMAT_VERSION, _CHUNKING_VERSION, fingerprint, quantile])[:16]
 
 
+def as_stored(vectors: Array) -> Array:
+    """Round vectors as storing would, so a resumed index gets the same atoms as an unbroken one."""
+    return vectors.astype(_STORED_TYPE).astype(np.float32)
+
+
 def join_segments(segments: Iterable[IndexSegment]) -> DenseIndex | None:
-    """None if they hold no chunk."""
-    places, rows = [], []
+    """Put segments together into one index. Return None if they hold no chunk."""
+    places = []
+    rows = []
     labels: list[int] = []
     for segment in segments:
         places += segment.places
         rows += segment.rows()
-        labels[len(places) - len(segment.atoms) :] = segment.atoms
+        first_labelled = len(places) - len(segment.atoms)
+        labels[first_labelled:] = segment.atoms
     return DenseIndex(places, np.stack(rows), labels) if rows else None
 
 
 def further_segments(
-    messages: Sequence[Message], stored: Sequence[IndexSegment], embed: Callable[[list[str]], Array], quantile: float
+    messages: Sequence[Message],
+    stored: Sequence[IndexSegment],
+    embed: Callable[[list[str]], Array],
+    quantile: float,
 ) -> Iterator[IndexSegment]:
-    """For the messages after `stored`. Only those are embedded."""
-    index, start = join_segments(stored), stored[-1].end if stored else 0
-    atoms = Atoms.restored(quantile, index.vectors, index.labels, stored[-1].threshold) if index else Atoms(quantile)
+    """Yield segments for the messages after `stored`. Only those messages are embedded."""
+    index = join_segments(stored)
+    if index is None:
+        atoms = Atoms(quantile)
+    else:
+        atoms = Atoms.restored(quantile, index.vectors, index.labels, stored[-1].threshold)
+
+    start = stored[-1].end if stored else 0
     chunks: list[Passage] = []
     for position in range(start, len(messages)):
-        passages = (each for piece in pieces_of(messages[position]) for each in passages_of(position, piece))
-        chunks += islice((each for each in passages if each.is_chunk), _MOST_CHUNKS_A_MESSAGE)
-        if len(chunks) < _SEGMENT_CHUNKS and position + 1 < len(messages):
+        chunks += islice(_chunks_of(position, messages[position]), _MOST_CHUNKS_A_MESSAGE)
+        end = position + 1
+        # A segment holds whole messages.
+        if len(chunks) < _SEGMENT_CHUNKS and end < len(messages):
             continue
-        texts = [chunk.readable for chunk in chunks]
-        distinct = list(dict.fromkeys(texts))
-        vector_of = dict(zip(distinct, as_stored(embed(distinct)), strict=True)) if distinct else {}
-        unchanged = 0 if atoms.threshold is None else len(atoms.labels)
-        for text in texts:
-            atoms.add(vector_of[text])
+        vectors = _embed_once_each([chunk.readable for chunk in chunks], embed)
+        # Until the threshold is fixed, adding a vector may relabel every earlier chunk.
+        num_settled = 0 if atoms.threshold is None else len(atoms.labels)
+        for vector in vectors:
+            atoms.add(vector)
         yield IndexSegment.of(
-            [vector_of[text] for text in texts],
+            vectors,
             start=start,
-            end=position + 1,
+            end=end,
             places=[chunk.place for chunk in chunks],
-            atoms=atoms.labels[unchanged:],
+            atoms=atoms.labels[num_settled:],
             threshold=atoms.threshold,
         )
-        start, chunks = position + 1, []
+        start = end
+        chunks = []
+
+
+def _chunks_of(position: int, message: Message) -> Iterator[Passage]:
+    for piece in pieces_of(message):
+        yield from (passage for passage in passages_of(position, piece) if passage.is_chunk)
+
+
+def _embed_once_each(texts: list[str], embed: Callable[[list[str]], Array]) -> list[Array]:
+    if not texts:
+        return []
+    distinct = list(dict.fromkeys(texts))
+    vector_of = dict(zip(distinct, as_stored(embed(distinct)), strict=True))
+    return [vector_of[text] for text in texts]

@@ -25,11 +25,19 @@ _DELETES_AT_ONCE = 1000
 
 
 class Bucket:
+    """Every method raises `UnavailableError` if a retry may help, and else `ConfigError`."""
+
     def __init__(self, settings: ServiceSettings) -> None:
         self.name = settings.require("s3_bucket")
-        endpoint, secret = settings.s3_endpoint_url, settings.s3_secret_access_key
-        encryption = {"ServerSideEncryption": settings.s3_encryption, "SSEKMSKeyId": settings.s3_kms_key_id}
-        self._write_options: dict[str, Any] = {key: value for key, value in encryption.items() if value}
+        endpoint = settings.s3_endpoint_url
+        secret = settings.s3_secret_access_key
+        encryption = {
+            "ServerSideEncryption": settings.s3_encryption,
+            "SSEKMSKeyId": settings.s3_kms_key_id,
+        }
+        self._write_options: dict[str, Any] = {
+            key: value for key, value in encryption.items() if value
+        }
         with self._translated_errors():
             try:
                 self._s3 = boto3.Session().client(
@@ -38,23 +46,17 @@ class Bucket:
                     region_name=settings.s3_region,
                     aws_access_key_id=settings.s3_access_key_id,
                     aws_secret_access_key=secret.get_secret_value() if secret else None,
-                    config=Config(
-                        connect_timeout=min(5, settings.s3_timeout_s),
-                        read_timeout=settings.s3_timeout_s,
-                        retries={"mode": "standard", "total_max_attempts": 3},
-                        max_pool_connections=32,
-                        # Every object is checked against a hash of our own.
-                        response_checksum_validation="when_required",
-                        s3={"addressing_style": "path" if endpoint else "auto"},
-                        proxies={} if endpoint and urlsplit(endpoint).hostname == "127.0.0.1" else None,
-                    ),
+                    config=_client_config(settings),
                 )
             except ValueError as error:
-                raise ConfigError(f"REMORY_S3_ENDPOINT_URL or REMORY_S3_REGION is invalid: {error}") from error
+                raise ConfigError(
+                    f"REMORY_S3_ENDPOINT_URL or REMORY_S3_REGION is invalid: {error}"
+                ) from error
 
     def create_if_missing(self) -> None:
         with self._translated_errors():
-            if self.name not in (bucket["Name"] for bucket in self._s3.list_buckets()["Buckets"]):
+            names = [bucket["Name"] for bucket in self._s3.list_buckets()["Buckets"]]
+            if self.name not in names:
                 self._s3.create_bucket(Bucket=self.name)
 
     def get(self, key: str) -> bytes | None:
@@ -65,11 +67,13 @@ class Bucket:
                 return None
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write an object unless its key is taken. Of several racing writers, exactly one gets True."""
+        """Write an object unless its key is taken. Of racing writers, exactly one gets True."""
         with self._translated_errors():
             for _ in range(_CONFLICT_TRIES):
                 try:
-                    self._s3.put_object(Bucket=self.name, Key=key, Body=data, IfNoneMatch="*", **self._write_options)
+                    self._s3.put_object(
+                        Bucket=self.name, Key=key, Body=data, IfNoneMatch="*", **self._write_options
+                    )
                 except ClientError as error:
                     if _status(error) == 412:
                         return False
@@ -81,7 +85,10 @@ class Bucket:
         raise UnavailableError(f"S3 kept reporting conflicting writes to {key}")
 
     def mend(self, key: str, data: bytes) -> None:
-        """The one write over an object: giving a damaged one the content that its name demands."""
+        """Overwrite a damaged object with the content that its name demands.
+
+        No other object is ever overwritten.
+        """
         with self._translated_errors():
             self._s3.put_object(Bucket=self.name, Key=key, Body=data, **self._write_options)
 
@@ -94,7 +101,8 @@ class Bucket:
         while batch := list(islice(remaining, _DELETES_AT_ONCE)):
             with self._translated_errors():
                 answer = self._s3.delete_objects(
-                    Bucket=self.name, Delete={"Objects": [{"Key": key} for key in batch], "Quiet": True}
+                    Bucket=self.name,
+                    Delete={"Objects": [{"Key": key} for key in batch], "Quiet": True},
                 )
             for failure in answer.get("Errors", ()):
                 kind = ConfigError if failure["Code"] == "AccessDenied" else UnavailableError
@@ -112,11 +120,15 @@ class Bucket:
                 Bucket=self.name, Prefix=prefix, PaginationConfig={"PageSize": page_size}
             )
             for page in pages:
-                yield from ((item["Key"], item["LastModified"]) for item in page.get("Contents", ()))
+                yield from (
+                    (item["Key"], item["LastModified"]) for item in page.get("Contents", ())
+                )
 
     def folders(self, prefix: str) -> Iterator[str]:
         with self._translated_errors():
-            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix, Delimiter="/")
+            pages = self._s3.get_paginator("list_objects_v2").paginate(
+                Bucket=self.name, Prefix=prefix, Delimiter="/"
+            )
             for page in pages:
                 yield from (item["Prefix"] for item in page.get("CommonPrefixes", ()))
 
@@ -125,14 +137,34 @@ class Bucket:
         try:
             yield
         except ClientError as error:
-            passing = _status(error) >= 500 or _status(error) in (408, 429) or _code(error) == "RequestTimeout"
-            raise (UnavailableError if passing else ConfigError)(f"S3 bucket {self.name!r}: {error}") from error
+            kind = UnavailableError if _is_temporary(error) else ConfigError
+            raise kind(f"S3 bucket {self.name!r}: {error}") from error
         except (ConnectionError, HTTPClientError, IncompleteReadError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise ConfigError(f"S3's certificate is not trusted: {error}") from error
             raise UnavailableError(f"S3 did not answer: {error}") from error
         except BotoCoreError as error:
             raise ConfigError(f"S3 bucket {self.name!r}: {error}") from error
+
+
+def _client_config(settings: ServiceSettings) -> Config:
+    endpoint = settings.s3_endpoint_url
+    is_local = endpoint is not None and urlsplit(endpoint).hostname == "127.0.0.1"
+    return Config(
+        connect_timeout=min(5, settings.s3_timeout_s),
+        read_timeout=settings.s3_timeout_s,
+        retries={"mode": "standard", "total_max_attempts": 3},
+        max_pool_connections=32,
+        # Every object is checked against a hash of our own.
+        response_checksum_validation="when_required",
+        s3={"addressing_style": "path" if endpoint else "auto"},
+        proxies={} if is_local else None,
+    )
+
+
+def _is_temporary(error: ClientError) -> bool:
+    status = _status(error)
+    return status >= 500 or status in (408, 429) or _code(error) == "RequestTimeout"
 
 
 def _status(error: ClientError) -> int:

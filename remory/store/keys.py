@@ -1,6 +1,11 @@
-"""Names in the bucket. docs/storage.md shows the whole layout."""
+"""Every key in the bucket is spelt here. docs/storage.md shows the whole layout.
+
+A tenant has a folder, and each of its sessions a folder within that. A session's folder holds its
+head, and a folder for each generation: deleting a session and using its id again begins a new one.
+"""
 
 import re
+from dataclasses import dataclass
 from typing import Literal
 
 from remory.hashing import hash_json
@@ -13,15 +18,19 @@ Lane = Literal["compaction", "research", "index"]
 """A kind of work, with a queue of its own."""
 
 # Lower case only, because S3 servers that keep objects as files may fold case.
-_ORDINARY = re.compile(r"[a-z0-9][a-z0-9_.@=-]{0,99}")
+_ORDINARY_NAME = re.compile(r"[a-z0-9][a-z0-9_.@=-]{0,99}")
 
 
 def safe_name(name: str) -> str:
-    """One path segment for any id. No ordinary id holds `~`, so the two kinds never meet."""
+    """Turn any id into one path segment.
+
+    An ordinary id stays as it is. Any other gets `~` and its hash, so the two kinds never collide.
+    """
     # MinIO reserves xl.meta for its own files.
-    if _ORDINARY.fullmatch(name) and name != "xl.meta":
+    if _ORDINARY_NAME.fullmatch(name) and name != "xl.meta":
         return name
-    return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name)[:48]}~{hash_json(name)[:32]}"
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:48]
+    return f"{readable}~{hash_json(name)[:32]}"
 
 
 def tenant_prefix(tenant: str) -> str:
@@ -32,24 +41,145 @@ def session_prefix(tenant: str, session: str) -> str:
     return f"{tenant_prefix(tenant)}{safe_name(session)}/"
 
 
+def subfolder(folder: str, name: str) -> str:
+    return f"{folder}{name}/"
+
+
+def folder_name(folder: str) -> str:
+    """Return the last segment of a folder's prefix."""
+    return folder.split("/")[-2]
+
+
+def parent_folder(folder: str) -> str:
+    return folder.removesuffix(f"{folder_name(folder)}/")
+
+
+def is_session_folder(folder: str) -> bool:
+    """Tell a session's folder from one of ours, whose name begins with `_` and has no `~`."""
+    name = folder_name(folder)
+    return not name.startswith("_") or "~" in name
+
+
 def head_key(session_folder: str) -> str:
     return f"{session_folder}session.json"
 
 
 def pending_prefix(tenant_folder: str, lane: Lane = "compaction") -> str:
-    return f"{tenant_folder}_pending/" if lane == "compaction" else f"{tenant_folder}_pending-{lane}/"
+    if lane == "compaction":
+        return f"{tenant_folder}_pending/"
+    return f"{tenant_folder}_pending-{lane}/"
 
 
-def is_session_folder(folder: str) -> bool:
-    """No session's name begins with `_` and lacks `~`, so such names are ours."""
-    name = folder.split("/")[-2]
-    return not name.startswith("_") or "~" in name
+def pending_key(tenant_folder: str, pending_id: str, lane: Lane) -> str:
+    return f"{pending_prefix(tenant_folder, lane)}{pending_id}.json"
+
+
+def record_name(key: str) -> str:
+    """Return a record's file name without `.json`."""
+    return key.rpartition("/")[2].removesuffix(".json")
 
 
 def numbered_key(prefix: str, number: int) -> str:
-    """S3 lists in ascending order, so counting down puts the newest first."""
+    """Name a numbered record. S3 lists in ascending order, so names count down: newest first."""
     return f"{prefix}{LAST_NUMBER - number:010d}.json"
 
 
 def number_of(key: str) -> int:
-    return LAST_NUMBER - int(key.rpartition("/")[2].removesuffix(".json"))
+    return LAST_NUMBER - int(record_name(key))
+
+
+def repository_prefix(tenant_folder: str, repository: str) -> str:
+    # Not a folder of its own, which an earlier release's retention takes for a deleted generation.
+    return f"{tenant_folder}_repositories/{hash_json(repository)[:32]}-"
+
+
+def next_repository_key(prefix: str, newest_key: str | None, generation: str) -> str:
+    """Name a repository's next entry. Names count down, so the newest is listed first."""
+    if newest_key is None:
+        number = LAST_NUMBER
+    else:
+        number = int(newest_key.removeprefix(prefix).partition("-")[0]) - 1
+    return f"{prefix}{number:010d}-{generation}.json"
+
+
+def generation_in_repository_key(key: str) -> str:
+    return record_name(key).split("-", 2)[-1]
+
+
+def index_segment_key(index_folder: str, start: int, end: int, chain: str) -> str:
+    return f"{index_folder}{start}-{end}-{chain}.json"
+
+
+def parse_index_segment_key(key: str) -> tuple[int, int, str]:
+    """Return the `start`, `end` and `chain` that `index_segment_key` was given."""
+    start, end, chain = record_name(key).split("-")
+    return int(start), int(end), chain
+
+
+@dataclass(frozen=True)
+class GenerationKeys:
+    """The keys and folders within one generation of a session."""
+
+    prefix: str
+
+    @property
+    def manifests(self) -> str:
+        return f"{self.prefix}manifests/"
+
+    @property
+    def retired_manifests(self) -> str:
+        return f"{self.prefix}retired/"
+
+    @property
+    def tensors(self) -> str:
+        return f"{self.prefix}tensors/"
+
+    def tensor(self, sha256: str) -> str:
+        return f"{self.tensors}{sha256}.safetensors"
+
+    def history_segment(self, chain: str) -> str:
+        return f"{self.prefix}history/{chain}.json"
+
+    @property
+    def submissions(self) -> str:
+        return f"{self.prefix}submissions/"
+
+    @property
+    def jobs(self) -> str:
+        return f"{self.prefix}jobs/"
+
+    def job_request(self, job: str) -> str:
+        return f"{self.jobs}{job}/request.json"
+
+    def job_states(self, job: str) -> str:
+        return f"{self.jobs}{job}/states/"
+
+    def research(self, job: str) -> str:
+        return f"{self.prefix}research/{job}/"
+
+    def research_question(self, job: str) -> str:
+        return f"{self.research(job)}question.json"
+
+    def research_attempts(self, job: str) -> str:
+        return f"{self.research(job)}attempts/"
+
+    def research_ending(self, job: str) -> str:
+        return f"{self.research(job)}ending.json"
+
+    @property
+    def memos(self) -> str:
+        return f"{self.prefix}memos/"
+
+    def memo(self, page_name: str) -> str:
+        return f"{self.memos}{page_name}.json"
+
+    @property
+    def indexes(self) -> str:
+        return f"{self.prefix}index/"
+
+    def anchors(self, anchors_version: int, chain: str) -> str:
+        return f"{self.prefix}anchors/{anchors_version}-{chain}.json"
+
+    @property
+    def repository_link(self) -> str:
+        return f"{self.prefix}repository.json"

@@ -1,4 +1,4 @@
-"""The stored records of a session. Later releases may add fields, but must read these as they are."""
+"""A session's stored records. Later releases may add fields, but must read these as they are."""
 
 import json
 from datetime import UTC, datetime
@@ -19,11 +19,15 @@ def now() -> datetime:
 
 
 class Record(BaseModel, frozen=True):
+    """A JSON object in S3. Its last field is the SHA-256 of the others."""
+
     format_version: int = FORMAT_VERSION
 
     def to_bytes(self) -> bytes:
         # The standard library's encoder, because pydantic's refuses half an emoji.
-        body = json.dumps(self.model_dump(), default=datetime.isoformat, separators=(",", ":")).encode("ascii")
+        text = json.dumps(self.model_dump(), default=datetime.isoformat, separators=(",", ":"))
+        body = text.encode("ascii")
+        # The hash is spliced in before the closing brace, which spares a second encoding.
         return b'%b,"sha256":"%b"}' % (body[:-1], hash_bytes(body).encode())
 
     @classmethod
@@ -32,11 +36,12 @@ class Record(BaseModel, frozen=True):
             fields = json.loads(data)
             if fields["format_version"] > FORMAT_VERSION:
                 raise NewerFormatError(
-                    f"{key} has format version {fields['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}: upgrade remory-service"
+                    f"{key} has format version {fields['format_version']}, and this release "
+                    f"reads up to {FORMAT_VERSION}: upgrade remory-service"
                 )
             stated = fields.pop("sha256", None)
-            if stated not in (None, hash_bytes(json.dumps(fields, separators=(",", ":")).encode())):
+            actual = hash_bytes(json.dumps(fields, separators=(",", ":")).encode())
+            if stated not in (None, actual):
                 raise CorruptDataError(f"{key} is damaged: it fails its SHA-256")
             return cls.model_validate(fields)
         except (KeyError, TypeError, ValueError) as error:
@@ -53,20 +58,22 @@ class SessionHead(Record, frozen=True):
 
 
 class Span(BaseModel, frozen=True):
-    """The first `count` messages of a history."""
+    """The first `count` messages of a history, identified by their hash chain."""
 
     count: int
     chain: str
 
 
 class Segment(Record, frozen=True):
+    """A run of the raw history, and the beginning that it follows."""
+
     after: Span
     messages: list[Message]
 
 
 class ModelInfo(BaseModel, frozen=True):
     fingerprint: str
-    """Of the actor, tokenizer, checkpoint and dtype."""
+    """A hash of the actor, tokenizer, checkpoint and dtype."""
     actor: str
     actor_revision: str | None
     model_type: str
@@ -88,6 +95,8 @@ class SoftTokensInfo(BaseModel, frozen=True):
 
 
 class Manifest(Record, frozen=True):
+    """One version of a session's memory. The version exists once this is written."""
+
     tenant: str
     session: str
     version: int
@@ -96,7 +105,7 @@ class Manifest(Record, frozen=True):
     submission: int
     created_at: datetime = Field(default_factory=now)
     fingerprint: str
-    """Of the model, the renderer and the prefix. Soft tokens are built on only while it stays the same."""
+    """A hash of the model, renderer and prefix. A version builds only on one with the same."""
     model: ModelInfo
     history: Span
     """What was submitted, and is archived."""

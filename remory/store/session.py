@@ -1,4 +1,4 @@
-"""One session's objects: its raw history, tensors and versions."""
+"""One session's objects in S3: its raw history, tensors and versions."""
 
 import json
 import secrets
@@ -12,7 +12,16 @@ from remory.hashing import checksum, hash_bytes
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
 from remory.store.bucket import Bucket
-from remory.store.keys import head_key, number_of, numbered_key, session_prefix, tenant_prefix
+from remory.store.keys import (
+    GenerationKeys,
+    folder_name,
+    head_key,
+    number_of,
+    numbered_key,
+    parent_folder,
+    session_prefix,
+    subfolder,
+)
 from remory.store.records import Manifest, Record, Segment, SessionHead, SoftTokensInfo, Span
 
 # Only the last, unfinished segment is uploaded again as a history grows.
@@ -28,13 +37,14 @@ def read_record(bucket: Bucket, key: str, kind: type[R]) -> R | None:
 
 @dataclass(frozen=True)
 class Series(Generic[R]):
-    """Records numbered from 1. Each number can be taken once, which is the only lock that safety needs."""
+    """Records numbered from 1. A number can be taken once, which is the only lock we rely on."""
 
     bucket: Bucket
     prefix: str
     kind: type[R]
 
     def last_number(self) -> int:
+        """Return the newest record's number, or 0 if there is none."""
         key = self.bucket.first_key(self.prefix)
         return number_of(key) if key else 0
 
@@ -42,8 +52,8 @@ class Series(Generic[R]):
         return numbered_key(self.prefix, number)
 
     def numbers(self) -> Iterator[int]:
-        """Newest first."""
-        return map(number_of, self.bucket.keys(self.prefix))
+        """List the records' numbers, newest first."""
+        return (number_of(key) for key in self.bucket.keys(self.prefix))
 
     def get(self, number: int) -> R | None:
         return read_record(self.bucket, self.key(number), self.kind) if number else None
@@ -52,14 +62,27 @@ class Series(Generic[R]):
         return self.get(self.last_number())
 
     def newest_first(self) -> Iterator[R]:
-        return filter(None, map(self.get, self.numbers()))
+        for number in self.numbers():
+            record = self.get(number)
+            if record is not None:
+                yield record
 
     def create(self, number: int, record: R) -> bool:
+        """Write the record under that number. Return False if the number is taken."""
         return self.bucket.create(self.key(number), record.to_bytes())
+
+    def append(self, record: R) -> int:
+        """Write the record under the next free number, and return that number."""
+        while True:
+            number = self.last_number() + 1
+            if self.create(number, record):
+                return number
 
 
 @dataclass(frozen=True)
 class Session:
+    """One generation of a session. It is live until the session is deleted."""
+
     bucket: Bucket
     tenant: str
     id: str
@@ -71,46 +94,48 @@ class Session:
 
     @classmethod
     def find_or_create(cls, bucket: Bucket, tenant: str, session_id: str) -> Self:
-        while not (session := cls.find(bucket, tenant, session_id)):
+        while True:
+            session = cls.find(bucket, tenant, session_id)
+            if session is not None:
+                return session
             head = SessionHead(tenant=tenant, session=session_id, generation=secrets.token_hex(8))
             if bucket.create(head_key(session_prefix(tenant, session_id)), head.to_bytes()):
                 return cls(bucket, tenant, session_id, head.generation)
-        return session
-
-    @classmethod
-    def all_of(cls, bucket: Bucket, tenant: str) -> Iterator[Self]:
-        for prefix in bucket.folders(tenant_prefix(tenant)):
-            if session := cls.at(bucket, tenant, prefix):
-                yield session
 
     @classmethod
     def at(cls, bucket: Bucket, tenant: str | None, folder: str) -> Self | None:
-        """The live generation in a session's folder. Without `tenant`, the one that the folder belongs to."""
+        """Return the live generation in a session's folder, if it has one.
+
+        Without `tenant`, the session's head or else its folder says whose it is.
+        """
         head = read_record(bucket, head_key(folder), SessionHead)
-        return (
-            cls(bucket, tenant or head.tenant or folder.split("/")[1], head.session, head.generation) if head else None
-        )
+        if head is None:
+            return None
+        owner = tenant or head.tenant or folder_name(parent_folder(folder))
+        return cls(bucket, owner, head.session, head.generation)
 
     @property
     def folder(self) -> str:
+        """The folder that all the session's generations share."""
         return session_prefix(self.tenant, self.id)
 
     @property
     def prefix(self) -> str:
-        return f"{self.folder}{self.generation}/"
+        """This generation's folder."""
+        return subfolder(self.folder, self.generation)
 
     @property
-    def tensor_prefix(self) -> str:
-        return f"{self.prefix}tensors/"
+    def keys(self) -> GenerationKeys:
+        return GenerationKeys(self.prefix)
 
     @property
     def versions(self) -> Series[Manifest]:
-        return Series(self.bucket, f"{self.prefix}manifests/", Manifest)
+        return Series(self.bucket, self.keys.manifests, Manifest)
 
     @property
     def retired(self) -> Series[Manifest]:
         """Versions that retention no longer keeps. Their tensors are gone."""
-        return Series(self.bucket, f"{self.prefix}retired/", Manifest)
+        return Series(self.bucket, self.keys.retired_manifests, Manifest)
 
     def is_live(self) -> bool:
         return self.find(self.bucket, self.tenant, self.id) == self
@@ -119,92 +144,109 @@ class Session:
         if not self.is_live():
             raise SessionDeletedError(f"session {self.id!r} was deleted")
 
+    def manifest(self, version: int | None = None) -> Manifest | None:
+        """Return that version's manifest, or by default the newest."""
+        return self.versions.last() if version is None else self.versions.get(version)
+
     def intact_versions(self, newest: int) -> Iterator[Manifest]:
-        """From `newest` down. A damaged manifest is passed over, so that the session can go on."""
+        """Yield manifests from `newest` down, skipping damaged ones so the session can go on."""
         for number in range(newest, 0, -1):
             try:
-                if (manifest := self.versions.get(number)) is None:
-                    return
+                manifest = self.versions.get(number)
             except NewerFormatError:
                 raise
             except CorruptDataError:
                 continue
+            if manifest is None:
+                return
             yield manifest
 
     def commit(self, manifest: Manifest) -> bool:
-        """False if its number is taken. Everything that it points to must be written first."""
+        """Make a version exist. Return False if its number is taken.
+
+        Everything that the manifest points to must be written first.
+        """
         if not self.versions.create(manifest.version, manifest):
             return False
-        # A worker that stood still for long may find its number free again, because that version was retired.
+        # A worker that stood still for long may find its number free again, because the version
+        # that took it has been retired since.
         retired = self.retired.get(manifest.version)
-        if retired:
-            self.bucket.delete(self.versions.key(manifest.version))
-        return retired is None or (retired.job, retired.submission) == (manifest.job, manifest.submission)
+        if retired is None:
+            return True
+        self.bucket.delete(self.versions.key(manifest.version))
+        return (retired.job, retired.submission) == (manifest.job, manifest.submission)
 
     def write_tensor(self, data: bytes) -> str:
+        """Store a safetensors file under its SHA-256, and return that hash."""
         digest = hash_bytes(data)
-        key = self.tensor_key(digest)
-        if not self.bucket.create(key, data) and self.bucket.get(key) != data:
+        key = self.keys.tensor(digest)
+        is_new = self.bucket.create(key, data)
+        if not is_new and self.bucket.get(key) != data:
             self.bucket.mend(key, data)
         return digest
 
     def read_tensor(self, stated: SoftTokensInfo) -> bytes:
-        key = self.tensor_key(stated.sha256)
+        key = self.keys.tensor(stated.sha256)
         data = self.bucket.get(key)
         if data is None:
             raise CorruptDataError(f"{key} is missing")
-        # The checksum first: on a CPU with no instructions for it, SHA-256 takes longer than the download.
+        # The checksum goes first: on some CPUs, SHA-256 takes longer than the download.
         if checksum(data) != stated.xxh3_128 and hash_bytes(data) != stated.sha256:
             raise CorruptDataError(f"{key} is damaged: it fails its SHA-256")
         return data
 
     def write_history(self, messages: Sequence[Message]) -> Span:
-        """Upload the segments that are not stored yet, oldest first, so that a stored one implies all before it."""
+        """Upload the segments that are not stored yet.
+
+        The oldest goes first, so finding one segment stored proves that all before it are.
+        """
         chain = hash_chain(messages)
         missing = []
         for start, stop in reversed(_segment_bounds(messages)):
-            if self.bucket.first_key(self._segment_key(chain[stop])):
+            if self.bucket.first_key(self.keys.history_segment(chain[stop])):
                 break
             missing.append((start, stop))
         for start, stop in reversed(missing):
-            segment = Segment(after=Span(count=start, chain=chain[start]), messages=list(messages[start:stop]))
-            self.bucket.create(self._segment_key(chain[stop]), segment.to_bytes())
+            before = Span(count=start, chain=chain[start])
+            segment = Segment(after=before, messages=list(messages[start:stop]))
+            self.bucket.create(self.keys.history_segment(chain[stop]), segment.to_bytes())
         return Span(count=len(messages), chain=chain[-1])
 
     def read_history(self, span: Span) -> list[Message]:
-        segments = []
+        newest_first = []
         while span.count:
-            key = self._segment_key(span.chain)
+            key = self.keys.history_segment(span.chain)
             segment = read_record(self.bucket, key, Segment)
             if segment is None:
                 raise CorruptDataError(f"{key} is missing")
-            if not segment.messages or hash_chain(segment.messages, segment.after.chain)[-1] != span.chain:
+            chain = hash_chain(segment.messages, segment.after.chain)
+            if not segment.messages or chain[-1] != span.chain:
                 raise CorruptDataError(f"{key} is damaged: it fails its hash chain")
-            segments.append(segment.messages)
+            newest_first.append(segment.messages)
             span = segment.after
-        return [message for messages in reversed(segments) for message in messages]
+        return [message for messages in reversed(newest_first) for message in messages]
 
     def raw_history(self, messages: list[Message]) -> list[Message]:
-        """If `messages` begin with a context of this session, the history that it stands for."""
+        """Expand a context of this session into the history that it stands for.
+
+        Messages that do not begin with such a context are returned as they are.
+        """
         for position, marker in find_markers(messages):
             manifest = self.versions.get(marker.version) or self.retired.get(marker.version)
             if manifest and manifest.fold and manifest.marker == marker:
                 return manifest.fold.unfold(messages, position, self.read_history(manifest.history))
         return messages
 
-    def tensor_key(self, digest: str) -> str:
-        return f"{self.tensor_prefix}{digest}.safetensors"
-
-    def _segment_key(self, chain: str) -> str:
-        return f"{self.prefix}history/{chain}.json"
-
 
 def _segment_bounds(messages: Sequence[Message]) -> list[tuple[int, int]]:
-    """Cut from the start, so that a grown history keeps its earlier segments."""
-    bounds, start, size = [], 0, 0
+    """Cut a history into segments from its start, so that it keeps them as it grows."""
+    bounds = []
+    start = 0
+    num_bytes = 0
     for stop, message in enumerate(messages, 1):
-        size += len(json.dumps(message))
-        if size >= SEGMENT_BYTES or stop == len(messages):
+        num_bytes += len(json.dumps(message))
+        if num_bytes >= SEGMENT_BYTES or stop == len(messages):
             bounds.append((start, stop))
-            start, size = stop, 0
+            start = stop
+            num_bytes = 0
     return bounds

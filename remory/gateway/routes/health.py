@@ -8,10 +8,10 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 
-from remory.client.client import Client
 from remory.gateway.metrics import REGISTRY
 from remory.gateway.responses import Json
 from remory.store.keys import ROOT_PREFIX
+from remory.tenant import Backend
 
 _PATIENCE_S = 2
 
@@ -29,12 +29,12 @@ class Readiness(BaseModel):
 
 
 class Probes:
-    """One check of a service at a time, in a thread of its own, so that one that hangs cannot use up the others."""
+    """Checks S3 and Redis. Each has one thread, so a check that hangs cannot use up any more."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._checks: dict[str, Callable[[], object]] = {
-            "s3": lambda: client._bucket.first_key(ROOT_PREFIX),
-            "redis": client._queue.redis.ping,
+            "s3": lambda: backend.bucket.first_key(ROOT_PREFIX),
+            "redis": backend.queue.redis.ping,
         }
         self._threads = ThreadPoolExecutor(len(self._checks), "remory-probe")
         self._latest: dict[str, Future[object]] = {}
@@ -43,7 +43,8 @@ class Probes:
         for name, check in self._checks.items():
             if name not in self._latest or self._latest[name].done():
                 self._latest[name] = self._threads.submit(check)
-        return dict(zip(self._latest, await asyncio.gather(*map(_succeeds, self._latest.values())), strict=True))
+        results = await asyncio.gather(*(_succeeds(check) for check in self._latest.values()))
+        return dict(zip(self._latest, results, strict=True))
 
 
 async def _succeeds(check: Future[object]) -> bool:
@@ -62,13 +63,19 @@ async def healthz() -> Json:
 
 @router.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness}})
 async def readyz(request: Request) -> Json:
-    """Whether S3 and Redis answer. A replica with an upstream stays ready without them, since it can still forward."""
+    """Whether S3 and Redis answer.
+
+    A replica with an upstream stays ready without them, since it can still forward.
+    """
     answers = await request.app.state.probes.answers()
-    status = "ok" if all(answers.values()) else "degraded" if request.app.state.proxy else "unavailable"
-    return Json({"status": status, **answers}, 503 if status == "unavailable" else 200)
+    if all(answers.values()):
+        return Json({"status": "ok", **answers})
+    if request.app.state.proxy:
+        return Json({"status": "degraded", **answers})
+    return Json({"status": "unavailable", **answers}, 503)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics() -> Response:
-    """This replica's, in Prometheus's format."""
+    """This replica's metrics, in Prometheus's format."""
     return Response(generate_latest(REGISTRY), media_type=CONTENT_TYPE_LATEST)

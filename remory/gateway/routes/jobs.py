@@ -7,15 +7,16 @@ from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from remory.client.client import Client
-from remory.client.handles import AsyncJob, Job
+from remory.client.aio import AsyncJob
+from remory.client.handles import Job
 from remory.errors import ConfigError, UnavailableError
-from remory.gateway.dependencies import SessionId, TenantClient, Wait, wait_for_end
+from remory.gateway.dependencies import CallersTenant, SessionId, Wait, wait_for_end
 from remory.gateway.responses import Json, documented
 from remory.jobs.connection import translated_errors
 from remory.jobs.log import JobLog
-from remory.store.keys import LAST_NUMBER, tenant_prefix
+from remory.store.keys import LAST_NUMBER
 from remory.store.session import Session
+from remory.tenant import Tenant, describe_job
 
 _HINT_LIFE_S = 86_400
 
@@ -35,13 +36,17 @@ class Compaction(BaseModel, extra="forbid", strict=True):
     messages: Messages
     tools: list[dict[str, Any]] | None = None
     summary: str | None = Field(default=None, description="Your own. Without it, one is written.")
-    budget: int | None = Field(default=None, ge=1, le=LAST_NUMBER, description="Tokens that the context may take.")
+    budget: int | None = Field(
+        default=None, ge=1, le=LAST_NUMBER, description="Tokens that the context may take."
+    )
 
 
 class JobView(BaseModel):
     id: str
     session: str
-    status: str = Field(description="queued or running; then done, failed, superseded or cancelled. More may come.")
+    status: str = Field(
+        description="queued or running; then done, failed, superseded or cancelled. More may come."
+    )
     attempt: int
     version: int | None = Field(description="The version that the job made, or that overtook it.")
     error_type: str | None
@@ -50,49 +55,54 @@ class JobView(BaseModel):
 
 
 @router.post(
-    "/sessions/{session}/compactions", status_code=202, response_model=JobView, responses=documented(400, 413, 429)
+    "/sessions/{session}/compactions",
+    status_code=202,
+    response_model=JobView,
+    responses=documented(400, 413, 429),
 )
-def compact(client: TenantClient, session: SessionId, body: Compaction) -> Json:
+def compact(tenant: CallersTenant, session: SessionId, body: Compaction) -> Json:
     """Queue a compaction, without waiting for it. Submitting twice is one job."""
-    job = client.compact(session, body.messages, tools=body.tools, summary=body.summary, budget=body.budget)
-    return accepted(client, job._log)
+    job = tenant.submit(
+        session, body.messages, tools=body.tools, summary=body.summary, budget=body.budget
+    )
+    # A job's id does not say which session it is in, so every replica is left a hint.
+    with suppress(UnavailableError), translated_errors():
+        tenant.queue.redis.set(_hint_key(tenant, job.id), job.session.folder, ex=_HINT_LIFE_S)
+    return Json(_view(job), 202, {"Location": f"/v1/jobs/{job.id}"})
 
 
 @router.get("/jobs/{job}", response_model=JobView)
 async def get_job(
     request: Request,
-    client: TenantClient,
+    tenant: CallersTenant,
     job: Annotated[str, Path(description="The job's id.")],
     wait: Wait = 0,
 ) -> Json:
     """The job as it stands. A wait may end early, so read `status`."""
-    log = await run_in_threadpool(_find, client, job)
+    log = await run_in_threadpool(_find, tenant, job)
+    if log is None:
+        raise HTTPException(404, f"there is no job {job!r:.60}")
     if wait and not (await run_in_threadpool(log.state)).has_ended:
-        await wait_for_end(request, AsyncJob(Job(log, client._queue, client._listener)).result(wait))
+        handle = AsyncJob(Job(log, tenant.queue, tenant.listener))
+        await wait_for_end(request, handle.result(wait))
     return Json(await run_in_threadpool(_view, log))
 
 
-def accepted(client: Client, job: JobLog) -> Json:
-    """A job's id does not say which session it is in, so every replica is left a hint."""
-    with suppress(UnavailableError), translated_errors():
-        client._queue.redis.set(_hint_key(client, job.id), job.session.folder, ex=_HINT_LIFE_S)
-    return Json(_view(job), 202, {"Location": f"/v1/jobs/{job.id}"})
+def _find(tenant: Tenant, job_id: str) -> JobLog | None:
+    if not JobLog.is_id(job_id):
+        return None
+    hinted_folder = None
+    with suppress(UnavailableError, ConfigError), translated_errors():
+        hinted_folder = tenant.queue.redis.get(_hint_key(tenant, job_id))
+    if not hinted_folder:
+        return tenant.find_job(job_id)
+    session = Session.at(tenant.bucket, tenant.name, str(hinted_folder))
+    return tenant.find_job(job_id, among=[session]) if session else None
 
 
-def _find(client: Client, job: str) -> JobLog:
-    if JobLog.is_id(job):
-        bucket, tenant, hint = client._bucket, client._settings.tenant, None
-        with suppress(UnavailableError, ConfigError), translated_errors():
-            hint = client._queue.redis.get(_hint_key(client, job))
-        for stored in [Session.at(bucket, tenant, str(hint))] if hint else Session.all_of(bucket, tenant):
-            if stored and JobLog(stored, job).find_state():
-                return JobLog(stored, job)
-    raise HTTPException(404, f"there is no job {job!r:.60}")
-
-
-def _hint_key(client: Client, job: str) -> str:
-    return f"remory:job:{tenant_prefix(client._settings.tenant)}{job}"
+def _hint_key(tenant: Tenant, job_id: str) -> str:
+    return f"remory:job:{tenant.folder}{job_id}"
 
 
 def _view(job: JobLog) -> dict[str, Any]:
-    return {"id": job.id, "session": job.session.id, **job.state().as_dict()}
+    return describe_job(job, job.state(), id_key="id")

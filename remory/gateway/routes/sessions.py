@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, Field
 
-from remory.gateway.dependencies import SessionId, StoredSession, TenantClient, no_session
+from remory.gateway.dependencies import CallersTenant, SessionId, StoredSession, no_session
 from remory.gateway.responses import Json
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.hits import Hit
 from remory.search.ranking import Method
-from remory.store.keys import LAST_NUMBER, tenant_prefix
-from remory.store.session import Session
+from remory.store.keys import LAST_NUMBER, folder_name
+from remory.tenant import describe_session
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
@@ -41,48 +41,46 @@ class Original(BaseModel):
 
 @router.get("", response_model=SessionPage)
 def list_sessions(
-    client: TenantClient,
+    tenant: CallersTenant,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: Annotated[str, Query(description="The `next` of the page before.")] = "",
 ) -> Json:
     """The tenant's sessions, a page at a time."""
-    bucket, tenant = client._bucket, client._settings.tenant
-    root = tenant_prefix(tenant)
-    later = (folder for folder in bucket.folders(root) if folder > f"{root}{after}/" or not after)
-    found = list(islice(filter(None, (Session.at(bucket, tenant, folder) for folder in later)), limit + 1))
-    cursor = found[limit - 1].folder.split("/")[-2] if len(found) > limit else None
-    return Json({"sessions": [_view(each) for each in found[:limit]], "next": cursor})
+    # One more than the page holds shows whether there is a next page.
+    found = list(islice(tenant.sessions(after), limit + 1))
+    page = found[:limit]
+    cursor = folder_name(page[-1].folder) if len(found) > limit else None
+    return Json({"sessions": [describe_session(session) for session in page], "next": cursor})
 
 
 @router.delete("/{session}", status_code=204)
-def delete_session(client: TenantClient, session: SessionId) -> Response:
+def delete_session(tenant: CallersTenant, session: SessionId) -> Response:
     """Remove the session's memories, raw history and jobs for good."""
-    if not client.delete(session):
+    if not tenant.delete(session):
         raise no_session(session)
     return Response(status_code=204)
 
 
 @router.get("/{session}/search", response_model=Hits)
 def search(
-    client: TenantClient,
+    tenant: CallersTenant,
     stored: StoredSession,
     query: Annotated[str, Query(min_length=1, description="Text, not a pattern.")],
-    budget: Annotated[int, Query(ge=1, le=LAST_NUMBER, description="Tokens that the hits may take.")] = DEFAULT_BUDGET,
-    method: Annotated[Method | None, Query(description="By default fusion, or bm25 if that is all there is.")] = None,
+    budget: Annotated[
+        int, Query(ge=1, le=LAST_NUMBER, description="Tokens that the hits may take.")
+    ] = DEFAULT_BUDGET,
+    method: Annotated[
+        Method | None, Query(description="By default fusion, or bm25 if that is all there is.")
+    ] = None,
 ) -> Json:
     """Passages of the history that was submitted last, exact matches first."""
-    found = client._search(stored.id, query, budget, method)
+    found = tenant.search(stored.id, query, budget, method)
     return Json({"hits": [asdict(hit) for hit in found.hits], "method": found.method})
 
 
 @router.get("/{session}/messages/{position}", response_model=Original)
-def read_message(client: TenantClient, stored: StoredSession, position: Annotated[int, Path(ge=0)]) -> Json:
+def read_message(
+    tenant: CallersTenant, stored: StoredSession, position: Annotated[int, Path(ge=0)]
+) -> Json:
     """The original of a message of the raw history, images included."""
-    return Json({"message": client.read(stored.id, position)})
-
-
-def _view(session: Session) -> dict[str, Any]:
-    if (newest := session.versions.last()) is None:
-        return {"session": session.id, "version": None, "num_soft_tokens": 0, "updated_at": None}
-    facts = {"version": newest.version, "num_soft_tokens": newest.soft_tokens.count}
-    return {"session": session.id, **facts, "updated_at": newest.created_at.isoformat()}
+    return Json({"message": tenant.read(stored.id, position)})

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remory.autocompact.lru import Lru
 from remory.autocompact.model_server import is_overflow, read_listing, stated_limit
 from remory.autocompact.sizes import Limits
 
@@ -54,13 +53,3 @@ def test_an_adapter_has_its_bases_length_but_is_not_its_base():
     assert read_listing(cards, "base") == (("base", "acme/tiny"), 99)
     assert read_listing(cards, "lora") == (("lora",), 99)
     assert read_listing("not a list", "base") == (("base",), None)
-
-
-def test_the_cache_drops_what_was_used_longest_ago_to_stay_within_its_weight():
-    cache = Lru(10)
-    for key in "abb":
-        cache.put(key, key, 5)
-    cache.get("a")
-    cache.put("c", "c", 5)
-
-    assert [cache.get(key) for key in "abc"] == ["a", None, "c"]
