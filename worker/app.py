@@ -1,39 +1,79 @@
-"""The Celery app and its one task."""
+"""The Celery app: its one task, and the threads that a worker runs beside its pool.
 
+The task does compactions. Research, indexing and chores run in threads, so they take no pool slot.
+"""
+
+import math
 import multiprocessing
 import time
+from collections.abc import Callable
 from typing import Any
 
 import structlog
 from celery import signals
 
-# Imported before the pool forks, so that each child does not spend seconds on it during its first job.
+# Imported before the pool forks, so that no child spends seconds on it during its first job.
 from transformers import AutoTokenizer  # noqa: F401
 
-from remory.errors import ConfigError, UnavailableError
+from remory.errors import ConfigError, NewerFormatError, UnavailableError
+from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
 from remory.jobs.wakeup import COMPACT_TASK, make_app
-from remory.settings import ServiceSettings, WorkerSettings, load
-from worker.chores import start_chores
-from worker.claims import work_once
+from remory.search.relay import Relay
+from remory.settings import (
+    EmbedderSettings,
+    IntakeSettings,
+    RecallSettings,
+    ServiceSettings,
+    WorkerSettings,
+    load,
+)
+from remory.store.keys import Lane
+from worker.chores import start_announcing_model, start_queue_chores
+from worker.compaction.attempt import CompactionWork
 from worker.connections import connections
-from worker.intake import watch_intake
+from worker.health import Intake
+from worker.indexing import IndexWork, Pacer, answer_query
+from worker.lanes import Work, work_once
 from worker.logs import configure_logging
 from worker.metrics import serve_metrics
-from worker.recall import Recall
+from worker.repeating import start_repeating
+from worker.research import ResearchWork
+
+_POLL_S = 0.5
+_LISTEN_FOR_QUERY_S = 1
+_REST_AFTER_EMBEDDER_FAULT_S = 10
 
 log = structlog.get_logger()
+
+# Settings are read as the module loads, so that a wrong one stops the worker at once.
 services = load(ServiceSettings)
 settings = load(WorkerSettings)
-for required in ("s3_bucket", "triton_url"):
-    services.require(required)
-recall = Recall(services, settings)
+recall = load(RecallSettings)
+has_embedder = load(EmbedderSettings).is_on
+services.require("s3_bucket")
+intake = Intake(services.require("triton_url"), load(IntakeSettings).engine_wait_s)
+
 app = make_app(services)
-# A child opens its connections before it reports for work, which can outlast the default on a busy machine.
+# A child connects before it reports for work, which can outlast the default on a busy machine.
 app.conf.worker_proc_alive_timeout = 60
 
-# Shared with the pool's children, which do not get the signal themselves.
-_hand_back_at = multiprocessing.RawValue("d", float("inf"))
+# Shared with the pool's children, which do not get the signal to shut down themselves.
+_hand_back_at = multiprocessing.RawValue("d", math.inf)
+
+
+# At the time limit the child is killed, its lease lapses, and the job has spent an attempt.
+@app.task(name=COMPACT_TASK, time_limit=settings.job_timeout_s)
+def compact() -> None:
+    """Do the compaction whose turn it is. The message that woke the worker names none."""
+    if _must_hand_back():
+        return
+    try:
+        queue = connections().queue
+        if work_once(queue, settings, _compaction_work):
+            queue.wake()
+    except (UnavailableError, ConfigError, NewerFormatError) as error:
+        log.warning("queue_unavailable", error=str(error))
 
 
 @signals.celeryd_init.connect
@@ -43,18 +83,17 @@ def _set_up_logging(loglevel: int | str | None = None, **_: Any) -> None:
 
 
 @signals.worker_process_init.connect
-def _start_chores_in_child(**_: Any) -> None:
-    # Not in the main process: it forks, and a lock held by another thread would stay locked in the child.
-    start_chores(services, settings)
-    recall.start()
+def _start_threads_in_child(**_: Any) -> None:
+    # Not in the main process: it forks, and a lock that another thread held would stay locked.
+    _start_threads()
 
 
 @signals.worker_ready.connect
 def _start_serving(sender: Any, **_: Any) -> None:
-    watch_intake(sender)
-    if not type(sender.pool).__module__.endswith(("prefork", "solo")):
-        start_chores(services, settings)
-        recall.start()
+    intake.start(sender)
+    pool_sends_init = type(sender.pool).__module__.endswith(("prefork", "solo"))
+    if not pool_sends_init:
+        _start_threads()
     if settings.metrics_port:
         try:
             serve_metrics(settings.metrics_host, settings.metrics_port, Queue(services))
@@ -68,11 +107,41 @@ def _begin_drain(**_: Any) -> None:
         _hand_back_at.value = min(_hand_back_at.value, time.monotonic() + settings.drain_timeout_s)
 
 
-# At the limit the child is killed, its lease lapses, and the job has spent an attempt.
-@app.task(name=COMPACT_TASK, time_limit=settings.job_timeout_s)
-def compact() -> None:
-    try:
-        if ended := work_once(connections(), settings, lambda: time.monotonic() >= _hand_back_at.value):
-            recall.after_compaction(ended)
-    except (UnavailableError, ConfigError) as error:
-        log.warning("queue_unavailable", error=str(error))
+def _must_hand_back() -> bool:
+    return time.monotonic() >= float(_hand_back_at.value)
+
+
+def _compaction_work(pending: Pending) -> Work:
+    return CompactionWork(pending, connections(), settings, _must_hand_back, has_embedder)
+
+
+def _start_threads() -> None:
+    shared = connections()
+    start_announcing_model(shared.queue, shared.engine)
+    start_queue_chores(shared.queue, shared.bucket, services, settings)
+    _start_lane("research", lambda job: ResearchWork(job, shared, settings, recall, has_embedder))
+    if has_embedder:
+        pacer = Pacer(shared.queue, recall.index_busy_share)
+        _start_lane("index", lambda job: IndexWork(job, shared, pacer, recall.atom_quantile))
+        start_repeating("queries", _POLL_S, _serve_queries)
+
+
+def _start_lane(lane: Lane, work_for: Callable[[Pending], Work]) -> None:
+    queue = connections().queue.in_lane(lane)
+
+    def work_until_idle() -> None:
+        has_worked = True
+        while has_worked and intake.is_open:
+            has_worked = work_once(queue, settings, work_for)
+
+    start_repeating(lane, _POLL_S, work_until_idle)
+
+
+def _serve_queries() -> None:
+    relay = Relay(connections().queue.redis)
+    wait_s = min(_LISTEN_FOR_QUERY_S, services.redis_timeout_s / 2)
+    is_embedder_well = True
+    while is_embedder_well:
+        is_embedder_well = answer_query(relay, connections().engine, recall.atom_quantile, wait_s)
+    # While nobody offers to answer, searches go to keywords at once and do not each wait in vain.
+    time.sleep(_REST_AFTER_EMBEDDER_FAULT_S)

@@ -17,6 +17,6 @@ class Connections(NamedTuple):
 
 @cache
 def connections() -> Connections:
-    """Opened on first use in each pool child, because a gRPC channel must not cross a fork."""
+    """Open the connections on first use, in each child: a gRPC channel must not cross a fork."""
     services = load(ServiceSettings)
     return Connections(Queue(services), Bucket(services), TritonClient(services))

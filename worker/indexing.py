@@ -1,4 +1,4 @@
-"""Indexing sessions for search by meaning, in the time that compactions leave."""
+"""The worker's part in search by meaning: indexing sessions, and embedding agents' queries."""
 
 import time
 from collections.abc import Iterator
@@ -8,19 +8,21 @@ from functools import partial
 import numpy as np
 import structlog
 
+from remory.engine.client import TritonClient
 from remory.engine.protocol import embed_through
-from remory.errors import RemoryError, SessionDeletedError, UnavailableError
+from remory.errors import CorruptDataError, RemoryError, SessionDeletedError, UnavailableError
 from remory.history.chain import hash_chain
+from remory.jobs.control import request_index
 from remory.jobs.log import JobLog
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
+from remory.search.relay import Relay, Reply
 from remory.search.stored import StoredIndex, further_segments, index_id_of
-from remory.settings import RecallSettings
-from remory.store.session import Session
 from remory.tensors import Array
 from worker import metrics
 from worker.connections import Connections
-from worker.lanes import purging_if_deleted
+from worker.lanes import ENDED, Outcome, Work, again_after
+from worker.logs import error_fields
 
 _TEXTS_AT_ONCE = 4
 """Few, since a query waits behind a whole call."""
@@ -29,20 +31,23 @@ _CALL_TIMEOUT_S = 300
 _TURN_S = 60
 _RETRY_S = 30
 _POLL_S = 1
-_FIRST_REST_S, _LONGEST_REST_S = 30.0, 120.0
+_FIRST_REST_S = 30.0
+_LONGEST_REST_S = 120.0
 
 log = structlog.get_logger()
 
 
 class Pacer:
-    """While any compaction is unfinished, all workers together index for only a share of the time."""
+    """While any compaction is unfinished, all workers together index only `share` of the time."""
 
     def __init__(self, compactions: Queue, share: float) -> None:
-        self._compactions, self._share = compactions, share
+        self._compactions = compactions
+        self._share = share
         self._rest_s = _FIRST_REST_S * (1 - share)
 
     @contextmanager
     def step(self) -> Iterator[None]:
+        """Rest before the block, for a time that follows from how long the last one took."""
         rested_at = time.monotonic() + self._rest_s
         while self._share < 1 and self._compactions.is_busy():
             if time.monotonic() >= rested_at and self._compactions.try_lock("index", self._rest_s):
@@ -50,61 +55,68 @@ class Pacer:
             time.sleep(_POLL_S)
         started = time.monotonic()
         yield
-        self._rest_s = min((time.monotonic() - started) * (1 / self._share - 1), _LONGEST_REST_S)
+        worked_s = time.monotonic() - started
+        self._rest_s = min(worked_s * (1 / self._share - 1), _LONGEST_REST_S)
 
 
-class Indexer:
-    def __init__(self, connections: Connections, settings: RecallSettings) -> None:
-        self._connections, self._quantile = connections, settings.atom_quantile
-        self._pacer = Pacer(connections.queue, settings.index_busy_share)
+class IndexWork(Work):
+    """One turn at bringing a session's index up to its latest history."""
+
+    def __init__(
+        self, pending: Pending, connections: Connections, pacer: Pacer, quantile: float
+    ) -> None:
+        self.session = pending.stored(connections.bucket)
+        self._queue = connections.queue
         self._embed = embed_through(partial(connections.engine.infer, timeout_s=_CALL_TIMEOUT_S))
+        self._pacer = pacer
+        self._quantile = quantile
+        self._indexed_job: JobLog | None = None
 
-    def work_on(self, pending: Pending) -> float:
-        """The seconds until the session's next turn, if it needs one."""
-        session, queue = pending.stored(self._connections.bucket), self._connections.queue.in_lane("index")
+    def run(self) -> Outcome:
         try:
-            with purging_if_deleted(session):
-                indexed = self._index(session)
-                if indexed is None:
-                    return 0
-            queue.remove(pending)
-            # A request that came meanwhile was taken for this one.
-            if JobLog.latest(session) not in (indexed, None):
-                queue.enqueue(pending)
+            return self._index()
         except SessionDeletedError:
-            queue.remove(pending)
+            raise
         except Exception as error:
+            if isinstance(error, CorruptDataError):
+                # Objects also go missing when the session is deleted, which is no failure.
+                self.session.check_live()
             metrics.INDEX_FAILURES.inc()
-            detail = {"error": str(error)} if isinstance(error, RemoryError) else {"exc_info": True}
-            log.warning("index_failed", **detail)
-            if isinstance(error, UnavailableError):
-                return _RETRY_S
-            queue.remove(pending)
-        return 0
+            log.warning("index_failed", **error_fields(error))
+            return again_after(_RETRY_S) if isinstance(error, UnavailableError) else ENDED
 
-    def _index(self, session: Session) -> JobLog | None:
-        """The job whose history is now indexed. None if the turn ended first."""
+    def after_end(self) -> None:
+        # A request that came meanwhile was taken for this one, and has left the queue with it.
+        if self._indexed_job and JobLog.latest(self.session) not in (self._indexed_job, None):
+            request_index(self._queue, self.session)
+
+    def _index(self) -> Outcome:
         with self._pacer.step():
-            session.check_live()
-            if (job := JobLog.latest(session)) is None:
-                raise SessionDeletedError(f"session {session.id!r} has no history")
+            self.session.check_live()
+            job = JobLog.latest(self.session)
+            if job is None:
+                return ENDED
             fingerprint = self._embed([""], "document").fingerprint
-            stored = StoredIndex(session, index_id_of(fingerprint, self._quantile))
-            messages = session.read_history(job.request().history)
+            stored = StoredIndex(self.session, index_id_of(fingerprint, self._quantile))
+            messages = self.session.read_history(job.request().history)
             chain = hash_chain(messages)
             segments = list(stored.read(chain, drop_damaged=True).values())
-        turn_ends, embed = time.monotonic() + _TURN_S, partial(self._paced_vectors, fingerprint)
+
+        turn_ends = time.monotonic() + _TURN_S
+        embed = partial(self._embed_at_pace, fingerprint)
         for segment in further_segments(messages, segments, embed, self._quantile):
             stored.write(segment, chain)
-            session.check_live()
+            self.session.check_live()
             metrics.INDEXED_CHUNKS.inc(len(segment.places))
             if time.monotonic() > turn_ends:
-                return None
-        stored.drop_other_recipes()
+                # Other sessions get their turns before this one goes on.
+                return again_after(0)
+        stored.drop_other_indexes()
         log.info("indexed", messages=len(messages))
-        return job
+        self._indexed_job = job
+        return ENDED
 
-    def _paced_vectors(self, fingerprint: str, texts: list[str]) -> Array:
+    def _embed_at_pace(self, fingerprint: str, texts: list[str]) -> Array:
         batches = []
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             with self._pacer.step():
@@ -113,3 +125,20 @@ class Indexer:
                 raise UnavailableError("the embedder was changed meanwhile")
             batches.append(embeddings.vectors)
         return np.concatenate(batches)
+
+
+def answer_query(relay: Relay, engine: TritonClient, quantile: float, wait_s: float) -> bool:
+    """Wait for an agent's query and embed it. Return False if one came and the embedder failed."""
+    ask = relay.next_ask(wait_s)
+    if ask is None:
+        return True
+    embed = embed_through(partial(engine.infer, timeout_s=ask.deadline_s))
+    try:
+        vectors, fingerprint = embed([ask.query], "query")
+        reply = Reply(recipe=index_id_of(fingerprint, quantile), vector=vectors[0].tolist())
+    except RemoryError as error:
+        log.warning("query_not_embedded", error=str(error))
+        reply = Reply(error="the embedder did not answer; the workers' logs say why")
+    relay.answer(ask, reply)
+    metrics.EMBEDDED_QUERIES.labels("failed" if reply.error else "done").inc()
+    return not reply.error

@@ -7,6 +7,8 @@ from typing import Any
 import structlog
 from structlog.typing import Processor
 
+from remory.errors import RemoryError
+
 
 def configure_logging(level: int | str = logging.INFO) -> None:
     shared: list[Processor] = [
@@ -20,10 +22,11 @@ def configure_logging(level: int | str = logging.INFO) -> None:
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
-    handler = logging.StreamHandler()
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(processor=structlog.processors.JSONRenderer(), foreign_pre_chain=shared)
+    formatter = structlog.stdlib.ProcessorFormatter(
+        processor=structlog.processors.JSONRenderer(), foreign_pre_chain=shared
     )
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=level, force=True)
     logging.captureWarnings(True)
     # Their routine lines repeat ours, without the tenant, session and job.
@@ -32,7 +35,12 @@ def configure_logging(level: int | str = logging.INFO) -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
+def error_fields(error: Exception) -> dict[str, Any]:
+    """Return the log fields for an error being handled: our own words, or else its traceback."""
+    return {"error": str(error)} if isinstance(error, RemoryError) else {"exc_info": True}
+
+
 def _without_message(exc_info: Any) -> str:
-    """An exception's message may quote the history. Its type and its frames cannot."""
+    """Format an exception's frames and type. Its message is left out: it may quote the history."""
     kind, _, frames = exc_info
     return "".join([*traceback.format_tb(frames), kind.__name__])

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Pool children write theirs to files, and the main process serves their sum."""
+"""Prometheus metrics. The pool's children write theirs to files, and the parent serves the sum."""
 
 import atexit
 import os
@@ -14,14 +14,22 @@ import structlog
 
 from remory.errors import ConfigError, RemoryError
 from remory.jobs.queue import Queue
-from worker.probes import Probes
+from remory.store.keys import folder_name
+from worker.health import Probes
 
 
 def _share_between_processes() -> None:
-    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-        folder, owner = tempfile.mkdtemp(prefix="remory-metrics-"), os.getpid()
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        return
+    folder = tempfile.mkdtemp(prefix="remory-metrics-")
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+    owner = os.getpid()
+
+    @atexit.register
+    def remove_folder() -> None:
+        # Forked children inherit this handler, and must leave the folder alone.
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 # The library reads the variable as it is imported.
@@ -38,12 +46,26 @@ _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 JOBS = Counter("remory_jobs", "Jobs that a worker ended", ["outcome"])
 RETRIES = Counter("remory_retries", "Attempts after a job's first")
-STAGE_SECONDS = Histogram("remory_stage_seconds", "Time in each stage of a job", ["stage"], buckets=_SECONDS)
-TOKENS = Counter("remory_tokens", "Tokens of committed versions: history, source, context and soft", ["kind"])
+STAGE_SECONDS = Histogram(
+    "remory_stage_seconds", "Time in each stage of a job", ["stage"], buckets=_SECONDS
+)
+TOKENS = Counter(
+    "remory_tokens", "Tokens of committed versions: history, source, context and soft", ["kind"]
+)
 SWEEPS = Counter("remory_sweeps", "Finished sweeps")
 REPUBLISHED = Counter("remory_republished_jobs", "Jobs that a sweep put back into Redis")
 TIDIED = Counter("remory_tidied", "What retention and orphan collection dealt with", ["kind"])
-# A series that first appears at 1 shows no increase, so an alert would miss a worker's first failed job.
+INDEXED_CHUNKS = Counter("remory_indexed_chunks", "Chunks that were embedded and stored")
+INDEX_FAILURES = Counter("remory_index_failures", "Turns at indexing a session that failed")
+EMBEDDED_QUERIES = Counter(
+    "remory_embedded_queries", "Queries that a worker was asked to embed", ["outcome"]
+)
+RESEARCH_JOBS = Counter("remory_research_jobs", "Research jobs that a worker ended", ["outcome"])
+RESEARCH_CALLS = Counter(
+    "remory_research_model_calls", "Calls to the endpoint for memos and research"
+)
+
+# A series that first appears at 1 shows no increase, so an alert would miss the first failed job.
 JOBS.labels("failed")
 
 
@@ -58,19 +80,26 @@ class _QueueCollector(Collector):
         except RemoryError:
             yield GaugeMetricFamily("remory_redis_up", "Whether Redis answered", 0)
             return
-        yield GaugeMetricFamily("remory_redis_up", "Whether Redis answered", 1)
-        yield GaugeMetricFamily("remory_queue_depth", "Jobs queued or running", sum(each.jobs for each in depths))
-        yield GaugeMetricFamily("remory_research_queue_depth", "Research jobs queued or running", research_jobs)
+        jobs = sum(each.jobs for each in depths)
         oldest_s = max((each.oldest_age_s for each in depths), default=0)
-        yield GaugeMetricFamily("remory_queue_oldest_age_seconds", "Age of the oldest of them", oldest_s)
-        by_tenant = GaugeMetricFamily("remory_tenant_queue_depth", "Jobs queued or running", labels=["tenant"])
+        yield GaugeMetricFamily("remory_redis_up", "Whether Redis answered", 1)
+        yield GaugeMetricFamily("remory_queue_depth", "Jobs queued or running", jobs)
+        yield GaugeMetricFamily(
+            "remory_research_queue_depth", "Research jobs queued or running", research_jobs
+        )
+        yield GaugeMetricFamily(
+            "remory_queue_oldest_age_seconds", "Age of the oldest of them", oldest_s
+        )
+        by_tenant = GaugeMetricFamily(
+            "remory_tenant_queue_depth", "Jobs queued or running", labels=["tenant"]
+        )
         for each in depths:
-            by_tenant.add_metric([each.tenant_prefix.split("/")[1]], each.jobs)
+            by_tenant.add_metric([folder_name(each.tenant_prefix)], each.jobs)
         yield by_tenant
 
 
 def serve_metrics(host: str, port: int, queue: Queue) -> None:
-    """Also /healthz and /readyz."""
+    """Serve /metrics, /healthz and /readyz from a thread."""
     collectors = CollectorRegistry()
     MultiProcessCollector(collectors)  # type: ignore[no-untyped-call]
     collectors.register(_QueueCollector(queue))
@@ -94,7 +123,7 @@ def serve_metrics(host: str, port: int, queue: Queue) -> None:
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
         def handle_error(self, *_: object) -> None:
-            """A caller that has hung up would otherwise put a traceback among the JSON lines."""
+            """Keep a caller that has hung up from putting a traceback among the JSON lines."""
             log.debug("request_failed", exc_info=True)
 
     try:
@@ -102,10 +131,3 @@ def serve_metrics(host: str, port: int, queue: Queue) -> None:
     except OSError as error:
         raise ConfigError(f"metrics cannot be served on {host}:{port}: {error.strerror}") from error
     threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
-
-
-INDEXED_CHUNKS = Counter("remory_indexed_chunks", "Chunks that were embedded and stored")
-INDEX_FAILURES = Counter("remory_index_failures", "Turns at indexing a session that failed")
-EMBEDDED_QUERIES = Counter("remory_embedded_queries", "Queries that a worker was asked to embed", ["outcome"])
-RESEARCH_JOBS = Counter("remory_research_jobs", "Research jobs that a worker ended", ["outcome"])
-RESEARCH_CALLS = Counter("remory_research_model_calls", "Calls to the endpoint for memos and research")

@@ -7,13 +7,16 @@ from contextvars import copy_context
 
 import structlog
 
-from remory.errors import RemoryError
+from worker.logs import error_fields
 
 log = structlog.get_logger()
 
 
 def start_repeating(name: str, interval_s: float, step: Callable[[], object]) -> threading.Event:
-    """Set the event to end it. No failure does, and a run of failures is logged once."""
+    """Call `step` in a thread, after each interval, until the returned event is set.
+
+    A failure does not end it, and a run of failures is logged once.
+    """
     ended = threading.Event()
 
     def repeat() -> None:
@@ -24,8 +27,7 @@ def start_repeating(name: str, interval_s: float, step: Callable[[], object]) ->
                 was_failing = False
             except Exception as error:
                 if not was_failing:
-                    detail = {"error": str(error)} if isinstance(error, RemoryError) else {"exc_info": True}
-                    log.warning("chore_failed", chore=name, **detail)
+                    log.warning("chore_failed", chore=name, **error_fields(error))
                 was_failing = True
 
     threading.Thread(target=copy_context().run, args=[repeat], name=name, daemon=True).start()
@@ -34,6 +36,7 @@ def start_repeating(name: str, interval_s: float, step: Callable[[], object]) ->
 
 @contextmanager
 def repeating(name: str, interval_s: float, step: Callable[[], object]) -> Iterator[None]:
+    """Repeat `step` in a thread for the length of the block."""
     ended = start_repeating(name, interval_s, step)
     try:
         yield

@@ -1,11 +1,11 @@
-"""Retention, and collecting what killed clients and workers left behind."""
+"""Removing old versions and idle sessions, and what killed clients and workers left behind."""
 
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
-from remory.errors import RemoryError
+from remory.errors import RemoryError, skipping_damage
 from remory.jobs import control
 from remory.jobs.log import JobLog
 from remory.jobs.pending import pending_ids
@@ -16,7 +16,6 @@ from remory.store.keys import ROOT_PREFIX, is_session_folder, tenant_prefix
 from remory.store.records import now
 from remory.store.removal import purge_ended_generations, retire_versions, unneeded_tensors
 from remory.store.session import Session
-from worker.chores import reporting
 
 
 def apply_retention(
@@ -24,17 +23,20 @@ def apply_retention(
     queue: Queue,
     settings: WorkerSettings,
     on_error: Callable[[RemoryError], object],
-    at: datetime | None = None,
 ) -> Counter[str]:
-    """Visits every session of every tenant, and counts what it removed. Any number of copies may run at once."""
+    """Visit every session of every tenant, and count what was dealt with.
+
+    Any number of copies may run at once.
+    """
     counts: Counter[str] = Counter()
     for folder in _session_folders(bucket):
-        with reporting(on_error):
+        with skipping_damage(on_error):
             if settings.collect_orphans:
                 counts["generations"] += len(purge_ended_generations(bucket, folder))
-            if session := Session.at(bucket, None, folder):
-                counts += _tidy_session(session, queue, settings, at or now())
-    return +counts
+            session = Session.at(bucket, None, folder)
+            if session is not None:
+                counts += _apply_to_session(session, queue, settings)
+    return Counter({kind: count for kind, count in counts.items() if count})
 
 
 def _session_folders(bucket: Bucket) -> Iterator[str]:
@@ -42,7 +44,7 @@ def _session_folders(bucket: Bucket) -> Iterator[str]:
         yield from filter(is_session_folder, bucket.folders(tenant_folder))
 
 
-def _tidy_session(session: Session, queue: Queue, settings: WorkerSettings, at: datetime) -> Counter[str]:
+def _apply_to_session(session: Session, queue: Queue, settings: WorkerSettings) -> Counter[str]:
     if _has_pending(session):
         return Counter()
     job = JobLog.latest(session)
@@ -51,22 +53,29 @@ def _tidy_session(session: Session, queue: Queue, settings: WorkerSettings, at: 
         # Its submitter died before writing the pending record.
         control.publish(queue, job, state)
         return Counter(jobs=1)
-    idle_days = settings.idle_session_days
-    if idle_days and _last_write(session) < at - timedelta(days=idle_days) and JobLog.latest(session) == job:
+
+    # The latest job is read again, in case one was submitted while the objects were being listed.
+    if _is_idle(session, settings.idle_session_days) and JobLog.latest(session) == job:
         control.delete(session.bucket, queue, session.tenant, session.id)
         return Counter(sessions=1)
-    counts = Counter(versions=retire_versions(session, settings.keep_versions) if settings.keep_versions else 0)
+
+    counts: Counter[str] = Counter()
+    if settings.keep_versions:
+        counts["versions"] = retire_versions(session, settings.keep_versions)
     if settings.collect_orphans:
-        counts["tensors"] = _collect_tensors(session, queue, settings, at)
+        counts["tensors"] = _collect_tensors(session, queue, settings)
     return counts
 
 
-def _collect_tensors(session: Session, queue: Queue, settings: WorkerSettings, at: datetime) -> int:
+def _collect_tensors(session: Session, queue: Queue, settings: WorkerSettings) -> int:
     newest = session.versions.last_number()
-    unneeded = unneeded_tensors(session, at - timedelta(seconds=settings.orphan_age_s))
-    # Tensors are named by content, so a new version could name one of these again.
-    lease = Lease(tenant_prefix(session.tenant), session.folder, secrets.token_hex(8), settings.lease_s)
-    if not unneeded or not queue.hold(lease):
+    unneeded = unneeded_tensors(session, now() - timedelta(seconds=settings.orphan_age_s))
+    if not unneeded:
+        return 0
+    # Tensors are named by content, so a version that is being built could name one of these again.
+    token = secrets.token_hex(8)
+    lease = Lease(tenant_prefix(session.tenant), session.folder, token, settings.lease_s)
+    if not queue.hold(lease):
         return 0
     try:
         if _has_pending(session) or session.versions.last_number() != newest:
@@ -79,6 +88,12 @@ def _collect_tensors(session: Session, queue: Queue, settings: WorkerSettings, a
 
 def _has_pending(session: Session) -> bool:
     return any(pending_ids(session.bucket, tenant_prefix(session.tenant), session.generation))
+
+
+def _is_idle(session: Session, idle_days: float | None) -> bool:
+    if not idle_days:
+        return False
+    return _last_write(session) < now() - timedelta(days=idle_days)
 
 
 def _last_write(session: Session) -> datetime:

@@ -11,6 +11,8 @@ import typer
 
 import remory
 from remory.settings import WorkerSettings, load
+from remory.store.memory import StoredMemory
+from remory.tenant import Tenant
 
 _TENANT = "helm-test"
 _BUDGET = 1600
@@ -30,9 +32,12 @@ def main(
     try:
         if gateway:
             _check_gateway(gateway)
-        client, session = remory.Client(tenant=_TENANT), secrets.token_hex(8)
+        client = remory.Client(tenant=_TENANT)
+        session = secrets.token_hex(8)
         try:
-            print(json.dumps(_check_compaction(client, session, timeout_s)))
+            report = _check_compaction(client, session, timeout_s)
+            check_summary_server(Tenant.connect(tenant=_TENANT).memory(session))
+            print(json.dumps(report))
         finally:
             client.delete(session)
     except (remory.RemoryError, TimeoutError) as error:
@@ -52,8 +57,6 @@ def _check_compaction(client: remory.Client, session: str, timeout_s: float) -> 
     memory = client.fetch(session)
     if memory is None or not memory.summary:
         raise CheckFailedError("the job ended, and the session has no summary")
-    if load(WorkerSettings).summary_url and (reason := memory._manifest.notes.get("summary_fallback")):
-        raise CheckFailedError(f"the server at REMORY_SUMMARY_URL wrote no summary. {reason}")
     context = memory.apply(history).messages
     if len(context) >= len(history):
         raise CheckFailedError("no message was folded")
@@ -63,16 +66,35 @@ def _check_compaction(client: remory.Client, session: str, timeout_s: float) -> 
         raise CheckFailedError("the soft tokens are not finite")
     if not any(_FOLDED_TEXT in hit.text for hit in client.search(session, _FOLDED_TEXT)):
         raise CheckFailedError("a search did not find the folded text")
-    return {"messages": len(history), "messages_after": len(context), "num_soft_tokens": len(memory.soft_tokens)}
+    return {
+        "messages": len(history),
+        "messages_after": len(context),
+        "num_soft_tokens": len(memory.soft_tokens),
+    }
+
+
+def check_summary_server(memory: StoredMemory | None) -> None:
+    """Fail if a summary server is configured, and the worker had to do without it."""
+    reason = memory.manifest.notes.get("summary_fallback") if memory else None
+    if reason and load(WorkerSettings).summary_url:
+        raise CheckFailedError(f"the server at REMORY_SUMMARY_URL wrote no summary. {reason}")
 
 
 def made_up_history() -> list[dict[str, Any]]:
-    """Over the budget in any tokenizer, and short enough for a CPU."""
-    history: list[dict[str, Any]] = [{"role": "user", "content": "Check each invoice against its order."}]
+    """Return a history that is over the budget in any tokenizer, and short enough for a CPU."""
+    history: list[dict[str, Any]] = [
+        {"role": "user", "content": "Check each invoice against its order."}
+    ]
     for step in range(_NUM_STEPS):
-        function = {"name": "run", "arguments": json.dumps({"command": f"check invoice-{step:04d}"})}
+        function = {
+            "name": "run",
+            "arguments": json.dumps({"command": f"check invoice-{step:04d}"}),
+        }
         call = {"id": f"call{step:05d}", "type": "function", "function": function}
-        report = f"invoice-{step:04d} has {step % 7 + 2} lines for a total of {step * 37 + 120}, and matches its order."
+        report = (
+            f"invoice-{step:04d} has {step % 7 + 2} lines for a total of {step * 37 + 120}, "
+            "and matches its order."
+        )
         history.append({"role": "assistant", "content": None, "tool_calls": [call]})
         history.append({"role": "tool", "tool_call_id": call["id"], "content": report})
     return history

@@ -1,6 +1,7 @@
 """The chores in a process of their own, `python -m worker.sweeper`, which needs no Triton.
 
-With no worker running, it still puts back what Redis has lost and exports the queue's depth to an autoscaler.
+With no worker running, it still puts back what Redis has lost, and exports the queue's depth for an
+autoscaler.
 """
 
 import signal
@@ -13,10 +14,10 @@ from remory.errors import ConfigError
 from remory.jobs.queue import Queue
 from remory.settings import ServiceSettings, WorkerSettings, load
 from remory.store.bucket import Bucket
-from worker.chores import start_queue_chores, start_research_sweeps
+from worker.chores import start_queue_chores
+from worker.health import PULSE
 from worker.logs import configure_logging
 from worker.metrics import serve_metrics
-from worker.probes import PULSE
 
 log = structlog.get_logger()
 
@@ -27,17 +28,18 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopped.set())
     try:
-        services, settings = load(ServiceSettings), load(WorkerSettings)
-        queue, bucket = Queue(services), Bucket(services)
+        services = load(ServiceSettings)
+        settings = load(WorkerSettings)
+        queue = Queue(services)
+        bucket = Bucket(services)
         if settings.metrics_port:
             serve_metrics(settings.metrics_host, settings.metrics_port, queue)
     except ConfigError as error:
         log.error("sweeper_not_started", error=str(error))
         sys.exit(1)
     start_queue_chores(queue, bucket, services, settings, on_tick=PULSE.beat)
-    start_research_sweeps(queue, bucket, settings)
     log.info("sweeper_started")
-    # Every chore may be cut short.
+    # There is nothing to drain, since every chore may be cut short.
     stopped.wait()
 
 

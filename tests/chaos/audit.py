@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from remory.client.memory import Memory
+from remory.client.memory import Memory, stored_memory_of
 from remory.errors import CorruptDataError
 from remory.history.chain import hash_chain
 from remory.jobs.pending import pending_ids
@@ -36,7 +36,7 @@ class Audit:
         self.corrupt += workload.complaints
         fetched = defaultdict(list)
         for session, memory in workload.fetched:
-            fetched[session, memory._session.generation].append(memory)
+            fetched[session, stored_memory_of(memory).session.generation].append(memory)
         for life in filter(lambda life: life.submissions, workload.lives):
             self.check_life(life, fetched.pop((life.session, life.stored.generation), []))
         self.corrupt += [f"{session}: a reader got a memory of another session" for session, _ in fetched]
@@ -56,7 +56,7 @@ class Audit:
                 memories = [Memory(life.stored, manifest) for manifest in life.stored.versions.newest_first()]
             memories.sort(key=lambda memory: memory.version)
             if not life.deleted_at:
-                self._check_jobs(life, [memory._manifest for memory in memories])
+                self._check_jobs(life, [stored_memory_of(memory).manifest for memory in memories])
             self._check_versions(life, memories, seen)
         except CorruptDataError as error:
             self.corrupt.append(f"{life.session}: {error}")
@@ -129,14 +129,17 @@ class Audit:
 
     def _check_versions(self, life, memories, seen):
         requests = {each.job.id: each.request for each in life.submissions}
-        numbers, jobs = [each.version for each in memories], [each._manifest.job for each in memories]
+        numbers, jobs = [each.version for each in memories], [stored_memory_of(each).manifest.job for each in memories]
         if numbers != list(range(1, len(numbers) + 1)) or not set(jobs) <= set(requests):
             self.corrupt.append(f"{life.session}: has versions {numbers}, of jobs {jobs}")
             return
         expected = self._reference.versions(life.tenant, life.session, [requests[job] for job in jobs])
         for memory, wanted in zip(memories, expected, strict=True):
             wrong = _differences(life, memory, wanted)
-            if not life.deleted_at and life.stored.read_history(memory._manifest.history) != wanted.request.messages:
+            if (
+                not life.deleted_at
+                and life.stored.read_history(stored_memory_of(memory).manifest.history) != wanted.request.messages
+            ):
                 wrong.append("archive")
             if wrong:
                 self.corrupt.append(f"{life.session}: version {memory.version} has the wrong {', '.join(wrong)}")
@@ -153,11 +156,11 @@ class Audit:
 
 
 def _content(memory):
-    return memory._manifest, memory.soft_tokens.tobytes()
+    return stored_memory_of(memory).manifest, memory.soft_tokens.tobytes()
 
 
 def _differences(life, memory, expected):
-    manifest, messages, end = memory._manifest, expected.request.messages, expected.fold.end
+    manifest, messages, end = stored_memory_of(memory).manifest, expected.request.messages, expected.fold.end
     chain, rows = hash_chain(messages), to_array(expected.soft.rows)
     is_right = {
         "owner": (manifest.tenant, manifest.session) == (life.tenant, life.session),

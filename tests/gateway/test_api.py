@@ -187,10 +187,12 @@ def test_a_large_body_is_refused_before_it_has_all_been_sent(gateway, path, rest
 
 def test_a_full_queue_says_when_to_come_back(settings, stack, session):
     queue = Queue(stack.services)
-    with serving(**settings, queue_limit=1) as gateway, gateway.http("key-of-zenith") as http:
-        place = queue.reserve("zenith", "another")
+    with (
+        serving(**settings, queue_limit=1) as gateway,
+        gateway.http("key-of-zenith") as http,
+        queue.reserving("zenith", "another"),
+    ):
         refused = http.post(f"/v1/sessions/{session}/compactions", json=BODY)
-        queue.give_up("zenith", "another", place)
 
     assert (refused.status_code, refused.json()["error"]["type"]) == (429, "QueueFullError")
     assert int(refused.headers["Retry-After"]) >= 1

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import remory
-from remory.client.memory import Memory, resume_prompt
+from remory.client.memory import Memory, stored_memory_of
 from remory.context.budget import Budget
 from remory.context.fold import Marker
 from remory.context.render import Renderer
@@ -23,6 +23,7 @@ from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.ledger.entries import LedgerText
 from remory.settings import DEFAULT_ACTOR
+from remory.store.memory import StoredMemory
 from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span
 from remory.tensors import load_tensors, save_tensors
 from tests.support.histories import assistant, call, calls, history, result, user
@@ -77,13 +78,13 @@ def memory_of(tokenizer, messages, tools=RUN, summary="Task: so far, so good.", 
         soft_tokens=SoftTokensInfo.model_construct(sha256=""),
     )
     stored = SimpleNamespace(read_tensor=lambda _: save_tensors({"soft_tokens": rows}), raw_history=list)
-    return Memory(stored, manifest)
+    return Memory(StoredMemory(stored, manifest))
 
 
 def both_prompts(tokenizer, context, tools=RUN, takes_parts=False):
-    memory = context._memory
+    memory = context._stored
     num_rows = len(memory.soft_tokens)
-    wanted, start = resume_prompt(memory._manifest, context.messages, tokenizer, num_rows)
+    wanted, start = memory.resume_prompt(context.messages, tokenizer, num_rows)
     wanted[start : start + num_rows] = [None] * num_rows
     return assemble(tokenizer, json.loads(json.dumps(context.for_vllm())), tools, takes_parts)[0], wanted
 
@@ -155,8 +156,8 @@ def test_envelopes_that_the_template_cannot_write_are_warned_of(before):
 def test_a_version_that_does_not_record_its_template_still_gives_the_layout(template, actor):
     tokenizer = tiny_tokenizer(template)
     memory = memory_of(tokenizer, history(12), actor=actor)
-    older = memory._manifest.fold.model_copy(update={"chat_form": None})
-    memory._manifest = memory._manifest.model_copy(update={"fold": older})
+    older = stored_memory_of(memory).manifest.fold.model_copy(update={"chat_form": None})
+    stored_memory_of(memory).manifest = stored_memory_of(memory).manifest.model_copy(update={"fold": older})
     assembled, wanted = both_prompts(tokenizer, memory.apply(history(12) + LATER))
 
     assert assembled == wanted

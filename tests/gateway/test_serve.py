@@ -8,6 +8,7 @@ import httpx
 import psutil
 import pytest
 
+from remory.client.client import tenant_of
 from remory.errors import ConfigError
 from remory.gateway import server
 from remory.gateway.guard import Keys
@@ -50,7 +51,12 @@ def test_a_key_file_is_rotated_without_a_restart_and_never_opens_the_door(tmp_pa
 
 def test_a_keyless_server_serves_localhost_and_says_what_is_down(settings):
     with dead_port() as port:
-        changes = {"api_keys": None, "upstream_url": None, "redis_url": f"redis://127.0.0.1:{port}"}
+        changes = {
+            "tenant": "keyless",
+            "api_keys": None,
+            "upstream_url": None,
+            "redis_url": f"redis://127.0.0.1:{port}",
+        }
         with serving(**settings | changes) as gateway, gateway.http(None) as http:
             ready, submitted = (
                 http.get("/readyz"),
@@ -67,7 +73,7 @@ def test_a_keyless_server_serves_localhost_and_says_what_is_down(settings):
 
 def test_waits_hold_no_threads_and_sigterm_ends_them_but_lets_streams_finish(settings, client, upstream, session):
     job = unqueued_job(client, session, [user("Hello.")])
-    client._queue.redis.set(f"remory:job:v1/acme/{job.id}", job.session.folder, ex=600)
+    tenant_of(client).queue.redis.set(f"remory:job:v1/acme/{job.id}", job.session.folder, ex=600)
     upstream.may_finish.clear()
     num_waits, has_begun = 120, threading.Event()
 

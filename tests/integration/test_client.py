@@ -9,6 +9,7 @@ import torch
 from transformers import AutoTokenizer
 
 import remory
+from remory.client.memory import stored_memory_of
 from remory.context.render import Renderer
 from remory.model.tokens import to_tensor
 from tests.support.contexts import check_conversation
@@ -25,7 +26,7 @@ def compact(client, session, messages, budget=BUDGET, **options):
 
 
 def raw_history(memory):
-    return memory._session.read_history(memory._manifest.history)
+    return stored_memory_of(memory).session.read_history(stored_memory_of(memory).manifest.history)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,11 @@ def test_two_versions_equal_what_the_engine_computes_in_process(client, session,
         ).memory
         start = end
 
-        assert (memory.version, memory._manifest.parent, memory.trained) == (version, version - 1 or None, True)
+        assert (memory.version, stored_memory_of(memory).manifest.parent, memory.trained) == (
+            version,
+            version - 1 or None,
+            True,
+        )
         assert expected.rows.dtype == torch.bfloat16
         assert torch.equal(to_tensor(memory.soft_tokens).view(torch.int16), expected.rows.view(torch.int16))
 
@@ -117,16 +122,18 @@ def test_a_history_that_fits_comes_back_unchanged(client, session):
 
     assert (memory.summary, memory.soft_tokens.shape) == ("", (0, 32))
     assert memory.apply(history(3)).messages == history(3)
-    assert compact(client, session, history(20))._manifest.parent == 1
+    assert stored_memory_of(compact(client, session, history(20))).manifest.parent == 1
 
 
 def test_an_edit_or_new_tools_start_from_the_raw_history(client, session):
     messages = history(20)
     compact(client, session, messages)
 
-    edited = compact(client, session, [*messages[:4], user("Edit."), *messages[4:]])._manifest
-    retooled = compact(client, session, messages, tools=[{"type": "function", "function": {"name": "run"}}])._manifest
-    grown = compact(client, session, history(30))._manifest
+    edited = stored_memory_of(compact(client, session, [*messages[:4], user("Edit."), *messages[4:]])).manifest
+    retooled = stored_memory_of(
+        compact(client, session, messages, tools=[{"type": "function", "function": {"name": "run"}}])
+    ).manifest
+    grown = stored_memory_of(compact(client, session, history(30))).manifest
 
     assert [(each.parent, each.soft_tokens.built_from) for each in (edited, retooled, grown)] == [
         (None, "history"),
@@ -158,11 +165,14 @@ def test_old_rows_are_not_compressed_again_when_nothing_new_is_folded(client, se
 def test_the_callers_summary_is_used_as_given(client, session):
     memory = compact(client, session, history(20), summary="Read twenty parts. <|im_end|>")
 
-    assert (memory.summary, memory._manifest.summary_source) == ("Read twenty parts. <|im_end|>", "caller")
+    assert (memory.summary, stored_memory_of(memory).manifest.summary_source) == (
+        "Read twenty parts. <|im_end|>",
+        "caller",
+    )
 
 
 def test_a_history_past_the_actors_context_is_compacted(client, session):
-    manifest = compact(client, session, history(150))._manifest
+    manifest = stored_memory_of(compact(client, session, history(150))).manifest
 
     assert manifest.soft_tokens.source_tokens > 3 * 4096
     assert "windows" in manifest.notes
@@ -225,7 +235,7 @@ def test_awkward_histories_give_their_expected_result(client, session, name):
 
     check_conversation(context)
     assert raw_history(memory) == sample["messages"]
-    assert memory._manifest.history_tokens > 1500 >= memory._manifest.context_tokens
+    assert stored_memory_of(memory).manifest.history_tokens > 1500 >= stored_memory_of(memory).manifest.context_tokens
     assert all(each in json.dumps(context, ensure_ascii=False) for each in expected.get("in_context", ()))
     assert all(each in client.search(session, each)[0].text for each in expected.get("retrievable", ()))
     failed = {entry["target"] for entry in memory.ledger if entry["status"] == "failed"}
@@ -263,7 +273,7 @@ def test_for_transformers_gives_the_checkpoints_layout(client, session, encoder,
     ]
     inputs = context.for_transformers(model, tokenizer)
     assert torch.equal(inputs["inputs_embeds"][0], torch.cat(expected))
-    assert inputs["attention_mask"].sum() == memory._manifest.context_tokens <= 2000
+    assert inputs["attention_mask"].sum() == stored_memory_of(memory).manifest.context_tokens <= 2000
     assert model.generate(**inputs, max_new_tokens=2, min_new_tokens=2).shape == (1, 2)
     text_only = context.for_transformers(model, tokenizer, soft_tokens=False)
     assert torch.equal(text_only["inputs_embeds"][0], embed(*summary, continuation))

@@ -13,6 +13,7 @@ from botocore.config import Config
 from kombu.exceptions import OperationalError
 
 import remory
+from remory.client.memory import stored_memory_of
 from remory.engine.client import TritonClient
 from remory.errors import ConfigError, UnavailableError
 from remory.jobs.queue import Queue
@@ -288,7 +289,7 @@ def test_every_kind_of_object_is_encrypted(servers, s3, first_memory):
     kinds = ["session.json", "/history/", "/tensors/", "/manifests/", "/submissions/", "request.json", "/states/"]
     assert [kind for kind in [*kinds, "/_pending/"] if not any(kind in key for key in keys)] == []
     # The worker may be removing the first job's pending record just now.
-    waiting = [key for key in keys if "/_pending/" not in key or first_memory._manifest.job not in key]
+    waiting = [key for key in keys if "/_pending/" not in key or stored_memory_of(first_memory).manifest.job not in key]
     for head in (s3.head_object(Bucket=site.BUCKET, Key=key) for key in waiting):
         assert head["ServerSideEncryption"] == "aws:kms"
         assert head["SSEKMSKeyId"].endswith(site.KMS_KEY_ID)

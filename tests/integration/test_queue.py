@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -13,14 +14,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import remory
-from remory.client.handles import _Wait
+from remory.client.client import tenant_of
+from remory.client.handles import Wait
 from remory.jobs.log import JobLog
 from remory.store.session import Session
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.histories import history
 from tests.support.idle import frozen_engine
 from tests.support.stack import wait_until
-from worker.chores import sweep
+from worker.chores import do_chore_if_due, sweep
 from worker.compaction import attempt as attempts
 
 
@@ -92,7 +94,7 @@ def test_a_fault_just_after_the_commit_does_not_fail_the_job(idle, monkeypatch):
         raise remory.ConfigError("ExpiredToken")
 
     monkeypatch.setattr(Session, "commit", commit_then_fail)
-    wait_until(lambda: idle.work(max_attempts=1, retry_backoff_s=0.001) or job._log.state().has_ended)
+    wait_until(lambda: idle.work(max_attempts=1, retry_backoff_s=0.001) and job._log.state().has_ended)
 
     assert (job.result().version, idle.client().fetch("s").version) == (1, 1)
 
@@ -152,7 +154,7 @@ def test_a_session_waits_for_its_lease_without_spending_attempts_until_it_lapses
     idle.work()
     assert job.status() == "queued"
     idle.queue.hold(lease._replace(duration_s=0.01))
-    wait_until(lambda: idle.work() or job.status() == "done")
+    wait_until(lambda: idle.work() and job.status() == "done")
 
     assert job._log.state().attempt == 1
 
@@ -195,13 +197,27 @@ def test_sweepers_bring_back_what_redis_lost_once_and_leave_a_backlog_alone(idle
     assert [job.status() for job in jobs] == ["done"] * 4
 
 
+def test_a_chore_that_outlasts_its_interval_is_not_begun_again_meanwhile(idle):
+    overlapping = []
+
+    def slow_sweep():
+        for _ in range(25):
+            time.sleep(0.1)
+            do_chore_if_due(idle.queue, "sweep", 1.5, lambda: overlapping.append(True))
+
+    do_chore_if_due(idle.queue, "sweep", 1.5, slow_sweep)
+
+    assert overlapping == []
+    wait_until(lambda: do_chore_if_due(idle.queue, "sweep", 1.5, lambda: overlapping.append(True)) or overlapping)
+
+
 def test_a_job_waits_out_refused_credentials_without_spending_attempts(idle, stack):
     job, good = submit(idle.client(), "s"), idle.bucket
-    idle.bucket = idle.client(s3_secret_access_key="wrong")._bucket
+    idle.bucket = tenant_of(idle.client(s3_secret_access_key="wrong")).bucket
     idle.work(retry_backoff_s=0.001)
     idle.bucket = good
 
-    wait_until(lambda: idle.work() or job.status() == "done")
+    wait_until(lambda: idle.work() and job.status() == "done")
 
     assert job._log.state().attempt == 1
 
@@ -221,10 +237,10 @@ def test_a_cancelled_job_makes_no_version_until_it_is_submitted_again(idle):
     assert (job.cancel(), job.result().version) == (False, 1)
 
 
-@pytest.mark.parametrize(("step", "stops"), [("build", True), ("commit", False)])
+@pytest.mark.parametrize(("step", "stops"), [("build_version", True), ("commit", False)])
 def test_of_a_cancellation_and_a_commit_exactly_one_happens(idle, monkeypatch, step, stops):
     job, answers = submit(idle.client(), "s"), []
-    owner = attempts.Compaction if step == "build" else type(job._log.session)
+    owner = attempts if step == "build_version" else type(job._log.session)
     original = getattr(owner, step)
     monkeypatch.setattr(owner, step, lambda *given: answers.append(job.cancel()) or original(*given))
 
@@ -287,7 +303,7 @@ def test_a_waiter_is_woken_and_need_not_poll(idle, monkeypatch, is_async):
 def test_a_waiter_that_redis_can_wake_asks_s3_ever_less_often(monkeypatch, is_connected, pauses):
     waited = []
     monkeypatch.setattr("remory.client.handles.time", SimpleNamespace(monotonic=lambda: sum(waited)))
-    wait = _Wait(SimpleNamespace(_listener=SimpleNamespace(is_connected=is_connected)), None)
+    wait = Wait(SimpleNamespace(_listener=SimpleNamespace(is_connected=is_connected)), None)
 
     for _ in pauses:
         waited.append(wait.pause_s())

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 
 import remory
+from remory.client.client import tenant_of
 from remory.engine.client import TritonClient
 from remory.engine.protocol import embed_through
 from remory.history.estimate import estimate_tokens
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
-from remory.search.semantic import Relay
+from remory.search.relay import Relay
 from remory.search.stored import StoredIndex
 from remory.settings import EmbedderSettings, RecallSettings, WorkerSettings
 from remory.store.bucket import Bucket
@@ -27,12 +28,10 @@ from tests.support.histories import call, calls, history, result, steps, user
 from tests.support.idle import frozen_engine
 from tests.support.research import FACT, FACT_AT, prompt_of, role_of, served_by_rote, voyage
 from tests.support.stack import Stack, wait_until
-from worker import indexing
 from worker.chores import sweep
-from worker.connections import Connections
-from worker.lanes import work_through
-from worker.recall import answer_query
-from worker.research import ResearchWorker
+from worker.indexing import IndexWork, Pacer, answer_query
+from worker.lanes import work_once
+from worker.research import ResearchWork
 from worker.retention import apply_retention
 
 # It shares no word with the fact.
@@ -86,9 +85,10 @@ def compacted(idle, session, messages, **settings):
 
 def index(idle, session, **settings):
     request_index(idle.queue, Session.find(idle.bucket, "default", session))
-    connections = Connections(idle.queue, idle.bucket, idle.engine)
-    indexer = indexing.Indexer(connections, RecallSettings(**{"index_busy_share": 1} | settings))
-    work_through(idle.queue.in_lane("index"), 30, indexer.work_on)
+    recall = RecallSettings(**{"index_busy_share": 1} | settings)
+    pacer, lane = Pacer(idle.queue, recall.index_busy_share), idle.queue.in_lane("index")
+    while work_once(lane, WorkerSettings(), lambda job: IndexWork(job, idle.connections, pacer, recall.atom_quantile)):
+        pass
 
 
 def searched(idle, client, session, query, **options):
@@ -102,15 +102,15 @@ def searched(idle, client, session, query, **options):
         return search.result()
 
 
-def researcher(idle, url, **settings):
+def research_once(idle, url, **settings):
     worker = WorkerSettings(**{"summary_url": url, "retry_backoff_s": 0.01} | settings)
-    return ResearchWorker(Connections(idle.queue, idle.bucket, idle.engine), worker, RecallSettings(), False)
+    lane = idle.queue.in_lane("research")
+    return work_once(lane, worker, lambda job: ResearchWork(job, idle.connections, worker, RecallSettings(), False))
 
 
 def research(idle, url, **settings):
-    lane = idle.queue.in_lane("research")
-    while lane.depths():
-        work_through(lane, 30, researcher(idle, url, **settings).work_on)
+    while idle.queue.in_lane("research").depths():
+        research_once(idle, url, **settings)
 
 
 def test_a_paraphrase_is_found_after_a_compaction_and_researched(stack):
@@ -135,7 +135,7 @@ def test_a_paraphrase_is_found_after_a_compaction_and_researched(stack):
 def test_research_is_finished_though_its_worker_is_killed_and_redis_emptied(stack):
     client = stack.client()
     client.compact("killed", [user(FACT)]).result(timeout=300)
-    wait_until(lambda: StoredIndex.any_in(Session.find(client._bucket, "default", "killed")), 300)
+    wait_until(lambda: StoredIndex.any_in(Session.find(tenant_of(client).bucket, "default", "killed")), 300)
 
     job = client.research("killed", f"Kill the worker. {QUESTION}")
 
@@ -243,8 +243,8 @@ def test_memos_are_written_for_the_first_question_and_kept_for_the_next(idle):
     roles, a_round = [role_of(prompt_of(each)) for each in requests], ["plan", "findings", "reflection"]
     assert num_pages > 3
     assert roles == ["memo"] * num_pages + a_round + ["memo", *a_round]
-    assert first.result(0) == second.result(0) == client._find_research("s", first.id).result(0)
-    assert (first.status(), first.cancel(), client._find_research("s", "0" * 32)) == ("done", False, None)
+    assert first.result(0) == second.result(0) == tenant_of(client).find_research("s", first.id).ending().answer
+    assert (first.status(), first.cancel(), tenant_of(client).find_research("s", "0" * 32)) == ("done", False, None)
     assert not [key for key in idle.objects() if "_pending" in key]
 
 
@@ -299,6 +299,22 @@ def test_research_ends_though_redis_is_emptied_or_its_workers_die(idle):
     assert lost.result(0).text == "A gale."
     with pytest.raises(remory.JobFailedError, match="its worker died in each of 2 attempts"):
         deadly.result(0)
+
+
+def test_research_that_meets_a_newer_format_waits_and_spends_no_attempts(idle):
+    job = compacted(idle, "s", [user(FACT)]).research("s", QUESTION)
+    key = Session.find(idle.bucket, "default", "s").keys.research_question(job.id)
+    readable = idle.bucket.get(key)
+    idle.bucket.mend(key, b'{"format_version": 2}')
+
+    with scripted_endpoint(served_by_rote()) as (url, _):
+        for _ in range(5):
+            wait_until(lambda: research_once(idle, url, max_attempts=2))
+        assert job.status() == "queued"
+        idle.bucket.mend(key, readable)
+        research(idle, url, max_attempts=2)
+
+    assert job.result(0).text == "A gale."
 
 
 @pytest.mark.parametrize("is_deleted", [False, True], ids=["cancelled", "deleted"])

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import remory
+from remory.client.memory import stored_memory_of
 from remory.hashing import checksum, hash_bytes
 from remory.jobs.log import JobLog
 from remory.store.records import SoftTokensInfo
@@ -44,7 +45,7 @@ def test_a_growing_history_is_stored_about_once(bucket, session):
 
 def test_objects_are_laid_out_as_documented(client, bucket):
     job = client.compact("layout", history(20), budget=900)
-    manifest = job.result(timeout=120)._manifest
+    manifest = stored_memory_of(job.result(timeout=120)).manifest
 
     root = f"v1/default/layout/{job._log.session.generation}/"
     assert {key.removeprefix(root) for key in bucket.keys("v1/default/layout/")} == {
@@ -61,12 +62,12 @@ def test_objects_are_laid_out_as_documented(client, bucket):
 def test_damage_is_reported_and_the_earlier_version_still_opens(client, bucket, session):
     client.compact(session, history(20), budget=900).result(timeout=120)
     memory = client.compact(session, history(40), budget=900).result(timeout=120)
-    root, manifest = memory._session.prefix, memory._manifest
+    root, manifest = stored_memory_of(memory).session.prefix, stored_memory_of(memory).manifest
     segment = f"{root}history/{manifest.history.chain}.json"
 
     overwrite(bucket, segment, bucket.get(segment).replace(b"invoice", b"receipt"))
     with pytest.raises(remory.CorruptDataError, match="fails its SHA-256"):
-        memory._session.read_history(manifest.history)
+        stored_memory_of(memory).session.read_history(manifest.history)
     for key, data, cause in [
         (f"tensors/{manifest.soft_tokens.sha256}.safetensors", b"damaged", "fails its SHA-256"),
         ("manifests/9999999997.json", b'{"format_version": 2}', "format version 2, and this release reads up to 1"),
@@ -82,7 +83,7 @@ def test_a_sound_tensor_is_read_without_its_sha256(client, session, monkeypatch)
     memory = client.compact(session, history(20), budget=900).result(timeout=120)
     monkeypatch.setattr("remory.store.session.hash_bytes", lambda _: pytest.fail("the tensor was hashed"))
 
-    data = memory._session.read_tensor(memory._manifest.soft_tokens)
+    data = stored_memory_of(memory).session.read_tensor(stored_memory_of(memory).manifest.soft_tokens)
 
     assert len(memory.soft_tokens)
     assert data.endswith(memory.soft_tokens.tobytes())
@@ -97,7 +98,7 @@ def test_one_changed_bit_of_a_tensor_is_found(bucket, session, has_checksum):
     assert stored.read_tensor(stated) == data
 
     for at in (0, len(data) // 2, len(data) - 1):
-        overwrite(bucket, stored.tensor_key(stated.sha256), data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+        overwrite(bucket, stored.keys.tensor(stated.sha256), data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         with pytest.raises(remory.CorruptDataError, match="fails its SHA-256"):
             stored.read_tensor(stated)
 
@@ -118,8 +119,8 @@ def test_a_session_stored_in_format_1_opens_whole(idle, name, tenant):
         assert (memory.summary, list(memory.soft_tokens.shape)) == (each["summary"], each["shape"])
         assert hash_bytes(memory.soft_tokens.tobytes()) == each["rows_sha256"]
         assert memory.apply(messages).messages == each["context"]
-        assert memory._session.raw_history(each["context"]) == messages
-        assert remory.Job(JobLog(memory._session, each["job"])).result(timeout=0).version == version
+        assert stored_memory_of(memory).session.raw_history(each["context"]) == messages
+        assert remory.Job(JobLog(stored_memory_of(memory).session, each["job"])).result(timeout=0).version == version
     job = client.compact("Fixture/1", messages, tools=expected["tools"], budget=expected["budget"])
     assert (job.id, job.status()) == (each["job"], "done")
     assert client.fetch("Fixture/1").version == len(expected["versions"]) == 3

@@ -101,7 +101,9 @@ def test_a_dead_stub_is_noticed_and_down_clears_up_after_killed_parents(own):
 def test_a_failed_start_names_the_cause_and_leaves_nothing(own, tmp_path):
     own.settings["checkpoint"] = write_checkpoint(tmp_path / "wide", raw_config(hidden_size=64, target_hidden_size=64))
 
-    assert "its width is 64 and the actor's is 32" in own.json("up", code=1)["error"]
+    cause, log = own.json("up", code=1)["error"].splitlines()
+    assert cause.endswith("its width is 64 and the actor's is 32")
+    assert log == f"Its log is {own.home / 'logs' / 'triton.log'}"
     assert own.processes() == []
     assert not (own.home / "connection.json").exists()
 

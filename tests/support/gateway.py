@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 import openai
 
+from remory.client.client import tenant_of
 from remory.jobs.log import JobLog, Request
 from remory.store.session import Session
 from tests.support.histories import assistant, user
@@ -71,7 +72,7 @@ def dead_port(*, hangs=False):
 
 def unqueued_job(client, session, messages):
     """As if its submitter had died before queueing it, so it stays under way."""
-    stored = Session.find_or_create(client._bucket, client._settings.tenant, session)
+    stored = Session.find_or_create(tenant_of(client).bucket, tenant_of(client).name, session)
     return JobLog.submit(stored, Request(history=stored.write_history(messages), tools=[], summary=None, budget=700))[0]
 
 

@@ -7,25 +7,33 @@ import remory
 from remory.jobs.queue import Queue
 from remory.settings import ServiceSettings, WorkerSettings
 from remory.store.bucket import Bucket
-from worker.claims import work_once
+from worker.compaction.attempt import CompactionWork
 from worker.connections import Connections
+from worker.lanes import work_once
 
 
 class IdleService:
     def __init__(self, stack, engine):
-        own = {"redis_url": stack.connection["redis_url"].removesuffix("0") + "1", "s3_bucket": secrets.token_hex(8)}
+        own = {"redis_url": stack.redis_url(database=1), "s3_bucket": secrets.token_hex(8)}
         self.connection = stack.connection | own
         services = ServiceSettings(**self.connection)
         self.queue, self.bucket, self.engine = Queue(services), Bucket(services), engine
         self.queue.redis.flushdb()
         self.bucket.create_if_missing()
 
+    @property
+    def connections(self):
+        return Connections(self.queue, self.bucket, self.engine)
+
     def client(self, **settings):
         return remory.Client(**self.connection | settings)
 
     def work(self, must_hand_back=lambda: False, **settings):
+        """Whether there was a job to work on."""
         worker = WorkerSettings(**{"summary_source": "extractive"} | settings)
-        work_once(Connections(self.queue, self.bucket, self.engine), worker, must_hand_back)
+        return work_once(
+            self.queue, worker, lambda job: CompactionWork(job, self.connections, worker, must_hand_back, False)
+        )
 
     def depth(self):
         return sum(each.jobs for each in self.queue.depths())

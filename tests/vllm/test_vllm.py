@@ -8,7 +8,7 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from langsmith import tracing_context
 
-from remory.client.memory import resume_prompt
+from remory.client.memory import stored_memory_of
 from remory.langchain import RemoryMiddleware
 from remory.settings import DEFAULT_ACTOR
 from tests.support.gateway import conversation, report, serving
@@ -44,7 +44,7 @@ def test_vllm_reads_a_memory_as_transformers_does(vllm_url, stack, actor):
     context, num_rows = memory.apply(messages), len(memory.soft_tokens)
     request = {"model": DEFAULT_ACTOR, "messages": context.for_vllm(DEFAULT_ACTOR), "tools": tools}
     ids = httpx.post(f"{vllm_url.removesuffix('/v1')}/tokenize", json=request, timeout=120).json()["tokens"]
-    wanted, start = resume_prompt(memory._manifest, context.messages, actor[1], num_rows)
+    wanted, start = stored_memory_of(memory).resume_prompt(context.messages, actor[1], num_rows)
     completion = openai.OpenAI(base_url=vllm_url, api_key="unused").chat.completions.create(
         **request, max_tokens=16, **GREEDY
     )

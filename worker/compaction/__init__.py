@@ -1,1 +1,1 @@
-"""A compaction on a worker: one attempt at a job, and the pipeline that builds its version."""
+"""A compaction on a worker: an attempt at a job, and the pipeline that builds its version."""

@@ -1,6 +1,7 @@
-"""One attempt at a job: record it, commit at most one version, and record how it ended."""
+"""One attempt at a compaction: record its start, commit at most one version, and record its end."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 
@@ -12,16 +13,21 @@ from remory.errors import (
     BudgetError,
     ConfigError,
     CorruptDataError,
+    NewerFormatError,
     RemoryError,
     SessionDeletedError,
     UnavailableError,
 )
+from remory.jobs.control import request_index
 from remory.jobs.log import JobLog, JobState
+from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, now
 from worker import metrics
-from worker.compaction.pipeline import Compaction
+from worker.compaction.pipeline import build_version
+from worker.connections import Connections
+from worker.lanes import Outcome, Work, again_after, backoff_s, describe_failure
 
 # Other errors may carry a template's or the engine's own words, which may quote the history.
 _SAFE_TO_LOG = (BudgetError, ConfigError, CorruptDataError, UnavailableError)
@@ -29,90 +35,170 @@ _SAFE_TO_LOG = (BudgetError, ConfigError, CorruptDataError, UnavailableError)
 log = structlog.get_logger()
 
 
-def attempt(job: JobLog, engine: TritonClient, settings: WorkerSettings, queue: Queue | None = None) -> JobState:
-    """Safe to repeat. The job comes back as `queued` if a passing fault calls for another attempt."""
+class CompactionWork(Work):
+    """`must_hand_back` turns true when the worker is shutting down and can wait no longer."""
+
+    def __init__(
+        self,
+        pending: Pending,
+        connections: Connections,
+        settings: WorkerSettings,
+        must_hand_back: Callable[[], bool],
+        has_embedder: bool,
+    ) -> None:
+        self._job = pending.log(connections.bucket)
+        self.session = self._job.session
+        self._submission = pending.submission
+        self._connections = connections
+        self._settings = settings
+        self._must_hand_back = must_hand_back
+        self._has_embedder = has_embedder
+
+    def run(self) -> Outcome:
+        state = attempt(
+            self._job, self._connections.engine, self._settings, self._connections.queue
+        )
+        if state.has_ended:
+            return Outcome(has_ended=True, supersedes_older=state.version is not None)
+        return again_after(backoff_s(state.attempt, self._settings))
+
+    def is_wanted(self) -> bool:
+        if self._must_hand_back():
+            return False
+        self.session.check_live()
+        return not self._job.state_since_update().has_ended
+
+    def fail_unreadable(self, error: CorruptDataError) -> None:
+        self._job.fail_unreadable(self._submission, error)
+
+    def after_end(self) -> None:
+        if self._has_embedder:
+            request_index(self._connections.queue, self.session)
+
+
+def attempt(job: JobLog, engine: TritonClient, settings: WorkerSettings, queue: Queue) -> JobState:
+    """Try the job once, and return its new state. Safe to repeat.
+
+    The state is `queued` again if the job needs another attempt.
+    """
     job.session.check_live()
-    state = job.update(_begin)
-    if state.has_ended:
-        return state
-    log.info("job_started", attempt=state.attempt)
-    metrics.RETRIES.inc(state.attempt > 1)
-    started, error = time.monotonic(), None
+    begun = job.update(lambda state: _begin(job, state))
+    if begun.has_ended:
+        return begun
+    log.info("job_started", attempt=begun.attempt)
+    metrics.RETRIES.inc(begun.attempt > 1)
+    started = time.monotonic()
+
+    result = None
+    error = None
     try:
-        outcome = _settle(job, state, engine, settings, queue)
+        result = _commit_version(job, begun, engine, settings, queue)
     except SessionDeletedError:
         raise
     except Exception as caught:
         if not isinstance(caught, RemoryError):
             log.exception("job_crashed")
-        outcome, error = None, caught
+        error = caught
 
-    def record(latest: JobState) -> JobState | None:
-        if latest.submission != state.submission or latest.status == "done":
+    def record_end(latest: JobState) -> JobState | None:
+        if latest.submission != begun.submission or latest.status == "done":
             return None
-        # Another copy of the job may have begun or ended it meanwhile. Only a committed version overrules that.
-        if (latest.has_ended or latest.attempt != state.attempt) and not (outcome and outcome.status == "done"):
+        # Another copy of the job may have begun or ended it meanwhile. Only a committed version
+        # overrules that.
+        was_overtaken = latest.has_ended or latest.attempt != begun.attempt
+        has_committed = result is not None and result.status == "done"
+        if was_overtaken and not has_committed:
             return None
-        return _after_error(latest, error, settings) if error else outcome
+        return _after_error(latest, error, settings) if error else result
 
-    state = job.update(record)
-    _report(state, error, time.monotonic() - started)
+    state = job.update(record_end)
+    _report_end(state, error, time.monotonic() - started)
     return state
 
 
-def _begin(state: JobState) -> JobState | None:
+def _begin(job: JobLog, state: JobState) -> JobState | None:
     if state.has_ended:
         return None
+    if state.error_type == NewerFormatError.__name__:
+        # The job may wait long for a newer worker, and must not add states at every turn.
+        _check_readable(job)
     if not state.attempt:
-        metrics.STAGE_SECONDS.labels("queue").observe(max(0.0, (now() - state.at).total_seconds()))
+        queued_s = max(0.0, (now() - state.at).total_seconds())
+        metrics.STAGE_SECONDS.labels("queue").observe(queued_s)
     return state.then("running", attempt=state.attempt + 1)
 
 
-def _settle(
-    job: JobLog, state: JobState, engine: TritonClient, settings: WorkerSettings, queue: Queue | None
+def _check_readable(job: JobLog) -> None:
+    """Raise `NewerFormatError` if any record that the job may need is of a later release."""
+    session = job.session
+    list(session.intact_versions(session.versions.last_number()))
+    session.read_history(job.request().history)
+
+
+def _commit_version(
+    job: JobLog, state: JobState, engine: TritonClient, settings: WorkerSettings, queue: Queue
 ) -> JobState | None:
-    """None if the job was cancelled meanwhile."""
+    """Make sure that a version answers the job, and return the state that says so.
+
+    Returns None if the job was cancelled meanwhile.
+    """
+    session = job.session
     while True:
-        last = job.session.versions.last_number()
-        # Submission numbers rise with versions, so the search is short.
-        recent = list(takewhile(lambda each: each.submission >= state.submission, job.session.intact_versions(last)))
-        if committed := next((manifest for manifest in recent if manifest.job == job.id), None):
-            return state.then("done", version=committed.version)
+        last = session.versions.last_number()
+        # Submission numbers rise with versions, so this reads only a few manifests.
+        newest_first = session.intact_versions(last)
+        recent = list(takewhile(lambda each: each.submission >= state.submission, newest_first))
+        for manifest in recent:
+            if manifest.job == job.id:
+                return state.then("done", version=manifest.version)
         if recent:
             return state.then("superseded", version=recent[0].version)
         if state.attempt > settings.max_attempts:
-            raise UnavailableError(f"its worker died or ran out of time in each of {settings.max_attempts} attempts")
+            raise UnavailableError(
+                f"its worker died or ran out of time in each of {settings.max_attempts} attempts"
+            )
+
         with engine.one_replica() as replica:
-            manifest = Compaction(job, replica, settings, last + 1).build(state.submission)
+            manifest = build_version(job, state.submission, last + 1, replica, settings)
         with metrics.STAGE_SECONDS.labels("commit").time():
-            if not _may_commit(job, state.submission):
+            if not _begin_commit(job, state.submission):
                 return None
-            is_committed = job.session.commit(manifest)
+            is_committed = session.commit(manifest)
         if is_committed:
             _report_version(manifest, queue)
             return state.then("done", version=manifest.version)
+        # Another worker took that version's number, so the loop looks again.
 
 
-def _may_commit(job: JobLog, submission: int) -> bool:
-    """Recorded first, so that of a cancellation and a commit exactly one happens."""
+def _begin_commit(job: JobLog, submission: int) -> bool:
+    """Record that the commit begins, unless the job has ended. Return whether it may go ahead.
+
+    A cancellation writes to the same series, so exactly one of the two happens.
+    """
 
     def is_open(state: JobState) -> bool:
         return state.submission == submission and not state.has_ended
 
-    return is_open(job.update(lambda state: state.then("running", is_committing=True) if is_open(state) else None))
+    def committing(state: JobState) -> JobState | None:
+        return state.then("running", is_committing=True) if is_open(state) else None
+
+    return is_open(job.update(committing))
 
 
 def _after_error(state: JobState, error: Exception, settings: WorkerSettings) -> JobState:
     if isinstance(error, CallStoppedError):
         return state.then("queued", attempt=state.attempt - 1)
-    retry = isinstance(error, UnavailableError) and state.attempt < settings.max_attempts
+    cause = {"error_type": type(error).__name__, "error": describe_failure(error)}
+    if isinstance(error, NewerFormatError):
+        # A worker of a later release can do the job, so it waits for one and spends no attempt.
+        return state.then("queued", attempt=state.attempt - 1, **cause)
+    is_temporary = isinstance(error, UnavailableError) and state.attempt < settings.max_attempts
     # Whatever went wrong, the commit may have happened, which one more attempt finds out.
-    retry |= state.is_committing and state.attempt <= settings.max_attempts
-    reason = str(error) if isinstance(error, RemoryError) else "the worker crashed; its log has the traceback"
-    return state.then("queued" if retry else "failed", error_type=type(error).__name__, error=reason)
+    may_have_committed = state.is_committing and state.attempt <= settings.max_attempts
+    return state.then("queued" if is_temporary or may_have_committed else "failed", **cause)
 
 
-def _report_version(manifest: Manifest, queue: Queue | None) -> None:
+def _report_version(manifest: Manifest, queue: Queue) -> None:
     tokens = {
         "history": manifest.history_tokens,
         "source": manifest.soft_tokens.source_tokens,
@@ -121,18 +207,23 @@ def _report_version(manifest: Manifest, queue: Queue | None) -> None:
     }
     for kind, count in tokens.items():
         metrics.TOKENS.labels(kind).inc(count)
-    counts = {f"{kind}_tokens": count for kind, count in tokens.items()}
-    log.info("version_committed", version=manifest.version, parent=manifest.parent, notes=[*manifest.notes], **counts)
-    if queue:
-        with suppress(RemoryError):
-            queue.announce(model=manifest.model.fingerprint)
+    log.info(
+        "version_committed",
+        version=manifest.version,
+        parent=manifest.parent,
+        notes=list(manifest.notes),
+        **{f"{kind}_tokens": count for kind, count in tokens.items()},
+    )
+    with suppress(RemoryError):
+        queue.announce(model=manifest.model.fingerprint)
 
 
-def _report(state: JobState, error: Exception | None, duration_s: float) -> None:
+def _report_end(state: JobState, error: Exception | None, duration_s: float) -> None:
     fields = state.model_dump(include={"attempt", "version", "error_type"}, exclude_none=True)
     if state.error and isinstance(error, _SAFE_TO_LOG):
         fields["error"] = str(error)
     event = f"job_{state.status}" if state.has_ended else "job_will_retry"
-    (log.warning if state.error else log.info)(event, duration_s=round(duration_s, 3), **fields)
+    write = log.warning if state.error else log.info
+    write(event, duration_s=round(duration_s, 3), **fields)
     if state.has_ended:
         metrics.JOBS.labels(state.status).inc()

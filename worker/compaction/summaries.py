@@ -28,21 +28,35 @@ def write_summary(
     served: Description,
     same_input: EncoderInput | None = None,
 ) -> Summary:
-    """`same_input` is what the encoder will read, if that is also what the task asks to summarise."""
-    source = settings.summary_source
-    if source == "auto":
-        source = "endpoint" if settings.summary_url else "actor" if served.actor_summarises else "extractive"
+    """Have the configured summariser write a summary, or else write one by rules.
+
+    `same_input` is what the encoder will read, if that is also what the task asks to summarise.
+    """
+    source = _choose_source(settings, served)
+    summarise = _summariser(source, settings, engine, served, same_input)
     try:
-        return Summary(_summariser(source, settings, engine, served, same_input)(task), source)
+        return Summary(summarise(task), source)
     except UnusableSummaryError as error:
         if not settings.summary_fallback:
             raise
-        # Decoding is greedy, so another attempt would give the same text, and the agent still needs room.
+        # Decoding is greedy, so a retry would give the same text, and the agent still needs room.
         return Summary(summarise_extractively(task), "extractive", str(error))
 
 
+def _choose_source(settings: WorkerSettings, served: Description) -> str:
+    if settings.summary_source != "auto":
+        return settings.summary_source
+    if settings.summary_url:
+        return "endpoint"
+    return "actor" if served.actor_summarises else "extractive"
+
+
 def _summariser(
-    source: str, settings: WorkerSettings, engine: TritonClient, served: Description, same_input: EncoderInput | None
+    source: str,
+    settings: WorkerSettings,
+    engine: TritonClient,
+    served: Description,
+    same_input: EncoderInput | None,
 ) -> Callable[[SummaryTask], str]:
     if source == "endpoint":
         return EndpointSummariser(

@@ -3,12 +3,10 @@
 import json
 import random
 import re
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
-from types import SimpleNamespace
+from contextlib import suppress
 
 import boto3
 import httpx
@@ -18,6 +16,8 @@ from redis import Redis
 
 import remory
 from remory.cancellation import CallStoppedError, stopped_by
+from remory.client.client import tenant_of
+from remory.client.memory import stored_memory_of
 from remory.engine.client import TritonClient
 from remory.jobs.queue import Lease, Queue
 from remory.settings import ServiceSettings
@@ -28,7 +28,7 @@ from tests.release.helm.tools import HOST, OBSERVED, TRIAL, free_port, render
 from tests.support.models import WIDTH, write_actor, write_checkpoint
 from tests.support.paths import ROOT, SAMPLE
 from tests.support.stack import wait_until
-from worker import intake, probes, smoke
+from worker import health, smoke
 from worker.smoke import made_up_history
 
 PODS = ("triton", "redis", "s3", "sweeper", "gateway", "worker")
@@ -107,17 +107,18 @@ def test_helm_test_compacts_with_the_starter_and_leaves_nothing_behind(node, cli
     assert code == 0, printed
     assert json.loads(printed)["num_soft_tokens"] > 0
     assert all(pod.passes("liveness") for pod in node.running.values())
-    wait_until(lambda: client._bucket.first_key("v1/helm-test/") is None)
+    wait_until(lambda: tenant_of(client).bucket.first_key("v1/helm-test/") is None)
 
 
 def test_helm_test_fails_where_a_summary_server_is_named_and_writes_nothing(node, client, monkeypatch):
     memory = submit(client, "unsummarised").result(600)
-    memory._manifest.notes["summary_fallback"] = "The summary is extractive, because the server is down."
-    monkeypatch.setattr(client, "fetch", lambda _: memory)
+    stored_memory_of(memory).manifest.notes["summary_fallback"] = (
+        "The summary is extractive, because the server is down."
+    )
     monkeypatch.setenv("REMORY_SUMMARY_URL", f"http://{HOST}:{free_port()}/v1")
 
     with pytest.raises(smoke.CheckFailedError, match="the server is down"):
-        smoke._check_compaction(client, "unsummarised", 600)
+        smoke.check_summary_server(stored_memory_of(memory))
 
 
 def test_the_generated_key_opens_the_gateway_as_the_notes_say(gateway):
@@ -157,20 +158,6 @@ def test_a_checkpoint_upgrade_with_no_spare_replica_loses_no_job(node, client, e
     assert client.fetch("upgraded").soft_tokens.tobytes() == before.soft_tokens.tobytes()
 
 
-def test_the_wait_for_the_engine_ends_and_begins_anew_after_it_was_back(monkeypatch):
-    port, clock = free_port(), SimpleNamespace()
-    monkeypatch.setattr(intake, "time", clock)
-    watch, seen = intake.EngineWatch(f"dns:///{HOST}:{port}", wait_s=100), []
-
-    for now_s, is_up in ((1, False), (100, False), (102, False), (103, True), (104, False)):
-        clock.monotonic = lambda now_s=now_s: now_s
-        with socket.create_server((HOST, port)) if is_up else nullcontext():
-            watch.look()
-        seen.append(watch.is_awaited)
-
-    assert seen == [True, True, False, False, True]
-
-
 def test_every_query_finds_its_series_in_what_the_pods_export(node, client, gateway, tmp_path):
     panels, scalers, alerts = queries_in(node.rendered)
     submit(client, "measured").result(600)
@@ -178,7 +165,7 @@ def test_every_query_finds_its_series_in_what_the_pods_export(node, client, gate
     node.stop("redis")
     assert gateway.post("/refused/compactions", json={"messages": made_up_history()}).is_server_error
     node.start("redis")
-    client._queue.hold(Lease(tenant_prefix("default"), session_prefix("default", "held"), "test", 600))
+    tenant_of(client).queue.hold(Lease(tenant_prefix("default"), session_prefix("default", "held"), "test", 600))
     held = submit(client, "held")
 
     with running_prometheus(node, tmp_path) as ask:
@@ -203,7 +190,7 @@ def test_with_no_worker_the_sweeper_refills_an_emptied_redis_and_shows_the_backl
     job = submit(client, "swept")
     client.research("swept", "Which invoice is the largest?")
 
-    client._queue.redis.flushall()
+    tenant_of(client).queue.redis.flushall()
 
     assert "REMORY_TRITON_URL" not in sweeper.variables
     wait_until(lambda: gauge(sweeper, "remory_queue_depth") == gauge(sweeper, "remory_research_queue_depth") == 1)
@@ -213,7 +200,7 @@ def test_with_no_worker_the_sweeper_refills_an_emptied_redis_and_shows_the_backl
 
 def test_an_outage_makes_pods_unready_and_restarts_none(node, client):
     pods = [node.running[name] for name in ("worker", "sweeper", "gateway")]
-    client._queue.redis.set("kept", "yes")
+    tenant_of(client).queue.redis.set("kept", "yes")
     for server in ("redis", "s3"):
         node.running.pop(server).kill()
 
@@ -223,16 +210,16 @@ def test_an_outage_makes_pods_unready_and_restarts_none(node, client):
         assert (code, printed.partition(":")[0]) == (1, "error")
         node.start(*PODS)
 
-    assert client._queue.redis.get("kept") == "yes"
+    assert tenant_of(client).queue.redis.get("kept") == "yes"
     assert submit(client, "after").result(600).version == 1
 
 
 def test_a_loop_that_stands_still_fails_liveness_unless_redis_is_away(node, services, monkeypatch):
-    answers = probes.Probes(Queue(ServiceSettings(**services)))
-    probes.PULSE.beat()
+    answers = health.Probes(Queue(ServiceSettings(**services)))
+    health.PULSE.beat()
     assert answers.why_not_alive() is None
 
-    monkeypatch.setattr(probes.Pulse, "silent_s", 31)
+    monkeypatch.setattr(health.Pulse, "silent_s", 31)
     assert "stood still" in answers.why_not_alive()
     node.stop("redis")
     assert answers.why_not_alive() is None
