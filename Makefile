@@ -1,27 +1,42 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+INSTALLED_FOR_DEMO := .venv/.installed-for-demo
+INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable
+TEST_PROCESSES ?= 2
 SEED ?= 1
 SWEEPER ?= on
 
-.PHONY: install demo test test-helm test-vllm bench chaos lint format constraints
+# pip compiles nothing, since most modules are never imported. Python must then be free to cache the rest.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test test-release test-helm test-vllm bench chaos lint format constraints
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[dev]'
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch $@ $(INSTALLED_FOR_DEMO)
+
+$(INSTALLED_FOR_DEMO): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[local]'
 	touch $@
 
-demo: install
+demo: $(INSTALLED_FOR_DEMO)
 	$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=$(TEST_PROCESSES)
+
+test-release: install
+	$(BIN)/pytest --numprocesses=$(TEST_PROCESSES) tests/release
 
 test-helm: install
-	$(BIN)/pytest tests/helm
+	$(BIN)/pytest tests/release/helm
 
 test-vllm: install
 	$(BIN)/pytest -m vllm tests/vllm -rP

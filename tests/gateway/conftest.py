@@ -3,7 +3,6 @@ import os
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.integration.conftest import session, stack, tiny  # noqa: F401
 from tests.support.gateway import serving
 from tests.support.model_server import ModelServer
 
@@ -11,7 +10,7 @@ os.environ |= {"LANGSMITH_TRACING": "false", "LANGSMITH_TRACING_V2": "false", "L
 
 
 @pytest.fixture(scope="session")
-def actor(tiny):  # noqa: F811
+def actor(tiny):
     return tiny["actor"]
 
 
@@ -30,7 +29,7 @@ def upstream(model_server):
 
 
 @pytest.fixture(scope="session")
-def settings(stack, model_server):  # noqa: F811
+def settings(stack, model_server):
     """The gateway is given no way to Triton."""
     services = stack.connection | {"triton_url": None}
     return services | {"upstream_url": model_server.url, "upstream_api_key": "key-of-upstream"}
@@ -55,5 +54,5 @@ def http(gateway):
 
 
 @pytest.fixture(scope="session")
-def client(stack):  # noqa: F811
+def client(stack):
     return stack.client(tenant="acme")

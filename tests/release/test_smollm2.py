@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from remory.context.render import Renderer
 from remory.engine.loading import load_encoder
 from remory.settings import DEFAULT_ACTOR, ModelSettings
-from tests.support.paths import ROOT, read_sample, shared_file
+from tests.support.paths import ROOT, shared_file
 from tests.support.stack import Stack
 
 
@@ -56,15 +56,13 @@ def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp
         assert manifest["model"]["checkpoint"] == "starter"
 
 
-def test_the_readmes_agent_code_runs(default_stack, smol, monkeypatch):
+def test_the_readmes_agent_code_runs_outside_a_checkout(default_stack, monkeypatch, tmp_path):
     default_stack.run("up")
     monkeypatch.setenv("REMORY_HOME", str(default_stack.home))
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    messages, tools = read_sample()
-    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
-    names = {"messages": messages, "tools": tools, "model": smol.actor.model, "tokenizer": tokenizer}
+    monkeypatch.chdir(tmp_path)
+    code, names = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], {}
 
     exec(code, names)
 
-    assert len(names["context"].messages) < len(messages)
-    assert tokenizer.decode(names["reply"][0]).strip()
+    assert len(names["context"].messages) < len(names["messages"])
+    assert names["tokenizer"].decode(names["reply"][0]).strip()

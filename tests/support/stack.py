@@ -8,8 +8,10 @@ import time
 from contextlib import contextmanager
 
 import psutil
+from typer.testing import CliRunner
 
 import remory
+from remory.cli.main import app
 from remory.settings import ServiceSettings
 
 
@@ -25,19 +27,21 @@ class Stack:
     def command(self, *words):
         return [str(word) for word in (self.python, "-m", "remory", *words)]
 
-    def run(self, *words, code=0, **options):
-        done = subprocess.run(
-            self.command(*words),
-            env=self.environment,
-            cwd=self.home.parent,
-            capture_output=True,
-            text=True,
-            timeout=600,
-            **options,
-        )
+    def run(self, *words, code=0, input=None):
+        # Starting a process takes longer than most commands do. These few handle signals or start servers.
+        needs_process = words[0] in ("up", "down", "compact") or self.python != sys.executable
+        done = self._run_as_process(words, input) if needs_process else self._run_here(words, input)
         assert done.returncode == code, done.stderr
         assert "Traceback" not in done.stderr
         return done
+
+    def _run_as_process(self, words, input):
+        options = {"cwd": self.home.parent, "capture_output": True, "text": True, "timeout": 600}
+        return subprocess.run(self.command(*words), env=self.environment, input=input, **options)
+
+    def _run_here(self, words, input):
+        done = CliRunner().invoke(app, list(map(str, words)), input, self.environment, catch_exceptions=False)
+        return subprocess.CompletedProcess(words, done.exit_code, done.stdout, done.stderr)
 
     def json(self, *words, **options):
         return json.loads(self.run(*words, "--json", **options).stdout)
@@ -49,6 +53,9 @@ class Stack:
     @property
     def services(self):
         return ServiceSettings(**self.connection)
+
+    def redis_url(self, database):
+        return self.connection["redis_url"].removesuffix("0") + str(database)
 
     def client(self, **settings):
         return remory.Client(**self.connection | settings)

@@ -1,17 +1,19 @@
+"""One real stack with a tiny actor, which the integration, gateway and release tests share."""
+
 import pytest
 
 from remory.engine.client import TritonClient
-from remory.engine.loading import load_encoder
 from remory.settings import ModelSettings
 from remory.store.bucket import Bucket
 from tests.support.idle import IdleService
-from tests.support.models import write_actor, write_checkpoint
 from tests.support.stack import Stack
 
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Settings for a tiny actor and a Q2 checkpoint, in bfloat16 as on a GPU."""
+    from tests.support.models import write_actor, write_checkpoint  # The unit tests need not load torch.
+
     folder = tmp_path_factory.mktemp("models")
     return {
         "actor": str(write_actor(folder / "actor")),
@@ -32,6 +34,8 @@ def stack(tmp_path_factory, tiny):
 @pytest.fixture(scope="session")
 def encoder(tiny):
     """The same model as the stack's, in this process."""
+    from remory.engine.loading import load_encoder
+
     return load_encoder(ModelSettings(**tiny))[0]
 
 
