@@ -162,9 +162,10 @@ class Budget:
             return self.context_tokens(fold, marker, 0) <= self.tokens
 
         keep = len(summary) if fits(len(summary)) else largest_fitting(len(summary), fits)
-        if keep is None:
+        # Even the shortest form may be over the cap, which is no fault while the budget holds.
+        fold = with_summary(keep or 0)
+        if keep is None and self.context_tokens(fold, marker, 0) > self.tokens:
             raise BudgetError(f"the budget of {self.tokens} tokens leaves no room for a summary")
-        fold = with_summary(keep)
         chat_form = find_chat_form(self._renderer, self._layout, fold.summary)
         return fold.model_copy(update={"chat_form": chat_form})
 

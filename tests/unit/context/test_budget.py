@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from remory.errors import BudgetError
 from remory.history.messages import text_of
 from remory.history.shorten import largest_fitting
+from remory.ledger.entries import LedgerText
 from tests.support.contexts import MARKER, check_context, plan
 from tests.support.histories import assistant, call, calls, history, steps, user
 
@@ -18,6 +20,16 @@ def test_a_fixed_part_over_the_budget_gives_both_numbers_and_one_that_works():
         plan(messages, 500)
 
     check_context(messages, *plan(messages, int(str(caught.value).split()[-1])))
+
+
+def test_a_summary_whose_shortest_form_is_over_its_cap_is_kept_while_the_budget_holds():
+    budget, _ = plan(history(30), 900)
+    draft = budget.draft(folded_until=0, node_rows=16, ledger=LedgerText(history(30)))
+
+    fold = budget.finish(replace(draft, summary_cap=1), "Read the parts.", MARKER)
+
+    assert fold.summary == "Read the parts."
+    check_context(history(30), budget, fold)
 
 
 def test_instructions_are_kept_in_order_and_observations_are_not():
