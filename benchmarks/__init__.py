@@ -1,1 +1,1 @@
-"""Timings. docs/performance.md explains each."""
+"""Timings. docs/measurements.md explains each."""

@@ -8,10 +8,12 @@ from typer.testing import CliRunner
 from remory.cli.main import app
 from remory.hashing import hash_file
 from remory.model.tokens import to_tensor
+from tests.compatibility.breaks import missing_json_keys
 from tests.support.histories import history, user
 from tests.support.paths import DATA, SAMPLE, read_sample
 from tests.support.stack import Stack
 
+SUBCOMMANDS = ("list", "show", "retry", "cancel")
 FETCH_KEYS = {
     "session",
     "version",
@@ -85,7 +87,11 @@ def test_jobs_are_listed_shown_cancelled_and_retried_and_a_session_is_deleted(id
     def run(*words, code=0):
         done = CliRunner().invoke(app, words, catch_exceptions=False)
         assert done.exit_code == code, done.output
-        return json.loads(done.stdout) if "--json" in words else done.stdout
+        if "--json" not in words:
+            return done.stdout
+        printed, command = json.loads(done.stdout), " ".join(words[:2] if words[1] in SUBCOMMANDS else words[:1])
+        assert missing_json_keys("(failure)" if code else command, printed) == []
+        return printed
 
     failed = idle.client().compact("a/b", history(20), budget=10)
     idle.work()

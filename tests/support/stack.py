@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import remory
 from remory.cli.main import app
 from remory.settings import ServiceSettings
+from tests.compatibility.breaks import missing_json_keys
 
 
 class Stack:
@@ -44,7 +45,11 @@ class Stack:
         return subprocess.CompletedProcess(words, done.exit_code, done.stdout, done.stderr)
 
     def json(self, *words, **options):
-        return json.loads(self.run(*words, "--json", **options).stdout)
+        """Each use also checks that the command prints every key that a release printed."""
+        printed = json.loads(self.run(*words, "--json", **options).stdout)
+        command = "compact --no-wait" if "--no-wait" in words else words[0]
+        assert missing_json_keys("(failure)" if "error" in printed else command, printed) == []
+        return printed
 
     @property
     def connection(self):
