@@ -3,8 +3,6 @@
 import codecs
 import gzip
 import io
-import json
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -12,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import chardet
 
 from remory.errors import InvalidInputError
 from remory.history.checks import check_messages, check_tools
@@ -25,7 +25,11 @@ from remory.transcripts.json_text import Parsed, parse_values
 
 _CHUNK_BYTES = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x00\x81\x8d\x8f\x90\x9d]")
+# Unicode, and what Windows saves as "ANSI". Each further code page makes a wrong guess more likely.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +90,8 @@ def read_transcript(path: Path, conversation: int | None = None) -> Transcript:
 def read_text(path: Path) -> str:
     """Read a text file, gzipped or not. `-` is standard input."""
     with _errors_naming(path):
-        return _decode(b"".join(_unpacked_chunks(path, is_limited=False)), is_whole=True)
+        text, _ = _decode(b"".join(_unpacked_chunks(path, is_limited=False)), is_whole=True)
+        return text
 
 
 def read_json_values(path: Path) -> list[Any]:
@@ -146,9 +151,15 @@ def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
         notes.append("The gzip stream is cut off, so the end of the log may be missing.")
         error_suffix = "; its gzip stream is cut off"
     try:
-        parsed = parse_values(_decode_log(data, notes))
+        text, encoding = _decode(data, is_whole=False)
+        parsed = parse_values(text)
     except InvalidInputError as error:
         raise InvalidInputError(f"{error}{error_suffix}") from error
+    if not encoding.lower().startswith("utf") and not text.isascii():
+        notes.append(
+            f"The file is not UTF-8 and was read as {encoding}, which is a guess. "
+            "If its text looks wrong, save it as UTF-8."
+        )
     if not parsed.values:
         raise InvalidInputError(f"it is empty{error_suffix}")
     for value, line in zip(parsed.values, parsed.lines, strict=True):
@@ -189,19 +200,14 @@ def _read_stream(stream: BinaryIO, is_limited: bool) -> bytes:
     return b"".join(pieces)
 
 
-def _decode_log(data: bytearray, notes: list[str]) -> str:
-    try:
-        return _decode(data, is_whole=False)
-    except InvalidInputError:
-        # Notepad's "ANSI" in Western Europe. Damaged UTF-8 and other scripts are refused.
-        if _NOT_WESTERN.search(data) or not data.decode(errors="ignore").isascii():
-            raise
-        notes.append("The file is not UTF-8 and was read as Windows-1252.")
-        return _decode(data.decode("cp1252").encode(), is_whole=True)
-
-
-def _decode(data: bytes | bytearray, *, is_whole: bool) -> str:
-    encoding = json.detect_encoding(data)
+def _decode(data: bytes | bytearray, *, is_whole: bool) -> tuple[str, str]:
+    """Return the text, with plain line breaks, and the encoding that it was read in."""
+    # Most of a log is ASCII, so all of it is examined, less what may be half a UTF-32 character.
+    length = len(data) if is_whole else len(data) - len(data) % 4
+    detected = chardet.detect(data, max_bytes=max(1, length), include_encodings=_ENCODINGS)
+    encoding = detected["encoding"]
+    if encoding is None:
+        raise InvalidInputError("it is binary, or text in an unknown encoding; save it as UTF-8")
     try:
         text = codecs.getincrementaldecoder(encoding)().decode(data, final=is_whole)
     except UnicodeDecodeError as error:
@@ -209,4 +215,4 @@ def _decode(data: bytes | bytearray, *, is_whole: bool) -> str:
         raise InvalidInputError(
             f"line {line}: not valid {error.encoding}; save the file as UTF-8"
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding

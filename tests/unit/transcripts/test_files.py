@@ -124,7 +124,7 @@ def test_a_request_body_brings_its_tools(tmp_path):
         (LINES + "\nTraceback", "line 5, column 1: not JSON"),
         (LINES + '\n\n{"role": "user", "content": 7}', "line 6: its content is a number"),
         ("[" * 100_000, "nested hundreds of levels deep; the limit is 100"),
-        (DOCUMENT.encode("gbk", "ignore"), "line 8: not valid utf-8"),
+        (bytes(range(256)) * 4, "it is binary, or text in an unknown encoding"),
         (gzip.compress(DOCUMENT.encode())[:-20], "gzip stream is cut off"),
         (gzip.compress(DOCUMENT.encode())[:-8] + bytes(8), "cannot be read"),
         (json.dumps({"messages": "hello"}), "messages is text, not a list"),
