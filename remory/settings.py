@@ -185,6 +185,7 @@ class WorkerSettings(Settings):
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = Field(default=None, ge=1, le=65535)
     allow_untrained: bool = False
+    soft_tokens: bool = True
     summary_source: Literal["auto", "endpoint", "actor", "extractive"] = "auto"
     summary_fallback: bool = True
     summary_max_tokens: PositiveInt = 8192

@@ -26,6 +26,8 @@ class Request(Record, frozen=True):
     tools: list[Tool]
     summary: str | None
     budget: int | None
+    soft_tokens: bool = True
+    """False skips the encoder, and gives text the whole budget."""
 
 
 class Submission(Record, frozen=True):
@@ -76,7 +78,10 @@ class JobLog:
 
     @classmethod
     def of(cls, session: Session, request: Request) -> Self:
-        return cls(session, hash_json([session.prefix, request.model_dump()])[:32])
+        # An option at its default is left out, so a request keeps its id when options are added.
+        asked = {"format_version": request.format_version}
+        asked |= request.model_dump(exclude_defaults=True)
+        return cls(session, hash_json([session.prefix, asked])[:32])
 
     @classmethod
     def all_of(cls, session: Session) -> list[Self]:
