@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from remory.cli.evaluate_context import measure_context, show_context
 from remory.cli.evaluate_recall import Measure, measure_recall, show_recall
 from remory.cli.options import (
     ActorName,
@@ -39,7 +40,10 @@ _NOT_SUMMHAY = "This is a probe on SummHay's documents, not the published SummHa
 
 def evaluate(
     data: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE...", help="Conversations, as for train.")
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE...", help="Conversations, as for train. For context, any agent's log too."
+        ),
     ] = None,
     more_files: MoreFiles = None,
     summhay: Annotated[
@@ -60,13 +64,33 @@ def evaluate(
     ] = None,
     plot: Annotated[Path, typer.Option(help="Where to write the plot.")] = Path("eval.png"),
     measure: Annotated[
-        Measure, typer.Option(help="The soft tokens, or a measure from docs/recall.md.")
+        Measure,
+        typer.Option(help="The soft tokens, the context's text, or a measure from docs/recall.md."),
     ] = "memory",
+    quick: Annotated[
+        bool,
+        typer.Option("--quick", help="For context: no fifth compactions, other rooms or plot."),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure whether a checkpoint's soft tokens are worth their room, or measure recall."""
+    """Measure whether soft tokens are worth their room, what a context keeps, or recall."""
     with clear_errors(as_json):
         files = [*(data or ()), *(more_files or ())]
+        if measure == "context":
+            if summhay or not files:
+                raise InvalidInputError("--measure context takes --data alone")
+            if not quick:
+                _check_plot(plot)
+            kept = measure_context(
+                files, actor=actor, room=room, limit=limit, plot=None if quick else plot
+            )
+            if kept["tasks"] < _FEWEST_TASKS:
+                report(_TOO_FEW_TASKS)
+            show = print_json if as_json else show_context
+            show(kept)
+            return
+        if quick:
+            raise InvalidInputError("--quick goes with --measure context")
         if not files and not summhay:
             raise InvalidInputError("pass --data, --summhay or both")
         if measure != "memory":

@@ -10,7 +10,7 @@ from remory.errors import InvalidInputError
 from remory.settings import EmbedderSettings, LocalSettings, load
 from remory.training.conversations import Conversation
 
-Measure = Literal["memory", "recall", "tuning", "timings", "handover"]
+Measure = Literal["memory", "context", "recall", "tuning", "timings", "handover"]
 _SHOWN_VARIANTS = 15
 _HANDOVER_SHARES = (
     "size",
@@ -75,7 +75,7 @@ def _show_haystacks(haystacks: dict[str, Any]) -> None:
     say(f"{'Budget':<8}{'Method':<9}{'Insights covered (95%)':<26}Precision (95%)")
     for budget, methods in haystacks["budgets"].items():
         for name, row in methods.items():
-            say(f"{budget:<8}{name:<9}{_percent(row['coverage']):<26}{_percent(row['precision'])}")
+            say(f"{budget:<8}{name:<9}{percent(row['coverage']):<26}{percent(row['precision'])}")
 
 
 def _show_lines(lines: dict[str, Any]) -> None:
@@ -83,7 +83,7 @@ def _show_lines(lines: dict[str, Any]) -> None:
     say(f"Lines returned verbatim {limit}, from {lines['runs']} runs (95%):")
     for name, kinds in lines["methods"].items():
         for kind, share in kinds.items():
-            say(f"{name:<9}{kind:<16}{_percent(share)} of {share['of']:,}")
+            say(f"{name:<9}{kind:<16}{percent(share)} of {share['of']:,}")
 
 
 def _show_tuning(variants: list[dict[str, Any]]) -> None:
@@ -112,10 +112,10 @@ def _show_handover(notes: dict[str, Any]) -> None:
     say(f"{notes['runs']} notes of {notes['mean_characters']:,.0f} characters on average (95%):")
     for name in _HANDOVER_SHARES:
         label = name.replace("_", " ").capitalize()
-        say(f"{label:<21}{_percent(notes[name])} of {notes[name]['of']:,}")
+        say(f"{label:<21}{percent(notes[name])} of {notes[name]['of']:,}")
 
 
-def _percent(share: dict[str, Any]) -> str:
+def percent(share: dict[str, Any]) -> str:
     if share["share"] is None:
         return "none"
     if not share["ci95"]:
