@@ -16,17 +16,22 @@ MASK = "[masked]"
 _SHORTEST_ECHO = 6
 _SHORTEST_RANDOM = 8
 _LONGEST_NAME = 64
+_LONGEST_JUDGED = 200
+"""An unquoted value is judged by this many characters, which keeps the search linear."""
 
 # The patterns up to `_TOKEN_SHAPE` are matched against lower-case text. No value ends inside an
 # escape or runs past a closing quote, so JSON stays valid.
+_BARE = r"""[^\s"'`\\,;|<>(){}\[\]]"""
 _VALUE = (
     r'(?:"(?P<double>(?:[^"\\\n]|\\.){1,4000}+)"'
     r'|\\"(?P<escaped>(?:[^"\\\n]|\\\\\\.|\\[^"]){1,4000}+)\\"'
     r"""|'(?P<single>(?:[^'"\\\n]|\\.){1,4000}+)'"""
     r"|`(?P<ticked>[\w!#%&*+./=?@^~-]{1,200}+)`"
-    r"""|(?P<bare>[^\s"'`\\,;|<>(){}\[\]]{1,4000}+))"""
+    rf"|(?P<bare>{_BARE}{{1,{_LONGEST_JUDGED}}}+))"
 )
+_REST_OF_VALUE = re.compile(f"{_BARE}*+")
 _QUOTE = r"""(?:\\{0,3}["'])?"""
+_ASSIGNMENT_CUES = ("pass", "pwd", "secret", "token", "key", "credential", "auth", "sig")
 # The end of a name such as `DB_PASSWORD`, with its value.
 _ASSIGNMENT = re.compile(
     r"(?:pass(?:word|wort|wd|phrase|code)?|pwd|secret|token|key(?:_base)?|credentials?"
@@ -53,6 +58,7 @@ _PASSWORD_OPTIONS = {
     " login ": rf" login{_ARGUMENTS}-p ",
     "mongo": rf"mongo(?:sh|dump|restore)?{_ARGUMENTS}-p (?![\d:]+\s)",
 }
+_PROSE_CUES = ("pass", "api key", "access key", "secret key", "token", "mot de", "contrase")
 _IN_PROSE = re.compile(
     r"(?:pass(?:word|wort|phrase|code)|(?:api|access|secret) key|token|mot de passe|contraseña)"
     rf"(?: (?:for|of|to)(?: [\w@.-]{{1,40}}){{1,4}}?)? (?:is|ist|lautet|est|es)(?: now)?:? {_VALUE}"
@@ -68,6 +74,11 @@ _RULES = [
     *((cue, re.compile(option + _VALUE)) for cue, option in _PASSWORD_OPTIONS.items()),
 ]
 
+_TOKEN_CUES = (
+    *("sk-", "sk_", "rk_", "whsec_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"),
+    *("glpat-", "xox", "xapp-", "AKIA", "ASIA", "AIza", "ya29.", "hf_", "npm_", "pypi-", "gsk_"),
+    *("SG.", "hvs.", "eyJ"),
+)
 _TOKEN_SHAPE = re.compile(
     r"(?:sk-(?=[a-z_-]{0,40}[A-Z\d])[\w-]{20,}+"  # OpenAI and Anthropic
     r"|[sr]k_(?:live|test)_\w{10,}+|whsec_\w{20,}+"  # Stripe
@@ -119,6 +130,8 @@ _IDENTIFIER = re.compile(r"[!*&@:-]*[A-Za-z_]+\d?[!:.?]?")
 _PLAIN_WORD = re.compile(r"[A-Za-z_. -]+")
 _STATEMENT_END = re.compile(r"""[ ]*(?:\Z|[\r\n#"]|\\[nr"])""")
 _LINE_START = re.compile(r"""(?:\A|[\n\t→]|\\n)[ "'+-]*\Z""")
+_DIGIT = re.compile(r"\d")
+_LETTER = re.compile("[A-Za-z]")
 _ECHO_PART = re.compile(r"\\[nrt]|[A-Za-z0-9]+")
 
 
@@ -198,16 +211,44 @@ def _secrets_in(text: str) -> Iterator[_Secret]:
         for match in rule.finditer(lowered):
             secret = _value_of(match)
             if not _PLACEHOLDER.fullmatch(text, secret.start, secret.end):
-                yield secret
-    for match in _ASSIGNMENT.finditer(lowered):
-        yield from _assigned_secret(text, match)
-    for match in _IN_PROSE.finditer(lowered):
+                yield _to_its_end(text, secret)
+    masked_to = 0
+    for match in _matches(_ASSIGNMENT, _ASSIGNMENT_CUES, lowered):
+        if match.start() >= masked_to:
+            for secret in _assigned_secret(text, match):
+                whole = _to_its_end(text, secret)
+                masked_to = whole.end
+                yield whole
+    for match in _matches(_IN_PROSE, _PROSE_CUES, lowered):
         yield from _spoken_secret(text, match)
     yield from _shaped_secrets(text)
 
 
+def _matches(rule: re.Pattern[str], cues: Sequence[str], text: str) -> Iterator[re.Match[str]]:
+    """Try a rule only where one of its cues begins, which is several times faster than a search."""
+    starts = []
+    for cue in cues:
+        start = text.find(cue)
+        while start >= 0:
+            starts.append(start)
+            start = text.find(cue, start + 1)
+    end = 0
+    for start in sorted(starts):
+        match = rule.match(text, start) if start >= end else None
+        if match:
+            end = match.end()
+            yield match
+
+
+def _to_its_end(text: str, secret: _Secret) -> _Secret:
+    """Take in the rest of a value that was too long to be judged whole."""
+    is_cut = secret.end - secret.start == _LONGEST_JUDGED
+    rest = _REST_OF_VALUE.match(text, secret.end) if is_cut else None
+    return secret._replace(end=rest.end()) if rest else secret
+
+
 def _shaped_secrets(text: str) -> Iterator[_Secret]:
-    for match in _TOKEN_SHAPE.finditer(text):
+    for match in _matches(_TOKEN_SHAPE, _TOKEN_CUES, text):
         before = text[max(0, match.start() - 2) : match.start()]
         if not before[-1:].isalnum() or before.startswith("\\"):
             yield _Secret(*match.span())
@@ -234,7 +275,7 @@ def _spoken_secret(text: str, match: re.Match[str]) -> Iterator[_Secret]:
     else:
         is_secret = not match["bare"] or not _PLAIN_WORD.fullmatch(value.rstrip("!"))
     if is_secret and len(value) > 3 and not _PLACEHOLDER.fullmatch(value):
-        yield _Secret(start, start + len(value))
+        yield _to_its_end(text, _Secret(start, start + len(value)))
 
 
 def _assigned_secret(text: str, match: re.Match[str]) -> Iterator[_Secret]:
@@ -244,6 +285,8 @@ def _assigned_secret(text: str, match: re.Match[str]) -> Iterator[_Secret]:
     before = text[max(0, name_end - len(name) - _LONGEST_NAME) : name_end - len(name)]
     sign = match["sign"]
     is_flag = name.startswith("--")
+    if name == "PASS" and ":" in sign:  # A test's verdict
+        return
     if (sign == " " and not is_flag) or (sign.strip() == ">" and not before.endswith("<")):
         return
 
@@ -320,5 +363,4 @@ def _is_literal(value: str, sign: str, before: str, after: str) -> bool:
 def _looks_random(value: str) -> bool:
     if len(value) < _SHORTEST_RANDOM or " " in value or not value.isascii():
         return False
-    has_digit = any(character.isdigit() for character in value[:-1])
-    return has_digit and any(character.isalpha() for character in value)
+    return bool(_DIGIT.search(value[:-1]) and _LETTER.search(value))

@@ -34,11 +34,15 @@ class Entry:
     folder: str
     first_position: int
     """The position of the first call that the entry counts."""
+    is_once_only: bool = False
+    """Whether it is an action that was or may have been done, and must not be repeated."""
+    is_mended: bool = False
+    """Whether it is a failure that later work has superseded, though this call never worked."""
 
     @property
     def is_open(self) -> bool:
         """Whether the action failed or was interrupted, and has not worked since."""
-        return self.status in ("failed", "interrupted")
+        return self.status in ("failed", "interrupted") and not self.is_mended
 
     @property
     def is_cleared_failure(self) -> bool:
@@ -150,6 +154,7 @@ class _Ledger:
             tool=one_line(exchange.call.name, _TARGET_CHARACTERS),
             folder=action.folder,
             first_position=earlier.first_position if earlier else exchange.call_at,
+            is_once_only=status == "done" and reason != _CLEARED and action.kind not in _DONE_VERBS,
         )
 
     def _remove(self, status: str, action: Action) -> Entry | None:
