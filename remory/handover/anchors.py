@@ -5,7 +5,7 @@ The term is from the CoReMem method. Here they are found by rules, without a mod
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,17 +14,19 @@ from remory.handover.endings import Ending, endings_of
 from remory.handover.paths import covers, is_repository_file, same_path
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
+from remory.history.secrets import MASK, secret_masker
 from remory.ledger.actions import Action, actions_of
-from remory.ledger.outcomes import outcome_of
+from remory.ledger.outcomes import Status, outcome_of
 from remory.ledger.shell import Program, Statement, statements_in
 
-ANCHORS_VERSION = 4
+ANCHORS_VERSION = 5
 """Raise it when the same messages come to give other anchors."""
 REMOVED = "its file is gone"
 _MOST_REMOVED_SCRIPTS = 3
 _TEST_BY_NAME = re.compile("test|repro|check|verif", re.IGNORECASE)
 # A repository's own test runner, such as `bin/test`.
 _TEST_RUNNER = re.compile(r"(?:^|/)(?:doc)?test$")
+_MASKED_VARIABLE = re.compile(rf"""(?<!\S)([A-Z_][A-Z\d_]*)=(['"]?){re.escape(MASK)}\2""")
 
 Kind = Literal["changed", "check", "read"]
 
@@ -46,7 +48,7 @@ class Anchor:
 
 def anchors_in(history: Sequence[Message]) -> list[Anchor]:
     """Return the files changed, then the checks, then the locations read, each newest first."""
-    trail = _Trail()
+    trail = _Trail(secret_masker(history))
     for exchange in all_exchanges(history):
         # A harness's demonstration shows calls that were never made.
         if exchange.result is not None and history[exchange.call_at].get("origin") != "harness":
@@ -57,7 +59,8 @@ def anchors_in(history: Sequence[Message]) -> list[Anchor]:
 class _Trail:
     """Follows an agent's calls in order, and keeps what they have left behind so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        self._mask = mask
         self._found: dict[Kind, dict[str, Anchor]] = {"changed": {}, "check": {}, "read": {}}
         """The anchors of each kind by their targets, oldest first."""
         self._contents: dict[str, str] = {}
@@ -129,9 +132,9 @@ class _Trail:
                 self._write(self._open_file, None)
         elif verb == "create" and action.kind == "command" and is_done:
             self._write(posixpath.normpath(action.target.split()[-1]), "")
-        elif action.kind == "command" and status in ("done", "failed"):
-            self._follow_command(action, result, has_failed=not is_done)
-        elif action.kind == "code" and is_done:
+        elif action.kind == "command" and status in ("done", "failed", "unconfirmed"):
+            self._follow_command(action, result, status)
+        elif action.kind == "code" and status in ("done", "unconfirmed"):
             self._follow_code(action.target, "")
         elif action.kind == "write" and is_done:
             content = arguments.get("content") or arguments.get("file_text")
@@ -140,8 +143,13 @@ class _Trail:
         elif action.kind == "read" and is_done:
             self._add("read", posixpath.normpath(action.target), _lines_read(arguments))
 
-    def _follow_command(self, action: Action, result: Message, has_failed: bool) -> None:
+    def _follow_command(self, action: Action, result: Message, status: Status) -> None:
         statements = statements_in(action.target, action.folder)
+        programs = [program for statement in statements for program in statement.programs]
+        # Words from programs that print nothing when they work are a complaint.
+        if status == "unconfirmed" and all(program.is_silent for program in programs):
+            return
+        has_failed = status == "failed"
         endings = endings_of(statements, result, has_failed)
         # Only a lone statement is known to be the one that failed.
         statement_failed = has_failed and len(statements) == 1
@@ -213,7 +221,8 @@ class _Trail:
         if statement.heredoc or not (runs_tool or script_is_check):
             return
 
-        command = commands.without_secrets(statement.context + statement.text)
+        # As `API_TOKEN=$API_TOKEN`, a masked variable leaves the check fit to run.
+        command = _MASKED_VARIABLE.sub(r"\1=$\1", self._mask(statement.context + statement.text))
         command = self._add("check", command, ending.text, ending.exit_code)
         # A test's id, such as `test_a.py::test_b`, names a file too.
         files = [word.partition("::")[0] for word in statement.text.split()]
@@ -267,7 +276,8 @@ class _Trail:
     def _add(self, kind: Kind, target: str, detail: str = "", exit_code: int | None = None) -> str:
         """Record an anchor as the newest of its kind, and return the target that it is under."""
         found = self._found[kind]
-        target = valid_unicode(target)
+        target = valid_unicode(self._mask(target))
+        detail = self._mask(detail)
         if kind != "check" and target not in found:
             # Of two spellings of one path, the shorter is kept.
             other_spelling = next((each for each in found if same_path(each, target)), target)

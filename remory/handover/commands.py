@@ -54,8 +54,6 @@ _IN_PLACE_OPTION = re.compile(r"-[Enpr0]*i|--in-place")
 _SED_RANGE = re.compile(r"(?P<first>\d+),(?P<last>\d+|\$)p")
 # A search for one name, such as `berth` or `def berth(`.
 _SYMBOL = re.compile(r"(?:(?:def|class|function|fn|func) )?(?P<name>\w{3,60})\(?")
-# An assignment such as `API_TOKEN=abc`, with the value quoted or not.
-_SECRET = re.compile(r"""\b(\w*(?:KEY|TOKEN|SECRET|PASSW(?:OR)?D)\w*)=(?:'[^']*'|"[^"]*"|\S+)""")
 
 # An operand of git that is no path.
 _REVISION = re.compile(
@@ -120,11 +118,6 @@ def code_of(program: Program, heredoc: str) -> str:
     if not _INTERPRETER.fullmatch(program.name):
         return ""
     return "\n".join([heredoc, *program.arguments])
-
-
-def without_secrets(command: str) -> str:
-    """Replace the value of each secret variable with its name, as in `API_TOKEN=$API_TOKEN`."""
-    return _SECRET.sub(r"\1=$\1", command)
 
 
 def without_filters(command: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from remory.handover.anchors import Anchor, Kind
 from remory.handover.paths import same_path
+from remory.history.secrets import mask_secrets
 from remory.history.shorten import one_line
 
 MOST_CHARACTERS = 1200
@@ -75,7 +76,9 @@ def write_note(
     """
     facts = {"Repository": repository, "Commit": commit, "Outcome": outcome or _outcome_of(anchors)}
     header = [
-        f"{name}: {one_line(fact, _HEADER_CHARACTERS)}" for name, fact in facts.items() if fact
+        f"{name}: {one_line(mask_secrets(fact), _HEADER_CHARACTERS)}"
+        for name, fact in facts.items()
+        if fact
     ]
     usable = [each for each in anchors if _fits_on_a_line(each)]
     text, kept = _fit_to_cap(header, usable, root="")

@@ -44,9 +44,17 @@ _ACTION_WORDS = {
     *_WRITE_WORDS,
     *("send", "post", "book", "cancel", "pay", "refund", "submit", "publish", "set", "add"),
 }
+# These are matched against a name's words, with spaces between them.
 _AGENTS_OWN_NOTES = re.compile(
-    r"todo ?\w*|\w+ todos?|update plan|\w+ plan mode|task tracker|finish"
+    r"(?:\w+ )*(?:todo\w*(?: \w+)?|update plan|plan mode|task tracker)|task (?:create|update)"
+    r"|finish|attempt completion|(?:(?:load|use|activate|invoke|read|get|run) )?skills?"
 )
+_QUESTION = re.compile(
+    r"(?:\w+ )*(?:ask (?:user|human|followup|question|clarif)|(?:request|get) (?:user|human) input)"
+    r"[\w ]*|ask|question|human|clarify|prompt user"
+)
+_DELEGATION = re.compile(r"task|assistant|(?:\w+ )?(?:sub ?)?agent|delegate[\w ]*")
+_EDIT_OF_OPEN_FILE = re.compile(r"edit|insert|str replace|multi edit")
 
 # One word of a name in snake_case or CamelCase.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -65,12 +73,43 @@ class Action(NamedTuple):
     folder: str = ""
     """Where a command ran, if the call says."""
 
+    @property
+    def verb(self) -> str:
+        """The first word of the tool's own name, if the target holds that name."""
+        return self._tool_words.partition(" ")[0]
+
+    @property
+    def is_question(self) -> bool:
+        """Whether it asks the user, so that its result is the user's words."""
+        return bool(_QUESTION.fullmatch(self._tool_words))
+
+    @property
+    def is_delegation(self) -> bool:
+        """Whether it hands work to another agent, whose report is its result."""
+        return bool(_DELEGATION.fullmatch(self._tool_words))
+
+    @property
+    def edits_open_file(self) -> bool:
+        return bool(_EDIT_OF_OPEN_FILE.fullmatch(self._tool_words))
+
+    @property
+    def _tool_words(self) -> str:
+        if self.kind not in ("action", "lookup"):
+            return ""
+        # An MCP tool's name begins with its server's.
+        return " ".join(words_of(self.target.partition(" ")[0].rpartition("__")[2]))
+
+
+def words_of(name: str) -> list[str]:
+    """Split a tool's name into lower-case words."""
+    return [word.lower() for word in _WORD.findall(name)]
+
 
 def actions_of(call: Call) -> list[Action]:
     """Return what the call does: one action for each file of a patch, and otherwise just one."""
     parsed = parse_arguments(call.arguments)
     arguments = _complete_strings(call.arguments) if parsed is None else parsed
-    words = [word.lower() for word in _WORD.findall(call.name)]
+    words = words_of(call.name)
     command = _command_in(arguments)
 
     patch = command or _first_text(arguments, _PATCH_KEYS) or call.arguments
@@ -148,7 +187,8 @@ def _may_change_things(words: list[str]) -> bool:
 
     A name without one counts, since repeating a payment is worse than a needless ledger line.
     """
-    if _AGENTS_OWN_NOTES.fullmatch(" ".join(words)):
+    name = " ".join(words)
+    if _AGENTS_OWN_NOTES.fullmatch(name) or _QUESTION.fullmatch(name):
         return False
     for word in words:
         if word in _LOOKUP_WORDS:

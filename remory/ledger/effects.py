@@ -16,7 +16,7 @@ _ONCE_ONLY = {
     *("git push", "git commit", "git merge", "git rebase", "docker push", "npm publish"),
     *("cargo publish", "twine upload", "kubectl apply", "kubectl create", "kubectl delete"),
     *("terraform apply", "terraform destroy", "helm install", "helm upgrade", "helm uninstall"),
-    *("sendmail", "mail", "dropdb", "createdb"),
+    *("sendmail", "mail", "dropdb", "createdb", "git stash", "git cherry-pick", "git revert"),
 }
 # These programs are once-only if one of these verbs is among their first arguments.
 _TAKES_A_VERB = re.compile(r"gh .*|make|aws|gcloud|az|fly|npm run .*|python3?|rails|mix")
@@ -53,7 +53,7 @@ def effects_of(action: Action, result: Message) -> Iterator[Action]:
 
 def _command_effects(action: Action) -> Iterator[Action]:
     programs = programs_in(action.target)
-    if any(_is_once_only(program) for program in programs):
+    if any(is_once_only(program) for program in programs):
         yield action
     else:
         for program in programs:
@@ -64,12 +64,19 @@ def _command_effects(action: Action) -> Iterator[Action]:
     for program in programs:
         if program.name == "cd" and program.arguments:
             folder = posixpath.join(folder, program.arguments[0])[:_LONGEST_PATH]
-        for file in _changed_files(program):
+        for file in changed_files(program):
             path = posixpath.normpath(posixpath.join(folder, file)) if folder else file
             yield Action("write", path)
 
 
-def _is_once_only(program: Program) -> bool:
+def must_not_repeat(action: Action) -> bool:
+    """Tell whether doing the action twice may do harm, as with a push or a payment."""
+    if action.kind == "command":
+        return any(is_once_only(program) for program in programs_in(action.target))
+    return action.kind == "action" and not action.is_delegation and not action.edits_open_file
+
+
+def is_once_only(program: Program) -> bool:
     if _only_shows(program):
         return False
     if _fetched_urls(program):
@@ -84,6 +91,8 @@ def _only_shows(program: Program) -> bool:
     """Tell whether the arguments ask for a dry run, for help or for a listing."""
     if program.name == "git push" and "-n" in program.arguments:
         return True
+    if program.name == "git stash" and "show" in program.arguments:
+        return True
     return any(
         word.startswith("--dry-run") or word in ("--help", "list", "view")
         for word in program.arguments
@@ -96,10 +105,9 @@ def _fetched_urls(program: Program) -> list[str]:
     return [word for word in program.arguments if word.startswith(("http://", "https://"))]
 
 
-def _changed_files(program: Program) -> list[str]:
+def changed_files(program: Program) -> list[str]:
     operands = [word for word in program.arguments if word and not word.startswith("-")]
-    is_in_place = any(word.startswith(("-i", "--in-place")) for word in program.arguments)
-    if program.name == "sed" and is_in_place:
+    if program.edits_in_place:
         num_scripts = max(1, program.arguments.count("-e"))
         changed = operands[num_scripts:]
     elif program.name in ("rm", "touch", "tee", "mv"):

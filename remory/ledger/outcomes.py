@@ -1,18 +1,26 @@
-"""Whether a call failed, and why, judged by its result's exit code, error fields or wording."""
+"""How a call ended, judged by its result's exit code, error fields or wording."""
 
 import re
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from remory.history.messages import Message, flags_from_text, text_of
+from remory.history.secrets import mask_secrets
 from remory.history.shorten import one_line
+from remory.ledger import wording
 from remory.ledger.actions import Action
-from remory.ledger.results import fields_of, reported_error, split_exit_code, unwrapped
+from remory.ledger.background import started_job
+from remory.ledger.effects import is_once_only
+from remory.ledger.reasons import CLEAR_ERROR_WORDS, reason_in
+from remory.ledger.results import Payload, fields_of, reported_error, split_exit_code, unwrapped
 from remory.ledger.shell import Program, programs_in
 
+Status = Literal["done", "failed", "interrupted", "running", "unconfirmed"]
+
 _REASON_CHARACTERS = 200
+_UNCONFIRMED_CHARACTERS = 120
 _EXCERPT_CHARACTERS = 60
-_SHORT_CHARACTERS = 400
-_SHORT_LINES = 3
+_QUOTED_CHARACTERS = 1000
 
 # What harnesses and terminals put around a tool's own output.
 _WRAPPING = re.compile(
@@ -34,10 +42,6 @@ _INTERRUPTED = re.compile(
     re.IGNORECASE,
 )
 _ABORTED = "Command aborted"
-_STILL_RUNNING = re.compile(
-    r"(?:(?:Chunk ID|Wall time): .*\n)*"
-    r"(?:Process running with session ID|Command (?:is )?running in (?:the )?background)"
-)
 _TIMED_OUT = re.compile(
     r"The last command <command>|.*Command timed out after \d+ \w+\.?\Z", re.DOTALL
 )
@@ -45,30 +49,6 @@ _FLAGGED = re.compile(
     r"<tool_use_error>|<error>|Your proposed edit has introduced|No replacement was performed"
 )
 
-# How a result begins that is an error message, after up to three marks such as "** ".
-_ERROR_OPENING = re.compile(
-    r"\W{0,3}(?:"
-    # "ValueError:", "Error 42" or "Error reading", but not "Error handling".
-    r"[\w.]{0,80}(?:error|exception)"
-    r"(?::|\]|\Z| \d| \(| (?:occurred|while|when|\w+ing\b)(?<!handling))"
-    r"|(?:fatal|failed|failure)(?::|\Z| to )"
-    r"|(?:could not|couldn't|unable to|cannot|invalid|unknown tool|timed out)\b"
-    r"|an error occurred|permission denied|access denied|no such file|(?:\w+ )?not found"
-    r"|ENOENT|EACCES|rate limit|quota exceeded|unauthori[sz]ed|forbidden"
-    # "Error" and "failed" in other languages.
-    r"|错误|失败|エラー|(?:fehler|erreur|erro|ошибка) ?:)",
-    re.IGNORECASE,
-)
-_SUCCESS_OPENING = re.compile(
-    r"(?:success|created|sent|added|updated|posted|saved|ok\b)", re.IGNORECASE
-)
-# Words that show an error anywhere in a short result. A count, as in "0 failed", does not.
-_ERROR_PHRASE = re.compile(
-    r"(?<!\d )\bfailed(?::| with | to )"
-    r"|: (?:command not found|No such file or directory|Permission denied)"
-    r"|\b(?:timed out|connection refused|does not exist)\b|\*\*\* ",
-    re.IGNORECASE,
-)
 _FILE_IS_NOT = re.compile(r"(?:The )?(?:file|path) .*not", re.IGNORECASE)
 _FILE_TROUBLE = re.compile(
     r"no such|not found|not exist|denied|directory|exceeds|too large|invalid|must|ENOENT|EACCES"
@@ -99,47 +79,123 @@ _FAILED_TESTS = re.compile(
     re.MULTILINE,
 )
 
-# The lines of an output that may give a failure's reason, from the most telling to the least.
-_EXCEPTION_LINE = re.compile(r"^(?:E +|- E\d+ )?[\w.]*(?:Error|Exception)\b(?!\()")
-_CLEAR_ERROR_WORDS = re.compile(
-    r"\b(?:error|fatal)\b[:\] ]|\*\*\*|denied|not found|no such|refused|timed? ?out", re.IGNORECASE
-)
-_VAGUE_ERROR_WORDS = re.compile(r"fail|error|cannot|could not|invalid", re.IGNORECASE)
-_ERROR_TAG = re.compile(r"</?\w*error>")
-_PYTEST_MARGIN = re.compile(r"^E +")
+# A record that holds only these says no more than its words do.
+_WORDS_ONLY_KEYS = {"message", "msg", "detail", "reason", "status", "code", "hint", "warning"}
 
 
 class Outcome(NamedTuple):
     """How a call ended."""
 
-    status: Literal["done", "failed", "interrupted", "running"]
+    status: Status
     reason: str = ""
-    """Why it failed. For `done`, the result's first words if only wording says that it worked."""
+    """Why it failed, the handle of what still runs, or the result's first words if they are all
+    that there is to go by."""
 
 
-def outcome_of(action: Action, result: Message) -> Outcome:
-    """Judge how an action ended, from its result alone."""
+def outcome_of(
+    action: Action,
+    result: Message,
+    *,
+    mask: Callable[[str], str] = mask_secrets,
+    tool_reports_failures: bool = False,
+) -> Outcome:
+    """Judge how an action ended. It is `done` only if its result shows that.
+
+    `tool_reports_failures` says that the tool marks its failures, so that the lack of a mark
+    means something.
+    """
     result = flags_from_text(result)
-    text = text_of(result).replace("\r\n", "\n")
-    text = unwrapped(_WRAPPING.sub("", text).strip())
+    payload = _payload_of(action, result)
+    # A credential that has been cut short can no longer be recognised.
+    text = mask(payload.text)
     if _INTERRUPTED.match(text) or text.endswith(_ABORTED):
         return Outcome("interrupted", "interrupted")
+    if payload.is_error:
+        result = result | {"is_error": True}
 
-    if action.kind == "read":
+    handle = started_job(action, payload.text)
+    if handle is not None:
+        named = f", {handle.label} {handle.value}" if handle.value else ""
+        return Outcome("running", one_line(f"in the background{named}", _REASON_CHARACTERS))
+    if action.is_question:
+        reason = _flagged_failure(text, result)
+    elif action.kind == "read":
         reason = _read_failure(action.target, text, result)
-    elif _STILL_RUNNING.match(text):
-        return Outcome("running", "in the background")
     else:
         reason = _failure(action, text, result)
     if reason is not None:
         return Outcome("failed", one_line(reason, _REASON_CHARACTERS))
 
-    if fields_of(text) or result.get("exit_code") == 0:
+    if result.get("exit_code") == 0 or _states_success(text):
         return Outcome("done")
-    stated_code, _ = split_exit_code(text, {})
-    if stated_code == 0:
-        return Outcome("done")
-    return Outcome("done", one_line(text[:_SHORT_CHARACTERS], _EXCERPT_CHARACTERS))
+    is_marked = result.get("is_error") is False or payload.is_vouched_for
+    words = text[:_QUOTED_CHARACTERS]
+    if is_marked or _shows_success(action, text, tool_reports_failures):
+        return Outcome("done", one_line(words, _EXCERPT_CHARACTERS))
+    return Outcome("unconfirmed", one_line(words, _UNCONFIRMED_CHARACTERS) or "an empty result")
+
+
+def result_text(action: Action, result: Message) -> str:
+    """Return what the tool itself said, without what its harness put around that."""
+    return _payload_of(action, flags_from_text(result)).text
+
+
+def is_marked_failure(result: Message) -> bool:
+    """Tell whether the harness has marked a result as a failure, by a flag or an exit code."""
+    result = flags_from_text(result)
+    if result.get("is_error") or result.get("exit_code"):
+        return True
+    return bool(split_exit_code(text_of(result).strip(), {})[0])
+
+
+def _payload_of(action: Action, result: Message) -> Payload:
+    text = _WRAPPING.sub("", text_of(result).replace("\r\n", "\n")).strip()
+    payload = unwrapped(text)
+    # A file may hold JSON that looks like an envelope.
+    is_files_own_text = action.kind == "read" and '"text"' not in text
+    return Payload(text) if is_files_own_text else payload
+
+
+def _states_success(text: str) -> bool:
+    """Tell whether the result has exit code 0, or is a record that reports no error."""
+    fields = fields_of(text)
+    if split_exit_code(text, fields)[0] == 0:
+        return True
+    if text in ("{}", "[]") or (text.startswith("[{") and text.endswith("}]")):
+        return True
+    if fields and fields.keys() <= _WORDS_ONLY_KEYS:
+        return any(wording.says_it_worked(str(value)) for value in fields.values())
+    return bool(fields)
+
+
+def _shows_success(action: Action, text: str, tool_reports_failures: bool) -> bool:
+    """Weigh a result that has neither an error nor a mark of success."""
+    if action.kind in ("read", "lookup", "url"):
+        return True
+    if wording.has_receipt(text) or wording.says_it_worked(text, action.verb):
+        return True
+    if wording.is_silence(text):
+        # A program that fails says so. Another tool may just have lost its result.
+        return action.kind in ("command", "code") or tool_reports_failures
+    if action.kind == "command":
+        return _output_shows_success(action.target, text, tool_reports_failures)
+    if action.kind == "code":
+        return tool_reports_failures
+    return action.is_delegation and not wording.is_short(text)
+
+
+def _output_shows_success(command: str, output: str, tool_reports_failures: bool) -> bool:
+    programs = programs_in(command)
+    echoed = {" ".join(each.arguments) for each in programs if each.name == "echo"}
+    if all(line in echoed for line in output.splitlines()) and "||" not in command:
+        return True
+    # A harness's refusal has no exit code either, and is a few words in any language.
+    if any(is_once_only(program) for program in programs):
+        return tool_reports_failures and not wording.is_short(output)
+    if all(program.is_silent for program in programs):
+        return False
+    only_shows = all(program.only_reads and not program.is_silent for program in programs)
+    return only_shows or tool_reports_failures
 
 
 def _read_failure(path: str, text: str, result: Message) -> str | None:
@@ -150,13 +206,13 @@ def _read_failure(path: str, text: str, result: Message) -> str | None:
     flagged = _flagged_failure(text, result)
     if flagged:
         return flagged
-    if not _is_short(text) or not _FILE_TROUBLE.search(text):
+    if not wording.is_short(text) or not _FILE_TROUBLE.search(text):
         return None
     if path in text or "file" in text.lower():
         error = reported_error(fields_of(text), is_lookup=True)
         if error:
             return error
-    return text if _ERROR_OPENING.match(text) or _FILE_IS_NOT.match(text) else None
+    return text if wording.ERROR_OPENING.match(text) or _FILE_IS_NOT.match(text) else None
 
 
 def _failure(action: Action, text: str, result: Message) -> str | None:
@@ -166,6 +222,7 @@ def _failure(action: Action, text: str, result: Message) -> str | None:
     """
     programs = programs_in(action.target) if action.kind == "command" else []
     only_reads = bool(programs) and all(program.only_reads for program in programs)
+    quotes = only_reads or action.kind in ("lookup", "url")
     fields = fields_of(text)
     code, output = split_exit_code(text, fields)
     if type(result.get("exit_code")) is int:
@@ -176,12 +233,14 @@ def _failure(action: Action, text: str, result: Message) -> str | None:
     if code == 1 and _only_found_nothing(programs, output):
         return None
     if code:
-        return f"{_reason_in(output)} (exit code {code})" if output else f"exit code {code}"
+        return f"{reason_in(output)} (exit code {code})" if output else f"exit code {code}"
     if _TIMED_OUT.match(output):
         return "timed out"
     flagged = _flagged_failure(output, result)
     if flagged:
         return flagged
+    if code is None and wording.is_refusal(output) and (wording.is_short(output) or not quotes):
+        return output
 
     names = [program.name for program in programs]
     if only_reads and "curl" not in names:
@@ -193,6 +252,9 @@ def _failure(action: Action, text: str, result: Message) -> str | None:
         printed = _printed_failure(action, output, code)
         if printed is not None:
             return printed
+    if "curl" in names:
+        # curl exits with 0 whatever the server answers.
+        fields = fields_of(output)
     if fields:
         return reported_error(fields, is_lookup=action.kind in ("lookup", "url"))
     return None if code == 0 else _worded_failure(action, output)
@@ -201,7 +263,7 @@ def _failure(action: Action, text: str, result: Message) -> str | None:
 def _flagged_failure(text: str, result: Message) -> str | None:
     """Return the reason if the harness itself has marked the result as an error."""
     if result.get("is_error") is True or _FLAGGED.match(text):
-        return _reason_in(text) or "the tool reported an error"
+        return reason_in(text) or "the tool reported an error"
     return None
 
 
@@ -210,7 +272,7 @@ def _only_found_nothing(programs: list[Program], output: str) -> bool:
     if not programs:
         return False
     if programs[-1].searches:
-        shows_error = _CLEAR_ERROR_WORDS.search(output) or "Traceback" in output
+        shows_error = CLEAR_ERROR_WORDS.search(output) or "Traceback" in output
         return not shows_error and "FAILED" not in output
     return programs[-1].compares and all(program.only_reads for program in programs)
 
@@ -218,44 +280,36 @@ def _only_found_nothing(programs: list[Program], output: str) -> bool:
 def _is_complaint_of(names: list[str], output: str) -> bool:
     """Recognise a program's own complaint, as in `cat: notes.md: No such file or directory`."""
     speaker = output.partition(": ")[0]
-    return _is_short(output) and speaker in (*names, "bash", "sh", "fatal")
+    return wording.is_short(output) and speaker in (*names, "bash", "sh", "fatal")
 
 
 def _printed_failure(action: Action, output: str, code: int | None) -> str | None:
     """Find a traceback, failed tests or an error line in what a program printed."""
     reports = list(_TRACEBACK.finditer(output)) or list(_FAILED_TESTS.finditer(output))
     if reports:
-        return _reason_in(reports[-1][0])
+        return reason_in(reports[-1][0])
     # A pipe's exit code is that of its last program, so 0 does not clear the others.
-    if code is None or "|" in action.target:
-        line = _ERROR_LINE.search(output)
-        if line:
-            return line[0]
+    may_hide_failure = code is None or "|" in action.target or _goes_on_after_once_only(action)
+    if may_hide_failure and _ERROR_LINE.search(output):
+        return reason_in(output)
     return None
 
 
+def _goes_on_after_once_only(action: Action) -> bool:
+    """Recognise `git push; echo done`, whose exit code says nothing of the push."""
+    if action.kind != "command":
+        return False
+    return any(is_once_only(program) for program in programs_in(action.target)[:-1])
+
+
 def _worded_failure(action: Action, text: str) -> str | None:
-    """Return the text if it reads like an error message, and not like a quotation of one."""
-    is_short = _is_short(text)
+    """Return the error if the text reads like an error message, and not like a quotation of one."""
     may_quote = action.kind in ("lookup", "url")
-    if _ERROR_OPENING.match(text) and (is_short or not may_quote):
+    is_short = wording.is_short(text)
+    if wording.ERROR_OPENING.match(text) and (is_short or not may_quote):
         return text
-    if _SUCCESS_OPENING.match(text):
+    if text.startswith("[") or (may_quote and _SEARCH_TOOL.match(action.target)):
         return None
-    is_list = text.startswith("[") or (may_quote and _SEARCH_TOOL.match(action.target))
-    return text if is_short and not is_list and _ERROR_PHRASE.search(text) else None
-
-
-def _reason_in(output: str) -> str:
-    """Return the last line of the most telling kind, or else the output's last line."""
-    lines = [line.strip() for line in _ERROR_TAG.sub("", output).splitlines()]
-    last_first = [line[: 2 * _REASON_CHARACTERS] for line in reversed(lines) if line]
-    for pattern in (_EXCEPTION_LINE, _CLEAR_ERROR_WORDS, _VAGUE_ERROR_WORDS):
-        for line in last_first:
-            if pattern.search(line):
-                return _PYTEST_MARGIN.sub("", line)
-    return _PYTEST_MARGIN.sub("", last_first[0]) if last_first else ""
-
-
-def _is_short(text: str) -> bool:
-    return len(text) <= _SHORT_CHARACTERS and text.count("\n") < _SHORT_LINES
+    if wording.blames_a_step(text) and action.kind != "url":
+        return text if is_short else reason_in(text)
+    return text if wording.mentions_error(text) else None

@@ -7,9 +7,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import NamedTuple
+
+from remory.ledger.wrappers import without_wrappers
 
 # An escaped character, or a string in either kind of quotes, which need not be closed.
 _ESCAPED_OR_QUOTED = r"""\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?"""
@@ -36,12 +38,9 @@ _PIECE = re.compile(
     re.DOTALL,
 )
 _QUOTED = re.compile(r"""(['"])(.*?)\1""", re.DOTALL)
-# What may stand before a program's name: a variable, a wrapper, a keyword, an option or a duration.
-_BEFORE_NAME = re.compile(
-    r"\w+=.*|sudo|env|time|timeout|nohup|xargs|do|then|else|if|[!{]|-.*|\d+[sm]?", re.DOTALL
-)
 _CHANGES_CONTEXT = re.compile(r"(?:cd|export|source|\.|conda activate) ")
 _LONGEST_CONTEXT = 1000
+_MOST_NESTED_SCRIPTS = 4
 
 _SEARCHERS = {"grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep", "git grep"}
 _COMPARERS = {"diff", "cmp", "git diff"}
@@ -56,6 +55,7 @@ _READERS = {
     # SWE-agent's own commands.
     *("open", "goto", "scroll_up", "scroll_down", "search_file", "search_dir", "find_file", "edit"),
 }
+_SILENT = {"cd", "rm", "mv", "cp", "touch", "mkdir", "chmod", "ln", "export", "git add"}
 _HAS_SUBCOMMANDS = {
     "git",
     "gh",
@@ -68,7 +68,7 @@ _HAS_SUBCOMMANDS = {
     "cargo",
     "twine",
 }
-_OPTIONS_WITH_VALUES = ("-C", "-c", "-n")
+_OPTIONS_WITH_VALUES = ("-C", "-c", "-n", "--namespace", "--context", "--git-dir", "--work-tree")
 
 
 class Program(NamedTuple):
@@ -84,6 +84,18 @@ class Program(NamedTuple):
     def only_reads(self) -> bool:
         """Whether it shows existing text, so that an error in its output may be a quotation."""
         return self.name in _READERS
+
+    @property
+    def edits_in_place(self) -> bool:
+        return self.name == "sed" and any(
+            word.startswith(("-i", "--in-place")) for word in self.arguments
+        )
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it prints nothing when it works."""
+        prints_to_file = self.only_reads and self.name != "curl" and bool(self.outputs)
+        return self.name in _SILENT or self.edits_in_place or prints_to_file
 
     @property
     def searches(self) -> bool:
@@ -112,14 +124,18 @@ class Statement(NamedTuple):
         return posixpath.normpath(posixpath.join(self.folder, file))
 
 
-def programs_in(command: str) -> list[Program]:
-    """Return the programs that a command runs, in order."""
+def programs_in(command: str, depth: int = 0) -> list[Program]:
+    """Return the programs that a command runs, in order, without those that only wrap another."""
     command = _HEREDOC.sub(r"\3", command).replace("\\\n", " ")
     programs = []
     for words, outputs in _simple_commands(command):
-        from_name = list(dropwhile(_BEFORE_NAME.fullmatch, words))
-        if from_name:
-            programs.append(_program(from_name, outputs))
+        wrapped = without_wrappers(words)
+        if isinstance(wrapped, list):
+            programs += [_program(wrapped, outputs)] if wrapped else []
+        elif depth < _MOST_NESTED_SCRIPTS:
+            programs += programs_in(wrapped, depth + 1)
+            if programs and outputs:
+                programs[-1].outputs.extend(_files(outputs))
     return programs
 
 
@@ -163,10 +179,6 @@ def _simple_commands(command: str) -> Iterator[tuple[list[str], list[str]]]:
 
 def _program(words: list[str], outputs: list[str]) -> Program:
     name = PurePosixPath(words[0]).name
-    if name == "ssh" and len(words) > 2 and not words[1].startswith("-"):
-        # What counts is the command that runs on the other host.
-        words = " ".join(words[2:]).split() or [name]
-        name = words[0]
     if name in _HAS_SUBCOMMANDS:
         operands = (
             word
@@ -176,8 +188,11 @@ def _program(words: list[str], outputs: list[str]) -> Program:
         name += " " + next(operands, "")
         if name in ("docker compose", "npm run"):
             name += " " + next(operands, "")
-    files = [file for file in outputs if not file.startswith("/dev/")]
-    return Program(name, words[1:], files)
+    return Program(name, words[1:], _files(outputs))
+
+
+def _files(outputs: list[str]) -> list[str]:
+    return [file for file in outputs if not file.startswith("/dev/")]
 
 
 @dataclass
