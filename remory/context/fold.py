@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from remory.context.repair import Placed, alternate, is_filler, repair_prefix, repair_tail
 from remory.context.vllm import ChatForm
@@ -14,12 +14,14 @@ from remory.hashing import hash_json
 from remory.history.chain import hash_message
 from remory.history.messages import (
     RESULT_ROLES,
+    SIGNED_REASONING,
     Message,
     calls_of,
     flags_from_text,
     parse_arguments,
     text_of,
 )
+from remory.history.signatures import signatures_from_fields, without_signatures
 
 # A marker such as `[remory v3 0123456789ab]`, at the very end of a text.
 _MARKER = re.compile(r"\[remory v(?P<version>[1-9][0-9]{0,8}) (?P<tag>[0-9a-f]{12})\]\s*\Z")
@@ -31,6 +33,23 @@ class Replacement(BaseModel, frozen=True):
     position: int
     original_sha256: str
     message: Message
+
+    @field_validator("message")
+    @classmethod
+    def _unsigned(cls, message: Message) -> Message:
+        # Older clients would send the annotation on to the model. The original has it anyway.
+        return without_signatures(message)
+
+    def in_place_of(self, original: Message) -> Message:
+        """Return the message with the original's signed reasoning, which cannot be shortened.
+
+        A replacement that leaves the reasoning out leaves its signature out too.
+        """
+        had_reasoning = bool(original.get("reasoning_content"))
+        drops_reasoning = had_reasoning and not self.message.get("reasoning_content")
+        if drops_reasoning or SIGNED_REASONING not in original:
+            return self.message
+        return self.message | {SIGNED_REASONING: original[SIGNED_REASONING]}
 
 
 class Marker(NamedTuple):
@@ -57,6 +76,8 @@ class Fold(BaseModel, frozen=True):
     """What the user said in the folded part."""
     replacements: list[Replacement]
     ledger: str | None = None
+    """All of the notes that are not the user's words: the ledger, the plan and excerpts of earlier
+    steps. They are stored under this name because older clients read it."""
     inherited: str = ""
     """Another tool's summary that the history opened with. It heads `summary`, and is never
     summarised away."""
@@ -125,7 +146,7 @@ class Fold(BaseModel, frozen=True):
         for replacement in self.replacements:
             at = replacement.position
             if start <= at < stop and hash_message(history[at]) == replacement.original_sha256:
-                kept[at - start] = replacement.message
+                kept[at - start] = replacement.in_place_of(history[at])
         return kept
 
 
@@ -212,7 +233,7 @@ def _restore_originals(
         each.sources or each.message["role"] in RESULT_ROLES for each in traced[:last_ours]
     )
     if is_unedited:
-        added = [flags_from_text(each.message) for each in traced if not each.sources]
+        added = [_as_submitted(each.message) for each in traced if not each.sources]
         return [*originals, *added]
 
     restored = []
@@ -220,5 +241,10 @@ def _restore_originals(
         if each.sources:
             restored += [originals[at] for at in each.sources]
         else:
-            restored.append(flags_from_text(each.message))
+            restored.append(_as_submitted(each.message))
     return restored
+
+
+def _as_submitted(message: Message) -> Message:
+    """Turn what repair wrote into a message back into the annotations that it came from."""
+    return signatures_from_fields(flags_from_text(message))

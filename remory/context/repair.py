@@ -14,6 +14,7 @@ from remory.history.messages import (
     text_of,
     without_annotations,
 )
+from remory.history.signatures import signatures_as_fields
 
 _NO_RESULT = "[No result: this call was interrupted.]"
 _BRIDGES = {"assistant": "(Noted; continuing.)", "user": "(Continue from here.)"}
@@ -71,7 +72,8 @@ def repair_tail(messages: Sequence[Message], *, alternates: bool) -> list[Placed
         if at in paired_results:
             continue
         group = running if at == running_at else settled
-        group.append(Placed(_as_turn(flags_as_text(message)), (sources[at],)))
+        turn = _as_turn(flags_as_text(signatures_as_fields(message)))
+        group.append(Placed(turn, (sources[at],)))
         results = [each.result_at for each in by_caller[at] if each.result_at is not None]
         for result_at in sorted(results):
             group.append(Placed(flags_as_text(real[result_at]), (sources[result_at],)))

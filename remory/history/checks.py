@@ -1,13 +1,14 @@
 """Checking messages and tools before they are stored, and converting them to OpenAI's form."""
 
+import base64
 import json
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 from remory.errors import InvalidInputError
-from remory.history.formats import mixed, openai
+from remory.history.formats import converse, mixed, openai
 from remory.history.formats.reading import Reading
-from remory.history.formats.tools import as_openai_tool
+from remory.history.formats.tools import as_openai_tool, is_cache_mark
 from remory.history.limits import check_bytes, check_count, check_depth, too_deep
 from remory.history.messages import Message, Tool
 
@@ -15,8 +16,9 @@ from remory.history.messages import Message, Tool
 def check_messages(messages: Iterable[Any]) -> list[Message]:
     """Return the messages as plain OpenAI chat messages, or raise `InvalidInputError`.
 
-    Each may be a dict or an SDK object of OpenAI chat, Responses, Anthropic or LangChain. An
-    OpenAI chat message is copied exactly, because the hash chains of stored sessions cover it.
+    Each may be a dict or an SDK object of OpenAI chat, Responses, Anthropic, Bedrock Converse,
+    the Vercel AI SDK or LangChain. An OpenAI chat message is copied exactly, because the hash
+    chains of stored sessions cover it.
     """
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise InvalidInputError(
@@ -48,7 +50,7 @@ def check_tools(tools: Sequence[Any] | None) -> list[Tool]:
         raise InvalidInputError(
             f"tools must be a list of tool definitions, got {type(tools).__name__}"
         )
-    checked = [as_openai_tool(tool) for tool in copied]
+    checked = [as_openai_tool(tool) for tool in copied if not is_cache_mark(tool)]
     for index, tool in enumerate(checked):
         if not isinstance(tool, dict) or not openai.is_named(tool.get("function", tool)):
             raise InvalidInputError(
@@ -74,8 +76,9 @@ def _copy_messages(messages: Iterable[Any]) -> list[Any]:
 
 def _copy_as_json(value: Any, what: str) -> tuple[Any, int]:
     """Return the value as plain JSON, and its size in bytes."""
+    dump: Callable[[Any], Any] = _dump_bytes if converse.is_message(value) else _dump_model
     try:
-        written = json.dumps(value, allow_nan=False, default=_dump_model)
+        written = json.dumps(value, allow_nan=False, default=dump)
         copied = json.loads(written)
     except RecursionError as error:
         raise too_deep(what) from error
@@ -83,6 +86,13 @@ def _copy_as_json(value: Any, what: str) -> tuple[Any, int]:
         raise InvalidInputError(f"{what} cannot be written as JSON: {error}") from error
     check_depth(copied, what)
     return copied, len(written)
+
+
+def _dump_bytes(value: Any) -> Any:
+    """Write bytes as Converse's JSON does. boto3 holds images and encrypted reasoning as bytes."""
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    return _dump_model(value)
 
 
 def _dump_model(value: Any) -> Any:

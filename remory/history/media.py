@@ -1,7 +1,7 @@
 """Finding images and base64, so that they are never summarised, encoded or indexed."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from remory.history.messages import MEDIA_PARTS, Message, calls_of, text_of
@@ -26,7 +26,6 @@ _SHORTEST_BARE = 256
 """Longer than any hash, key or id that an agent may need to repeat."""
 _LEAST_UPPER_CASE = 0.25
 _LEAST_LOWER_CASE = 0.1
-_MOST_PLACEHOLDERS = 32
 
 
 class Base64Span(NamedTuple):
@@ -62,22 +61,6 @@ def find_media(history: Sequence[Message]) -> list[Media]:
             num_characters = sum(span.end - span.start for span in spans)
             found.append(Media(at, kind, len(kinds), num_characters))
     return found
-
-
-def point_to_media(media: Sequence[Media], fits: Callable[[str], bool]) -> str | None:
-    """Write a line that says where the media are, or return None if no such line fits.
-
-    If there is no room to name them all, the line names the newest.
-    """
-    count = min(len(media), _MOST_PLACEHOLDERS)
-    while count:
-        placeholders = " ".join(f"[{each.kind} #{each.position}]" for each in media[-count:])
-        earlier = f" and {len(media) - count} earlier" if count < len(media) else ""
-        line = f"In the raw history: {placeholders}{earlier}"
-        if fits(line):
-            return line
-        count //= 2
-    return None
 
 
 def base64_spans(text: str) -> Iterator[Base64Span]:

@@ -12,11 +12,13 @@ Tool = dict[str, Any]
 
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
-ANNOTATIONS = ("is_error", "exit_code", "origin")
+SIGNED_REASONING = "signed_reasoning"
+ANNOTATIONS = ("is_error", "exit_code", "origin", SIGNED_REASONING)
 """Fields for what other formats know and OpenAI's cannot say.
 
 A result may have `is_error` and `exit_code`. A user turn that no user wrote has an `origin`:
 `observation`, `summary` (another tool's) or `harness` (text that the agent's program put in).
+A reply may have `signed_reasoning`, which the module `signatures` describes.
 """
 TEXT_PARTS = ("text", "refusal")
 MEDIA_PARTS = {"image_url": "image", "input_audio": "audio", "video_url": "video", "file": "file"}

@@ -16,6 +16,7 @@ from remory.history.messages import (
     text_of,
     valid_unicode,
 )
+from remory.history.terminal import as_displayed
 from remory.history.turns import origin_of
 
 LONGEST_RULE = 200
@@ -32,6 +33,9 @@ _RULE = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=\u3002)|\n")
+# Doubling from 0 also reaches this size, so starting here finds the same cut and spares ten
+# renderings.
+_LIKELY_KEPT_CHARACTERS = 1023
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
@@ -115,11 +119,15 @@ def archived_at(position: int) -> str:
 def clean_message(message: Message, position: int) -> Message:
     """Return the message as text only, in valid Unicode, with arguments that a template can render.
 
-    Ids and signatures stay as they are.
+    A terminal's colours and redrawn lines are dropped. Ids and signatures stay as they are.
     """
     original = archived_at(position)
 
+    is_output = origin_of([message], 0) != "assistant"
+
     def clean(text: str) -> str:
+        if is_output:
+            text = as_displayed(text)
         return without_base64(valid_unicode(text), original)
 
     def clean_part(part: dict[str, Any]) -> str:
@@ -173,6 +181,24 @@ def shorten_message(message: Message, keep: int, position: int) -> Message:
         return {**function, "arguments": valid_unicode(shortened)}
 
     return _with_texts_changed(message, shorten, shorten_call)
+
+
+def shrink(
+    whole: list[Message],
+    shortened: Callable[[int], list[Message]],
+    fits: Callable[[list[Message]], bool],
+) -> list[Message] | None:
+    """Return the messages, shortened as little as it takes to fit, or None if they cannot fit.
+
+    `shortened` takes the number of characters to keep of each text.
+    """
+    if fits(whole):
+        return whole
+    longest = max((len(str(message)) for message in whole), default=0)
+    keep = largest_fitting(
+        longest, lambda keep: fits(shortened(keep)), likely=_LIKELY_KEPT_CHARACTERS
+    )
+    return None if keep is None else shortened(keep)
 
 
 def _span_left_out(text: str, keep: int) -> tuple[int, int]:

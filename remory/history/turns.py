@@ -18,6 +18,7 @@ from remory.history.messages import (
     parse_arguments,
     text_of,
 )
+from remory.history.notices import split_notices
 
 SHELL = "bash"
 """The tool's name for a call that is written as a bare command."""
@@ -32,14 +33,14 @@ _OPENINGS = {
         r"<returncode>|<tool_response>|<tool_result>|<function_results>|<observation>"
         r"|EXECUTION RESULT of|New Terminal Output:|Current Terminal Screen:"
         r'|The last command <command>|\{\s*"returncode":'
+        r"|(?:Call id: \S+\s+)?Observation:\r?\n|Execution logs:|exitcode: -?\d+ \(execution"
         r"|\[[a-z]+_\w+(?: for .{0,400})?\] Result:"  # [read_file for 'a.py'] Result:
     ),
     "harness": (
-        r"Please always provide EXACTLY ONE action|<task-notification>|<environment_context>"
-        r"|<local-command-(stdout|stderr|caveat)>"
-        # These two count only as the whole turn, since the user's words may follow them.
+        r"Please always provide EXACTLY ONE action|\[ERROR\] You did not use a tool"
+        r"|Base directory for this skill:|Stop hook feedback:|# AGENTS\.md instructions for "
+        # This counts only as the whole turn, since the user's words may follow it.
         r"|\[Request interrupted by user[^\]]{0,40}\]\s*\Z"
-        r"|<system-reminder>(?>(?s:.*?)</system-reminder>)\s*\Z"
     ),
     "summary": (
         rf"{SUMMARY_HEADING}|This session is being continued from a previous conversation"
@@ -60,14 +61,6 @@ _LIKELY_OBSERVATION = re.compile(
     r"\s*(observation ?\d*|(tool|command|execution) (output|result)|exit ?code):", re.IGNORECASE
 )
 _SHELL_PROMPT = "\nbash-$"
-# The user's words may follow the end of one of these elements, in the same turn.
-_WRAPPER = re.compile(
-    r"\s*<(tool_response|tool_result|function_results|environment_context|task-notification)>"
-)
-# Claude Code puts what the user said on refusing a call into that call's result.
-_REFUSAL = re.compile(
-    r"The user doesn't want to (?:proceed|take).{0,400}?the user said:\s*(.+)", re.DOTALL
-)
 
 # Calls written as text. Each closing tag is optional, since it is often the stop sequence. That
 # also keeps the search linear.
@@ -81,7 +74,7 @@ _PARAMETER = re.compile(
 )
 _TOOL_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _TAGGED_CODE = re.compile(
-    r"<(execute_bash|execute_ipython|execute|bash|command)>(.*?)(?:</\1>|\Z)", re.DOTALL
+    r"<(execute_bash|execute_ipython|execute|bash|command|code)>(.*?)(?:</\1>|\Z)", re.DOTALL
 )
 # <read_file><path>a.py</path>
 _FILE_TAG = re.compile(r"<(\w{1,40}_files?)>\s*<path>([^<\n]*)</path>")
@@ -115,28 +108,15 @@ def origin_of(history: Sequence[Message], at: int) -> str:
     for origin, opening in _ORIGINS.items():
         if opening.match(text):
             return origin
+    words, notices = split_notices(text)
+    if notices and not words:
+        return "harness"
     looks_like_output = _LIKELY_OBSERVATION.match(text) or text.rstrip().endswith(_SHELL_PROMPT)
     if looks_like_output and at:
         previous = history[at - 1]
         if previous["role"] == "assistant" and calls_in_text(text_of(previous)):
             return "observation"
     return "user"
-
-
-def user_words(history: Sequence[Message], at: int) -> str:
-    """Return what the user said in the message at `at`, which may be nothing."""
-    text = text_of(history[at])
-    origin = origin_of(history, at)
-    if origin == "user":
-        return text
-    if origin == "assistant":
-        return ""
-    wrapper = _WRAPPER.match(text)
-    if wrapper and history[at]["role"] == "user":
-        _, closing_tag, rest = text.rpartition(f"</{wrapper[1]}>")
-        return rest.strip() if closing_tag else ""
-    refusal = _REFUSAL.match(text)
-    return refusal[1] if refusal else ""
 
 
 def prefix_length(messages: Sequence[Message]) -> int:
@@ -241,4 +221,5 @@ def _code_call(language: str, code: str) -> Call:
     call = _json_call(code)
     if call:
         return call
-    return _call("python", {"code": code}) if "py" in language else _shell_call(code)
+    is_python = "py" in language or language == "code"
+    return _call("python", {"code": code}) if is_python else _shell_call(code)

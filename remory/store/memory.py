@@ -17,6 +17,11 @@ from remory.errors import CorruptDataError, HistoryMismatchError, ModelMismatchE
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import Message, Tool, without_annotations
+from remory.history.signatures import (
+    signatures_as_fields,
+    signatures_from_fields,
+    without_signatures,
+)
 from remory.history.turns import prefix_length
 from remory.settings import DEFAULT_ACTOR
 from remory.store.records import Manifest
@@ -79,8 +84,9 @@ class StoredMemory:
     def context_of(self, history: list[Message]) -> list[Message]:
         """Like `apply`, for a raw history that is known to begin with what this version covers."""
         fold = self.manifest.fold
+        history = self._signed_if_allowed(history)
         if fold is None:
-            return [without_annotations(message) for message in history]
+            return [without_annotations(signatures_as_fields(message)) for message in history]
         return copy.deepcopy(fold.context(history, self.manifest.marker))
 
     def is_for(self, model: str) -> bool:
@@ -91,6 +97,8 @@ class StoredMemory:
 
     def for_vllm(self, context: list[Message], tools: list[Tool], with_rows: bool) -> list[Message]:
         """Rewrite a context so that vLLM's chat template gives the checkpoint's layout."""
+        # Only the provider that signed the reasoning can use it.
+        context = [without_signatures(signatures_from_fields(message)) for message in context]
         fold = self.manifest.fold
         found = split_context(context, self.manifest.marker)
         if fold is None or found is None:
@@ -141,7 +149,14 @@ class StoredMemory:
         prefix, summary_at = found
         if hash_chain(prefix)[-1] != self.manifest.context_prefix_chain:
             return None
-        return messages[: summary_at + 1] + fold.repaired(messages[summary_at + 1 :])
+        later = self._signed_if_allowed(messages[summary_at + 1 :])
+        return messages[: summary_at + 1] + fold.repaired(later)
+
+    def _signed_if_allowed(self, messages: list[Message]) -> list[Message]:
+        """Drop the signed reasoning if this version's contexts do not carry it."""
+        if self.manifest.returns_signed_reasoning:
+            return messages
+        return [without_signatures(message) for message in messages]
 
     def _assumed_chat_form(self, alternates: bool) -> ChatForm:
         """Guess the form for a version that does not record its chat template."""

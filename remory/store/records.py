@@ -2,7 +2,7 @@
 
 import json
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -10,7 +10,8 @@ from remory.context.fold import Fold, Marker
 from remory.envelopes import PromptLayout
 from remory.errors import CorruptDataError, NewerFormatError
 from remory.hashing import hash_bytes
-from remory.history.messages import Message, Tool
+from remory.history.messages import SIGNED_REASONING, Message, Tool
+from remory.history.signatures import without_signatures
 from remory.store.keys import FORMAT_VERSION
 
 
@@ -25,7 +26,7 @@ class Record(BaseModel, frozen=True):
 
     def to_bytes(self) -> bytes:
         # The standard library's encoder, because pydantic's refuses half an emoji.
-        text = json.dumps(self.model_dump(), default=datetime.isoformat, separators=(",", ":"))
+        text = json.dumps(self._to_fields(), default=datetime.isoformat, separators=(",", ":"))
         body = text.encode("ascii")
         # The hash is spliced in before the closing brace, which spares a second encoding.
         return b'%b,"sha256":"%b"}' % (body[:-1], hash_bytes(body).encode())
@@ -43,10 +44,17 @@ class Record(BaseModel, frozen=True):
             actual = hash_bytes(json.dumps(fields, separators=(",", ":")).encode())
             if stated not in (None, actual):
                 raise CorruptDataError(f"{key} is damaged: it fails its SHA-256")
-            return cls.model_validate(fields)
-        except (KeyError, TypeError, ValueError) as error:
+            return cls._from_fields(fields)
+        except (LookupError, TypeError, ValueError) as error:
             # Not chained: the parsers' messages quote the history.
             raise CorruptDataError(f"{key} is damaged ({type(error).__name__})") from None
+
+    def _to_fields(self) -> dict[str, Any]:
+        return self.model_dump()
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls.model_validate(fields)
 
 
 class SessionHead(Record, frozen=True):
@@ -65,10 +73,32 @@ class Span(BaseModel, frozen=True):
 
 
 class Segment(Record, frozen=True):
-    """A run of the raw history, and the beginning that it follows."""
+    """A run of the raw history, and the beginning that it follows.
+
+    Signed reasoning is stored beside the messages, as pairs of an index and the annotation. Inside
+    a message, an older release would hash it, and take the segment for damaged.
+    """
 
     after: Span
     messages: list[Message]
+
+    def _to_fields(self) -> dict[str, Any]:
+        fields = self.model_dump()
+        signed = [
+            [index, message[SIGNED_REASONING]]
+            for index, message in enumerate(self.messages)
+            if SIGNED_REASONING in message
+        ]
+        if signed:
+            fields["messages"] = [without_signatures(message) for message in fields["messages"]]
+            fields[SIGNED_REASONING] = signed
+        return fields
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+        for index, details in fields.pop(SIGNED_REASONING, []):
+            fields["messages"][index][SIGNED_REASONING] = details
+        return cls.model_validate(fields)
 
 
 class ModelInfo(BaseModel, frozen=True):
@@ -123,6 +153,13 @@ class Manifest(Record, frozen=True):
     context_tokens: int
     notes: dict[str, str]
     """Each way in which this memory is less than it might be: a stable code, and a sentence."""
+    returns_signed_reasoning: bool = True
+    """Whether contexts carry signed reasoning. A version that was stored without this field does
+    not, so that its contexts keep their bytes."""
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls.model_validate({"returns_signed_reasoning": False} | fields)
 
     @property
     def marker(self) -> Marker:

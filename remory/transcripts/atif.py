@@ -1,5 +1,6 @@
 """Harbor's Agent Trajectory Interchange Format: a step holds a message, its calls and results."""
 
+from remory.errors import InvalidInputError
 from remory.history.formats.blocks import output_parts, parts_of
 from remory.history.formats.fields import Record, child, children, required, tag, text
 from remory.history.formats.reading import Content, Part, Reading, plain_text, text_part
@@ -37,7 +38,7 @@ def read(log: Log, reading: Reading) -> None:
             reading.add("user", parts, origin=_origin_of(source, parts))
             _read_notices(step, reading)
         else:
-            reading.unknown[f"{source} step"] += 1
+            raise InvalidInputError(f"its source is {source!r:.40}, not system, user or agent")
 
 
 def _origin_of(source: str, parts: list[Part]) -> str | None:

@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from remory.history.formats import anthropic, langchain, mixed, responses
+from remory.history.formats import (
+    ai_sdk,
+    ai_sdk_ui,
+    anthropic,
+    converse,
+    langchain,
+    mixed,
+    responses,
+)
 from remory.history.formats.blocks import parts_of
 from remory.history.formats.fields import Record, child, children, tag
 from remory.history.formats.reading import Reading
@@ -19,6 +27,18 @@ def is_responses(log: Log) -> bool:
     return is_responses_body or any(map(responses.is_item, log.objects()))
 
 
+def is_ai_sdk(log: Log) -> bool:
+    return any(ai_sdk_ui.is_message(each) or ai_sdk.is_message(each) for each in log.objects())
+
+
+def is_converse(log: Log) -> bool:
+    has_own_fields = any(
+        key in log.envelope for key in ("modelId", "toolConfig", "inferenceConfig")
+    )
+    is_converse_body = has_own_fields and "messages" in log.envelope
+    return is_converse_body or any(map(converse.is_message, log.objects()))
+
+
 def is_anthropic(log: Log) -> bool:
     return bool(log.envelope.get("system")) or any(map(anthropic.is_message, log.objects()))
 
@@ -29,6 +49,7 @@ def is_openai(log: Log) -> bool:
 
 def read(log: Log, reading: Reading) -> None:
     read_system(log.envelope, reading)
+    reading.tools = converse_tools(log.envelope)
     records = [*log.records, *reply_in(log.envelope.get("response"))]
     for record in reading.each(records, "message"):
         mixed.read_message(record, reading)
@@ -39,14 +60,18 @@ def read(log: Log, reading: Reading) -> None:
 
 
 def read_system(body: Record, reading: Reading) -> None:
-    """Add the system prompt that Anthropic's and Responses' bodies keep beside the messages."""
+    """Add the system prompt that most APIs' bodies keep beside the messages."""
     system = body.get("system") or body.get("instructions")
     if system:
-        reading.add("system", parts_of(system, reading))
+        reading.add("system", parts_of(converse.translated(system), reading))
+
+
+def converse_tools(body: Record) -> list[Record]:
+    return children(child(body, "toolConfig"), "tools")
 
 
 def reply_in(response: Any) -> list[Record]:
-    """Return the messages or items in a response's body, of any of the three APIs."""
+    """Return the messages or items in a response's body, of whichever API."""
     if not isinstance(response, dict):
         return []
     if tag(response, "role"):
@@ -54,4 +79,6 @@ def reply_in(response: Any) -> list[Record]:
     choices = children(response, "choices")
     if choices:
         return [child(choices[0], "message")]
+    if isinstance(response.get("output"), dict):
+        return [child(response, "output", "message")]
     return children(response, "output")

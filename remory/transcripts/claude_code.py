@@ -29,7 +29,7 @@ _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})\b")
 
 
 def recognises(log: Log) -> bool:
-    return any(_is_message(record) for record in log.objects())
+    return any(_is_message(each) and "content" in each["message"] for each in log.objects())
 
 
 def tips(log: Log) -> list[Node]:
@@ -73,7 +73,7 @@ def read(log: Log, reading: Reading) -> None:
         elif kind == "attachment" and tag(record.get("attachment")) == "queued_command":
             _read_user(record, record["attachment"].get("prompt"), reading)
         else:
-            reading.leave_out(kind, _BOOKKEEPING)
+            reading.leave_out(record, _BOOKKEEPING)
         seen.add(uuid)
 
 

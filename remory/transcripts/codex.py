@@ -54,18 +54,22 @@ def read(log: Log, reading: Reading) -> None:
         elif kind == "compacted":
             summary = text(child(record, "payload"), "message") or responses.ENCRYPTED_SUMMARY
             reading.add("user", summary, origin="summary")
-        elif kind in ("event_msg", "turn_context") or "record_type" in record:
+        elif kind in ("event_msg", "turn_context") or _is_early_state(record):
             # Events repeat the items for the screen.
             reading.skipped[kind or "state"] += 1
         elif "payload" not in record and (kind or "role" in record):
             _read_item(record, reading)
         else:
-            reading.unknown[kind or "untyped"] += 1
+            reading.leave_out(record)
 
 
 def _is_codex_record(record: Record) -> bool:
     is_envelope = tag(record) in ("session_meta", "response_item") and "payload" in record
-    return is_envelope or "record_type" in record or _is_early_header(record)
+    return is_envelope or _is_early_state(record) or _is_early_header(record)
+
+
+def _is_early_state(record: Record) -> bool:
+    return tag(record, "record_type") == "state"
 
 
 def _is_early_header(record: Record) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from remory.errors import InvalidInputError
+from remory.history.formats import mixed, unread
 from remory.history.formats.fields import Record, children, embedded_json, optional
 from remory.history.formats.reading import Reading
 from remory.transcripts import (
@@ -11,6 +12,9 @@ from remory.transcripts import (
     bodies,
     claude_code,
     codex,
+    events,
+    gemini,
+    gemini_cli,
     mini_swe_agent,
     openhands_sdk,
     openhands_v0,
@@ -25,6 +29,8 @@ from remory.transcripts.log import Log, Node, records_up_to
 # Where an envelope may keep its records, and where a wrapper may keep an envelope.
 _RECORD_KEYS = (
     "messages",
+    "contents",
+    "clientHistory",
     "history",
     "steps",
     "conversations",
@@ -35,6 +41,7 @@ _RECORD_KEYS = (
     "items",
 )
 _WRAPPER_KEYS = ("body", "params", "kwargs", "values", "channel_values")
+_MIXED = mixed.CALL_FIELDS
 
 
 class Format(NamedTuple):
@@ -45,27 +52,35 @@ class Format(NamedTuple):
     read: Callable[[Log, Reading], None]
     tips: Callable[[Log], list[Node]] | None = None
     """Finds the last record of each conversation, if one log can hold several."""
+    call_fields: tuple[str, ...] = ()
+    """The fields of a turn, beside its content, in which the reader looks for calls."""
 
 
 # The most particular first: many formats are OpenAI chat messages with more fields.
 FORMATS = (
+    Format("gemini-cli", gemini_cli.recognises, gemini_cli.read, gemini_cli.tips, ("toolCalls",)),
     Format("claude-code", claude_code.recognises, claude_code.read, claude_code.tips),
     Format("pi", pi.recognises, pi.read, pi.tips),
     Format("codex", codex.recognises, codex.read, codex.tips),
-    Format("openhands", openhands_sdk.recognises, openhands_sdk.read),
+    Format("openhands", openhands_sdk.recognises, openhands_sdk.read, call_fields=("tool_call",)),
     Format("openhands", openhands_v0.recognises, openhands_v0.read),
-    Format("atif", atif.recognises, atif.read),
-    Format("tau2", tau2.recognises, tau2.read),
-    Format("swe-agent", swe_agent.recognises, swe_agent.read),
-    Format("mini-swe-agent", mini_swe_agent.recognises, mini_swe_agent.read),
+    Format("atif", atif.recognises, atif.read, call_fields=("tool_calls",)),
+    Format("tau2", tau2.recognises, tau2.read, call_fields=("tool_calls",)),
+    Format("swe-agent", swe_agent.recognises, swe_agent.read, call_fields=("tool_calls",)),
+    Format("mini-swe-agent", mini_swe_agent.recognises, mini_swe_agent.read, call_fields=_MIXED),
     Format("sharegpt", sharegpt.recognises, sharegpt.read),
     Format("responses", traffic.is_responses, traffic.read, traffic.tips),
+    Format("converse", traffic.is_converse, traffic.read, traffic.tips),
     Format("anthropic", traffic.is_anthropic, traffic.read, traffic.tips),
     Format("openai-chat", traffic.is_openai, traffic.read, traffic.tips),
-    Format("langchain", bodies.is_langchain, bodies.read),
-    Format("responses", bodies.is_responses, bodies.read),
-    Format("anthropic", bodies.is_anthropic, bodies.read),
-    Format("openai-chat", bodies.is_openai, bodies.read),
+    Format("gemini", gemini.recognises, gemini.read, call_fields=("parts",)),
+    Format("events", events.recognises, events.read, call_fields=_MIXED),
+    Format("langchain", bodies.is_langchain, bodies.read, call_fields=_MIXED),
+    Format("responses", bodies.is_responses, bodies.read, call_fields=_MIXED),
+    Format("ai-sdk", bodies.is_ai_sdk, bodies.read, call_fields=_MIXED),
+    Format("converse", bodies.is_converse, bodies.read, call_fields=_MIXED),
+    Format("anthropic", bodies.is_anthropic, bodies.read, call_fields=_MIXED),
+    Format("openai-chat", bodies.is_openai, bodies.read, call_fields=_MIXED),
 )
 
 
@@ -87,6 +102,7 @@ class Conversation(NamedTuple):
             raise InvalidInputError(f"its format is not recognised; the known ones are {names}")
         records = records_up_to(self.tip) if self.tip else self.log.records
         self.format.read(Log(records, envelope), reading)
+        _check_nothing_is_lost(records, self.format, reading)
         if not reading.tools:
             reading.tools = embedded_json(envelope.get("tools") or envelope.get("functions") or [])
         return self.format.name
@@ -105,9 +121,20 @@ def find_conversations(values: list[Any]) -> list[Conversation]:
     return conversations
 
 
+def _check_nothing_is_lost(records: list[Any], log_format: Format, reading: Reading) -> None:
+    """Refuse a log that only resembles its format, where the reader passed over what matters."""
+    objects = [record for record in records if isinstance(record, dict)]
+    for record in reading.each(objects, "message"):
+        unread.check_fields(record, log_format.call_fields)
+        unread.check_fields(record.get("message"), log_format.call_fields)
+    if len(reading) == 0 and reading.unknown:
+        kinds = ", ".join(reading.unknown)
+        raise InvalidInputError(f"no reader knows its records, whose types are {kinds:.200}")
+
+
 def _logs_in(value: Any) -> Iterator[Log]:
     """Yield the logs in a JSON value, however many lists and objects are around them."""
-    if isinstance(value, list) and value and _holds_a_log(value[0]):
+    if isinstance(value, list) and _is_list_of_logs(value):
         for each in value:
             yield from _logs_in(each)
     elif isinstance(value, list):
@@ -135,6 +162,15 @@ def _logs_in_envelope(envelope: Record) -> Iterator[Log]:
         yield Log(records, envelope)
     for subagent in children(envelope, "subagent_trajectories"):
         yield from _logs_in(subagent)
+
+
+def _is_list_of_logs(values: list[Any]) -> bool:
+    """Tell a list of logs from one log's records, whose header may have a list of its own."""
+    if not values or not _holds_a_log(values[0]):
+        return False
+    is_header = isinstance(values[0], dict) and not _records_in(values[0])
+    is_header = is_header or gemini_cli.is_header(values[0])
+    return not is_header or all(map(_holds_a_log, values[1:2]))
 
 
 def _holds_a_log(value: Any) -> bool:

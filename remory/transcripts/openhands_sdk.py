@@ -1,8 +1,8 @@
 """Events of the OpenHands SDK, which name their class in `kind`."""
 
-from remory.history.formats.blocks import data_part, parts_of, thought_of
+from remory.history.formats.blocks import data_part, parts_of, signed_reasoning_of, thought_of
 from remory.history.formats.fields import Record, child, children, optional, required, tag, text
-from remory.history.formats.reading import Reading, text_part
+from remory.history.formats.reading import Reading, Reply, text_part
 from remory.transcripts.log import Log
 
 _RESULTS = ("ObservationEvent", "AgentErrorEvent", "UserRejectObservation")
@@ -40,7 +40,7 @@ def read(log: Log, reading: Reading) -> None:
         elif kind == "ConversationErrorEvent":
             reading.add("user", f"{text(event, 'code')}: {text(event, 'detail')}", origin="harness")
         else:
-            reading.leave_out(kind, _BOOKKEEPING)
+            reading.leave_out(event, _BOOKKEEPING, kind)
 
 
 def _as_tool(tool: Record) -> Record:
@@ -57,7 +57,7 @@ def _read_message(event: Record, reading: Reading) -> None:
     if role == "assistant":
         reply = reading.reply()
         reply.say(parts)
-        reply.think(_reasoning_of(message))
+        _read_reasoning(message, reply)
     else:
         is_from_harness = role == "user" and event.get("source") != "user"
         reading.add(role, parts, origin="harness" if is_from_harness else None)
@@ -70,19 +70,19 @@ def _read_action(event: Record, reading: Reading) -> None:
     reply = reading.reply(text(event, "llm_response_id"))
     call = child(event, "tool_call")
     reply.say(parts_of(event.get("thought"), reading))
-    reply.think(_reasoning_of(event))
+    _read_reasoning(event, reply)
     function = child(call, "function") or call
     arguments = function.get("arguments", event.get("action"))
     reply.call(required(event, "tool_call_id", str), required(event, "tool_name", str), arguments)
 
 
-def _reasoning_of(record: Record) -> str:
+def _read_reasoning(record: Record, reply: Reply) -> None:
     blocks = [*children(record, "thinking_blocks"), child(record, "responses_reasoning_item")]
-    reasoning = text(record, "reasoning_content")
-    if reasoning:
-        return reasoning
-    thoughts = [thought_of(block) for block in blocks]
-    return "\n\n".join(thought for thought in thoughts if thought)
+    thoughts = []
+    for block in blocks:
+        thoughts.append(thought_of(block))
+        reply.signed += signed_reasoning_of(block)
+    reply.think(text(record, "reasoning_content") or "\n\n".join(filter(None, thoughts)))
 
 
 def _read_result(event: Record, reading: Reading) -> None:

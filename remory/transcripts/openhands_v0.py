@@ -41,7 +41,7 @@ def read(log: Log, reading: Reading) -> None:
                 call_id = call_ids_by_event.pop(optional(event, "cause", int), None)
             _read_observation(event, call_id, reading)
         else:
-            reading.unknown["untyped"] += 1
+            reading.leave_out(event)
 
 
 def _events(log: Log) -> list[Any]:

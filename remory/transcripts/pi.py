@@ -3,9 +3,10 @@
 import re
 
 from remory.history.formats import anthropic
-from remory.history.formats.blocks import parts_of
-from remory.history.formats.fields import Record, optional, required, tag, text
+from remory.history.formats.blocks import blocks_of, parts_of, signed_reasoning_of
+from remory.history.formats.fields import Record, embedded_json, optional, required, tag, text
 from remory.history.formats.reading import Reading, plain_text
+from remory.history.signatures import Detail, redacted_thinking, signed_thinking, thought_signature
 from remory.transcripts.log import Log, Node
 
 _MESSAGES = ("message", "message_end")
@@ -14,11 +15,16 @@ _BOOKKEEPING = {
     *("agent_start", "agent_end", "turn_start", "turn_end", "message_start", "message_update"),
     *("tool_execution_start", "tool_execution_update", "tool_execution_end"),
 }
+_OWN_ROLES = ("toolResult", "bashExecution")
+_THINKING_APIS = ("anthropic-messages", "bedrock-converse-stream")
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,9})\s*\Z")
 
 
 def recognises(log: Log) -> bool:
-    return any(_is_pi_record(record) for record in log.objects())
+    """Tell pi's logs from other agents', which wrap their messages in the same way."""
+    messages = [_message_in(record) for record in log.objects()]
+    has_header = any(tag(record) == "session" for record in log.objects())
+    return any(_is_own(message) or (has_header and message) for message in messages)
 
 
 def tips(log: Log) -> list[Node]:
@@ -57,12 +63,21 @@ def read(log: Log, reading: Reading) -> None:
         elif kind == "custom_message":
             reading.add("user", parts_of(record.get("content"), reading), origin="harness")
         else:
-            reading.leave_out(kind, _BOOKKEEPING)
+            reading.leave_out(record, _BOOKKEEPING)
 
 
-def _is_pi_record(record: Record) -> bool:
-    holds_message = tag(record) in _MESSAGES and isinstance(record.get("message"), dict)
-    return holds_message or record.get("role") == "toolResult"
+def _message_in(record: Record) -> Record:
+    """Return the message that a record wraps, or a bare result, or else an empty object."""
+    message = record.get("message")
+    if tag(record) in _MESSAGES and isinstance(message, dict):
+        return message
+    return record if record.get("role") == "toolResult" else {}
+
+
+def _is_own(message: Record) -> bool:
+    content = message.get("content")
+    has_call = isinstance(content, list) and any(tag(block) == "toolCall" for block in content)
+    return has_call or "stopReason" in message or tag(message, "role") in _OWN_ROLES
 
 
 def _read_message(message: Record, reading: Reading) -> None:
@@ -81,17 +96,32 @@ def _read_message(message: Record, reading: Reading) -> None:
     elif role in ("user", "system"):
         reading.add(role, parts_of(message.get("content"), reading))
     else:
-        reading.unknown[f"{role} message"] += 1
+        reading.leave_out(message, kind=f"{role} message")
 
 
 def _read_reply(message: Record, reading: Reading) -> None:
     turn = object()
-    reading.reply(turn)  # An aborted reply may be empty, and is counted even so.
+    reply = reading.reply(turn)  # An aborted reply may be empty, and is counted even so.
+    for block in blocks_of(message.get("content")):
+        reply.signed += _signed_reasoning(block, tag(message, "api"))
     anthropic.read_reply(message.get("content"), reading, turn)
     stop_reason = text(message, "stopReason")
     if stop_reason in ("aborted", "error"):
         cause = text(message, "errorMessage") or stop_reason
         reading.add("user", f"[The reply ended early: {cause}]", origin="harness")
+
+
+def _signed_reasoning(block: Record, api: str) -> list[Detail]:
+    """Read a block's signature, which pi keeps in one field whatever the provider makes of it."""
+    if tag(block) == "toolCall" and api.startswith("google"):
+        return thought_signature(tag(block, "thoughtSignature"), tag(block, "id"))
+    signature = tag(block, "thinkingSignature")
+    if api in _THINKING_APIS and block.get("redacted"):
+        return redacted_thinking(signature)
+    if api in _THINKING_APIS:
+        return signed_thinking(tag(block, "thinking"), signature)
+    responses_item = embedded_json(signature)
+    return signed_reasoning_of(responses_item) if tag(responses_item) == "reasoning" else []
 
 
 def _read_result(message: Record, reading: Reading) -> None:

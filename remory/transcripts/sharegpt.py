@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from remory.errors import InvalidInputError
 from remory.history.formats.blocks import output_parts, parts_of
 from remory.history.formats.fields import Record, embedded_json, first_present, tag, text
 from remory.history.formats.reading import Content, Reading
@@ -21,11 +22,12 @@ _RESULTS = (
     "function-response",
     "tool_response",
 )
+_VALUE_KEYS = ("value", "content", "text")
 _TELLTALE_ROLES = ("gpt", "observation", *_CALLS)
 
 
 def recognises(log: Log) -> bool:
-    return any("from" in turn or tag(turn, "role") in _TELLTALE_ROLES for turn in log.objects())
+    return any(_is_turn(record) for record in log.objects())
 
 
 def read(log: Log, reading: Reading) -> None:
@@ -37,7 +39,9 @@ def read(log: Log, reading: Reading) -> None:
     results: list[tuple[Content, Record]] = []
     for turn in reading.each(log.records, "turn"):
         speaker = text(turn, "from", "role").lower()
-        value = first_present(turn, "value", "content", "text")
+        if not any(key in turn for key in _VALUE_KEYS):
+            raise InvalidInputError("it has no value")
+        value = first_present(turn, *_VALUE_KEYS)
         if speaker in _RESULTS:
             results.append((output_parts(value, reading), {}))
             continue
@@ -54,6 +58,11 @@ def read(log: Log, reading: Reading) -> None:
             reading.unknown[f"{speaker or 'unnamed'} turn"] += 1
             reading.add("user", parts_of(value, reading), origin="harness")
     reading.results_in_order(call_ids, results)
+
+
+def _is_turn(record: Record) -> bool:
+    has_speaker = tag(record, "from").lower() in (*_ROLES, *_CALLS, *_RESULTS)
+    return has_speaker or tag(record, "role") in _TELLTALE_ROLES
 
 
 def _read_calls(value: Any, reading: Reading) -> list[str]:

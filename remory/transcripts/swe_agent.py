@@ -1,7 +1,7 @@
 """SWE-agent's `.traj` files, which hold a history of messages, a trajectory of steps, or both."""
 
 from remory.history.formats import openai
-from remory.history.formats.blocks import parts_of, thought_of
+from remory.history.formats.blocks import parts_of, signed_reasoning_of, thought_of
 from remory.history.formats.fields import Record, children, optional, required, text
 from remory.history.formats.reading import Reading, Reply, simplest
 from remory.history.messages import Message
@@ -60,7 +60,10 @@ def _as_message(entry: Record, reading: Reading) -> Message:
     parts = parts_of(entry.get("content"), reading)
     if role == "assistant":
         reply = Reply(parts=parts, calls=children(entry, "tool_calls"))
-        thoughts = [thought_of(block) for block in children(entry, "thinking_blocks")]
+        thoughts = []
+        for block in children(entry, "thinking_blocks"):
+            thoughts.append(thought_of(block))
+            reply.signed += signed_reasoning_of(block)
         reply.think(text(entry, "reasoning_content") or "\n\n".join(thoughts))
         return reply.as_message()
     message: Message = {"role": role, "content": simplest(parts)}

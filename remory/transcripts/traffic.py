@@ -5,7 +5,7 @@ Each request repeats the history so far, so only what is new in it is kept.
 
 from typing import Any
 
-from remory.history.formats import mixed, responses
+from remory.history.formats import mixed, responses, unread
 from remory.history.formats.fields import Record, children, required, tag
 from remory.history.formats.reading import Reading
 from remory.history.messages import RESULT_ROLES, SYSTEM_ROLES, Message, calls_of, text_of
@@ -20,10 +20,12 @@ def is_responses(log: Log) -> bool:
     return any("input" in request for request in _requests(log))
 
 
+def is_converse(log: Log) -> bool:
+    return any(bodies.is_converse(sent) for sent in _sent_logs(log))
+
+
 def is_anthropic(log: Log) -> bool:
-    return any(
-        bodies.is_anthropic(Log(_sent_items(request), request)) for request in _requests(log)
-    )
+    return any(bodies.is_anthropic(sent) for sent in _sent_logs(log))
 
 
 def is_openai(log: Log) -> bool:
@@ -57,6 +59,7 @@ def read(log: Log, reading: Reading) -> None:
         if len(reading) == 0:
             bodies.read_system(request, reading)
         tools = children(request, "tools") or children(request, "functions")
+        tools = tools or bodies.converse_tools(request)
         if tools:
             reading.tools = tools
         sent = _as_messages(_after_compaction(_sent_items(request), summaries), reading)
@@ -79,6 +82,10 @@ def read(log: Log, reading: Reading) -> None:
 
 def _requests(log: Log) -> list[Record]:
     return [_body(exchange, "request") for exchange in log.objects() if "role" not in exchange]
+
+
+def _sent_logs(log: Log) -> list[Log]:
+    return [Log(_sent_items(request), request) for request in _requests(log)]
 
 
 def _body(exchange: Any, side: str) -> Record:
@@ -123,6 +130,7 @@ def _as_messages(items: list[Any], reading: Reading) -> list[Message]:
     """Convert items to messages. `reading` gets only the counts of what was left out."""
     scratch = Reading()
     for item in scratch.each(items, "item"):
+        unread.check_fields(item, mixed.CALL_FIELDS)
         mixed.read_message(item, scratch)
     reading.unknown |= scratch.unknown
     reading.skipped |= scratch.skipped

@@ -63,6 +63,63 @@ OPENAI = [
     says("tool", OUTPUT, tool_call_id="c1"),
     says("assistant", ANSWER),
 ]
+CONVERSE = [
+    says("user", [{"text": TASK}, {"cachePoint": {"type": "default"}}]),
+    says(
+        "assistant",
+        [
+            {"reasoningContent": {"reasoningText": {"text": THOUGHT, "signature": "SIG"}}},
+            {"toolUse": {"toolUseId": "c1", "name": "bash", "input": ARGUMENTS}},
+        ],
+    ),
+    says("user", [{"toolResult": {"toolUseId": "c1", "status": "error", "content": [{"text": OUTPUT}]}}]),
+    says("assistant", [{"text": ANSWER}]),
+]
+SDK_CALL = {"toolCallId": "c1", "toolName": "bash"}
+AI_SDK = [
+    says("user", TASK),
+    says("assistant", [*text(THOUGHT, "reasoning"), {"type": "tool-call", **SDK_CALL, "input": ARGUMENTS}]),
+    says("tool", [{"type": "tool-result", **SDK_CALL, "output": {"type": "error-text", "value": OUTPUT}}]),
+    says("assistant", ANSWER),
+]
+STEP = {"type": "step-start"}
+UI_CALL = {"type": "tool-bash", "toolCallId": "c1", "input": ARGUMENTS}
+AI_SDK_UI = [
+    {"id": "1", "role": "user", "parts": text(TASK)},
+    {
+        "id": "2",
+        "role": "assistant",
+        "parts": [
+            *[STEP, *text(THOUGHT, "reasoning"), UI_CALL | {"state": "output-error", "errorText": OUTPUT}],
+            *[STEP, *text(ANSWER)],
+        ],
+    },
+]
+INVOCATION = {"state": "result", **SDK_CALL, "args": ARGUMENTS, "result": OUTPUT}
+GEMINI_CALL = {"name": "bash", "args": ARGUMENTS}
+GEMINI_RESULT = {"functionResponse": {"id": "c1", "name": "bash", "response": {"error": OUTPUT}}}
+GEMINI = [
+    {"role": "user", "parts": [{"text": TASK}]},
+    {
+        "role": "model",
+        "parts": [{"text": THOUGHT, "thought": True}, {"functionCall": GEMINI_CALL, "thoughtSignature": "SIG"}],
+    },
+    {"role": "user", "parts": [GEMINI_RESULT]},
+    {"role": "model", "parts": [{"text": ANSWER}]},
+]
+GEMINI_HEADER = {"sessionId": "s", "projectHash": "p"}
+GEMINI_CLI = [
+    {"id": "1", "type": "user", "content": TASK},
+    {
+        "id": "2",
+        "type": "gemini",
+        "content": "",
+        "thoughts": [{"subject": "", "description": THOUGHT}],
+        "toolCalls": [{"id": "c1", **GEMINI_CALL, "result": [GEMINI_RESULT], "status": "error"}],
+    },
+    {"id": "3", "type": "info", "content": "Update available"},
+    {"id": "4", "type": "gemini", "content": ANSWER},
+]
 _CLASSES = {"human": "HumanMessage", "ai": "AIMessage", "tool": "ToolMessage"}
 
 # The part of each name before a space is the format's.
@@ -83,6 +140,33 @@ LOGS = {
     "responses traffic": [
         {"request": {"input": TASK}, "response": {"output": RESPONSES[1:3]}},
         {"request": {"input": RESPONSES[3:4], "previous_response_id": "r1"}, "response": {"output": RESPONSES[4:]}},
+    ],
+    "converse": {"modelId": "m", "messages": CONVERSE},
+    "converse traffic": [
+        {"request": {"messages": CONVERSE[:end]}, "response": {"output": {"message": CONVERSE[end]}}} for end in (1, 3)
+    ],
+    "ai-sdk": AI_SDK,
+    "ai-sdk ui": AI_SDK_UI,
+    "ai-sdk v4": [OPENAI[0], says("assistant", ANSWER, reasoning=THOUGHT, toolInvocations=[INVOCATION])],
+    "gemini": {"history": GEMINI},
+    "gemini-cli": GEMINI_HEADER | {"messages": GEMINI_CLI},
+    "gemini-cli lines": [
+        GEMINI_HEADER,
+        GEMINI_CLI[0],
+        {"id": "2", "type": "gemini", "content": ""},
+        {"$set": {"lastUpdated": "t"}},
+        GEMINI_CLI[1],
+        {"id": "r", "type": "user", "content": [GEMINI_RESULT]},
+        {"id": "4", "type": "gemini", "content": "It does"},
+        {"$patch": {"id": "4", "content": [{"text": ANSWER}], "orderIds": ["r", "4"]}},
+    ],
+    "events wrapped": [{"type": "session_start"}, *({"type": "message", "message": each} for each in ANTHROPIC)],
+    "events gemini": [{"type": "turn", "message": each} for each in GEMINI],
+    "events typed": [
+        {"type": "user", "content": TASK},
+        {"type": "assistant", "reasoning": THOUGHT, "tool_calls": [{"id": "c1", **CALL["function"]}]},
+        {"type": "tool_result", "tool_call_id": "c1", "content": OUTPUT, "is_error": True},
+        {"type": "assistant", "content": ANSWER},
     ],
     "codex": [{"type": "session_meta", "payload": {"id": "s"}}, *rollout(*RESPONSES)],
     "codex early": [{"id": "s", "timestamp": "t", "instructions": None}, {"record_type": "state"}, *RESPONSES],

@@ -6,6 +6,7 @@ Frameworks pass on the blocks of whichever provider they called, so all readers 
 from typing import Any
 
 from remory.errors import InvalidInputError
+from remory.history.formats import unread
 from remory.history.formats.fields import (
     Record,
     as_text,
@@ -20,6 +21,12 @@ from remory.history.formats.fields import (
 )
 from remory.history.formats.reading import Part, Reading, Reply, text_part
 from remory.history.messages import MEDIA_PARTS
+from remory.history.signatures import (
+    Detail,
+    encrypted_reasoning,
+    redacted_thinking,
+    signed_thinking,
+)
 
 _TEXT = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "text-plain")
 _IMAGES = ("image", "input_image", "computer_screenshot")
@@ -67,9 +74,10 @@ def add_to_reply(block: Record, reply: Reply, reading: Reading) -> None:
         reply.call(call_id, required(block, "name", str), arguments)
     elif kind in _THINKING:
         thought = thought_of(block)
-        if thought:
-            reply.think(thought)
-        else:
+        signed = signed_reasoning_of(block)
+        reply.think(thought)
+        reply.signed += signed
+        if not thought and not signed:
             reading.skipped["encrypted reasoning"] += 1
     else:
         reply.say(_block_parts(block, reading))
@@ -80,6 +88,34 @@ def thought_of(block: Record) -> str:
     pieces = blocks_of(block.get("content") or block.get("summary"))
     texts = [text(piece, "text") for piece in pieces]
     return text(block, "thinking", "reasoning", "text") or "\n\n".join(texts)
+
+
+def signed_reasoning_of(block: Record) -> list[Detail]:
+    """Return what the provider needs back of a reasoning block. An unsigned one gives nothing."""
+    if tag(block) == "redacted_thinking":
+        return redacted_thinking(tag(block, "data"))
+    if tag(block, "encrypted_content"):
+        summary = block.get("summary")
+        summaries = [tag(piece, "text") for piece in summary] if isinstance(summary, list) else []
+        return encrypted_reasoning(tag(block, "id"), summaries, block["encrypted_content"])
+    return signed_thinking(thought_of(block), tag(block, "signature"))
+
+
+def media_part(media_type: str, url: str, filename: str = "") -> Part:
+    """Make an image part or a file part. `url` is a data URL, an address or a provider's id."""
+    if media_type.startswith("image"):
+        return image_part(url)
+    file = {}
+    if url:
+        url_key = "file_data" if url.startswith("data:") else "file_id"
+        file[url_key] = url
+    if filename:
+        file["filename"] = filename
+    return {"type": "file", "file": file}
+
+
+def data_url(media_type: str, base64: str) -> str:
+    return f"data:{media_type or 'application/octet-stream'};base64,{base64}"
 
 
 def image_part(url: str) -> Part:
@@ -117,6 +153,7 @@ def _block_parts(block: Record, reading: Reading) -> list[Part]:
     if kind in _FILES:
         return _file_parts(block, reading)
     if kind not in _DATA:
+        unread.check_block(block)
         reading.unknown[f"{kind or 'untyped'} block"] += 1
     return [data_part(block)]
 
@@ -125,15 +162,7 @@ def _file_parts(block: Record, reading: Reading) -> list[Part]:
     source = child(block, "source")
     if tag(source) in ("text", "content"):
         return parts_of(source.get("data") or source.get("content"), reading)
-    file = {}
-    url = _url_of(block)
-    if url:
-        url_key = "file_data" if url.startswith("data:") else "file_id"
-        file[url_key] = url
-    filename = text(block, "filename", "title")
-    if filename:
-        file["filename"] = filename
-    return [{"type": "file", "file": file}]
+    return [media_part("", _url_of(block), text(block, "filename", "title"))]
 
 
 def _url_of(block: Record) -> str:
@@ -141,6 +170,5 @@ def _url_of(block: Record) -> str:
     source = child(block, "source") or block
     data = text(source, "data", "base64")
     if data:
-        media_type = text(source, "media_type", "mime_type", "mimeType")
-        return f"data:{media_type or 'application/octet-stream'};base64,{data}"
+        return data_url(text(source, "media_type", "mime_type", "mimeType"), data)
     return text(source, "url", "image_url", "file_data", "file_url", "path", "file_id", "id")

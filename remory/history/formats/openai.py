@@ -5,7 +5,15 @@ from typing import Any
 from remory.errors import InvalidInputError
 from remory.history.formats.fields import describe, optional, tag
 from remory.history.formats.reading import Reading, tool_call
-from remory.history.messages import MEDIA_PARTS, RESULT_ROLES, SYSTEM_ROLES, TEXT_PARTS, Message
+from remory.history.messages import (
+    MEDIA_PARTS,
+    RESULT_ROLES,
+    SIGNED_REASONING,
+    SYSTEM_ROLES,
+    TEXT_PARTS,
+    Message,
+)
+from remory.history.signatures import is_list_of_details
 
 _ROLES = (*SYSTEM_ROLES, "user", "assistant", *RESULT_ROLES)
 _FIELD_TYPES = {
@@ -29,6 +37,8 @@ def check_message(message: Message) -> None:
     for key, kind in _FIELD_TYPES.items():
         optional(message, key, kind)
     _check_calls(message)
+    if not is_list_of_details(message.get(SIGNED_REASONING) or []):
+        raise InvalidInputError(f"its {SIGNED_REASONING} is not a list of objects with text fields")
 
 
 def is_named(function: Any) -> bool:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remory.errors import InvalidInputError
-from remory.history.formats.fields import Record, as_text, describe
+from remory.history.formats import unread
+from remory.history.formats.fields import Record, as_text, describe, tag
 from remory.history.limits import check_count
-from remory.history.messages import SYSTEM_ROLES, Message
+from remory.history.messages import SIGNED_REASONING, SYSTEM_ROLES, Message
+from remory.history.signatures import Detail
 
 Part = dict[str, Any]
 Content = str | list[Part]
@@ -25,6 +27,8 @@ class Reply:
     parts: list[Part] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     calls: list[Record] = field(default_factory=list)
+    signed: list[Detail] = field(default_factory=list)
+    """Its signed or encrypted reasoning. This alone does not make a message."""
 
     def say(self, content: Content) -> None:
         """Add content, leaving out blank text."""
@@ -47,6 +51,8 @@ class Reply:
         if self.calls:
             message["content"] = message["content"] or None
             message["tool_calls"] = self.calls
+        if self.signed:
+            message[SIGNED_REASONING] = self.signed
         return message
 
 
@@ -65,6 +71,8 @@ class Reading:
         """The record being read, for error messages."""
         self.open_reply: Reply | None = None
         """The reply that later records may still add to."""
+        self.signed_ahead: list[Detail] = []
+        """Encrypted reasoning that waits for the text or the call that it led to."""
         self._lines = lines or {}
         self._turns: list[Message | Reply] = []
         self._num_made_ids = 0
@@ -87,6 +95,7 @@ class Reading:
         """Add a finished message as it is. This closes the open reply."""
         self._turns.append(message)
         self.open_reply = None
+        self.signed_ahead = []
 
     def add(self, role: str, content: Content, **annotations: Any) -> None:
         """Add a system, user or assistant turn. Annotations that are None are left out."""
@@ -107,6 +116,8 @@ class Reading:
         if self.open_reply is None or not turn or self.open_reply.turn != turn:
             self.open_reply = Reply(turn)
             self._turns.append(self.open_reply)
+        self.open_reply.signed += self.signed_ahead
+        self.signed_ahead = []
         return self.open_reply
 
     def result(self, call_id: str | None, content: Content, **annotations: Any) -> None:
@@ -134,10 +145,18 @@ class Reading:
         for content, annotations in results:
             self.result(next(remaining_ids, None), content, **annotations)
 
-    def leave_out(self, kind: str, known_kinds: Container[str]) -> None:
-        """Count a record that gives no message: as skipped if its type is known, or as unknown."""
-        counts = self.skipped if kind in known_kinds else self.unknown
-        counts[kind or "untyped"] += 1
+    def leave_out(self, record: Record, known_kinds: Container[str] = (), kind: str = "") -> None:
+        """Count a record that gives no message: as skipped if its type is known, or as unknown.
+
+        An unknown one that holds a turn, a call or a result is refused. `kind` is its type, if that
+        is not in the field `type`.
+        """
+        kind = kind or tag(record)
+        if kind in known_kinds:
+            self.skipped[kind] += 1
+        else:
+            unread.check_record(record, kind)
+            self.unknown[kind or "untyped"] += 1
 
     def make_id(self) -> str:
         """Make an id for a call that has none. It stays the same when the conversation grows."""

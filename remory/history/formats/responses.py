@@ -3,7 +3,14 @@
 import re
 from typing import Any
 
-from remory.history.formats.blocks import data_part, image_part, output_parts, parts_of, thought_of
+from remory.history.formats.blocks import (
+    data_part,
+    image_part,
+    output_parts,
+    parts_of,
+    signed_reasoning_of,
+    thought_of,
+)
 from remory.history.formats.fields import (
     Record,
     child,
@@ -73,7 +80,7 @@ def read_item(item: Record, reading: Reading) -> None:
     elif kind in COMPACTIONS:
         reading.add("user", ENCRYPTED_SUMMARY, origin="summary")
     else:
-        reading.leave_out(kind, _BOOKKEEPING)
+        reading.leave_out(item, _BOOKKEEPING)
 
 
 def _reply_to_write_in(reading: Reading) -> Reply:
@@ -88,9 +95,12 @@ def _reply_to_write_in(reading: Reading) -> Reply:
 
 def _read_reasoning(item: Record, reading: Reading) -> None:
     thought = thought_of(item)
+    signed = signed_reasoning_of(item)
+    # An item without text must not start a reply: stored hashes rest on where replies are split.
+    reading.signed_ahead += signed
     if thought:
         _reply_to_write_in(reading).think(thought)
-    else:
+    elif not signed:
         reading.skipped["encrypted reasoning"] += 1
 
 

@@ -13,6 +13,8 @@ from tests.support.logs import LOGS, claude, event, pi, rollout, says, text, too
 
 KNOWS_EXIT_CODES = ("responses", "codex", "claude-code", "pi", "mini-swe-agent", "openhands")
 FLAGS_ERRORS = ("anthropic", "langchain", "claude-code", "pi", "tau2")
+FLAGS_ERRORS += ("converse", "ai-sdk", "gemini", "gemini-cli", "events")
+WITHOUT_FLAGS = ("ai-sdk v4",)
 WITHOUT_THINKING = ("openai-chat legacy", "tau2", "sharegpt")
 
 
@@ -45,7 +47,7 @@ def test_every_format_gives_the_same_run(read, name):
     assert reply.get("reasoning_content") == (None if name in WITHOUT_THINKING else logs.THOUGHT)
     assert (result["role"], logs.OUTPUT in result["content"]) == ("tool", True)
     assert result.get("exit_code") == (2 if kind in KNOWS_EXIT_CODES else None)
-    assert result.get("is_error") == (True if kind in FLAGS_ERRORS else None)
+    assert result.get("is_error") == (True if kind in FLAGS_ERRORS and name not in WITHOUT_FLAGS else None)
     assert (answer["role"], text_of(answer)) == ("assistant", logs.ANSWER)
     assert check_messages(transcript.messages) == transcript.messages
 

@@ -1,0 +1,38 @@
+"""Notices: text that the harness adds to a user's turn or to a result, in elements of its own."""
+
+import re
+from typing import NamedTuple
+
+_TAGS = (
+    r"system[-_](?:reminder|message|notification|warning|info)|environment_(?:details|context)"
+    r"|task-notification|local-command-\w+|ide_\w+|additional_data|user_info|reminder"
+    r"|user-prompt-submit-hook|available_skills|skills_instructions|turn_aborted"
+)
+# An element that is never closed runs to the end of the text, which keeps the search linear.
+# Only one that opens a line counts, so that people can still talk about these tags.
+_ELEMENT = re.compile(rf"^[ \t]*<({_TAGS})>(.*?)(?:(</\1>)|\Z)", re.DOTALL | re.MULTILINE)
+
+
+class Notice(NamedTuple):
+    tag: str
+    text: str
+
+
+def split_notices(text: str) -> tuple[str, list[Notice]]:
+    """Return a user turn's text without its notices, and the notices."""
+    notices = [Notice(found[1], found[2].strip()) for found in _ELEMENT.finditer(text)]
+    if not notices:
+        return text, []
+    return _ELEMENT.sub("", text).strip(), notices
+
+
+def split_trailing_notices(result: str) -> tuple[str, list[Notice]]:
+    """Do the same for a result. Only its end counts, since a file may quote such an element."""
+    notices: list[Notice] = []
+    end = len(result)
+    for found in reversed(list(_ELEMENT.finditer(result))):
+        if not found[3] or result[found.end() : end].strip():
+            break
+        notices.append(Notice(found[1], found[2].strip()))
+        end = found.start()
+    return (result[:end].rstrip(), notices[::-1]) if notices else (result, [])
