@@ -18,10 +18,8 @@ from remory.context.budget import Budget
 from remory.context.fold import Marker
 from remory.context.render import Renderer
 from remory.history.messages import Message
-from remory.ledger.entries import LedgerText
 from remory.settings import DEFAULT_ACTOR
-from remory.summary.extractive import summarise_extractively
-from remory.summary.task import SummaryTask
+from remory.summary.extractive import fold_by_rules
 from remory.transcripts.files import read_transcript
 
 Turns = list[list[Message]]
@@ -92,19 +90,10 @@ def write_history(file: Path, turns: Turns) -> None:
 
 
 def compact(file: Path, renderer: Renderer) -> None:
-    """Read a history, plan its context and summarise it: a compaction without the model."""
+    """Read a history and plan its context: a compaction without the model."""
     history = read_transcript(file).messages
     budget = Budget(BUDGET, history, [], renderer, renderer.derive_layout())
-    draft = budget.draft(folded_until=0, node_rows=128, ledger=LedgerText(history))
-    task = SummaryTask(
-        prefix=budget.prefix,
-        history=budget.readable,
-        start=draft.fold.start,
-        end=draft.fold.end,
-        previous=None,
-        target_tokens=draft.summary_target,
-    )
-    budget.finish(draft, summarise_extractively(task), Marker.of("benchmark", "scaling", 1, ""))
+    fold_by_rules(budget, Marker.of("benchmark", "scaling", 1, ""))
 
 
 def measure(file: Path, renderer: Renderer) -> tuple[float, float]:

@@ -113,11 +113,11 @@ def _request_of(
     call = protocol.Encode(
         fingerprint=manifest.model.fingerprint,
         shared_length=shared_length(budget.prefix, history[: fold.start], []),
-        max_soft_tokens=budget.soft_token_room(fold, manifest.marker),
+        max_soft_tokens=manifest.soft_tokens.count,
     )
     ids = {
         "PREFIX_IDS": budget.prefix.ids,
-        "HISTORY_IDS": budget.prefix.ids_after(budget.readable[fold.start : fold.end]),
+        "HISTORY_IDS": budget.prefix.ids_after(budget.masked[fold.start : fold.end]),
         "SUMMARY_IDS": renderer.encode(fold.summary),
     }
     return protocol.EngineRequest(call, ids)

@@ -68,10 +68,11 @@ class LocalSettings(Settings):
 
 
 class ServiceSettings(Settings):
-    """The tenant, and how to reach Redis, S3 and Triton."""
+    """The tenant, the default of its requests, and how to reach Redis, S3 and Triton."""
 
     tenant: str = Field(default="default", min_length=1)
     queue_limit: PositiveInt | None = None
+    soft_tokens: bool = True
     redis_url: SecretStr | None = None
     redis_sentinels: str | None = Field(
         default=None, pattern=r"^[\w.-]+:\d{1,5}(, ?[\w.-]+:\d{1,5})*$"

@@ -121,16 +121,22 @@ class Tenant:
         tools: Sequence[Any] | None = None,
         summary: str | None = None,
         budget: int | None = None,
+        soft_tokens: bool | None = None,
     ) -> JobLog:
         """Store the history and queue its compaction. Once this returns, the job will end."""
         check_session(session_id)
         if budget is not None:
             _check_number("budget", budget)
+        if soft_tokens is None:
+            soft_tokens = self._backend.settings.soft_tokens
+        if not isinstance(soft_tokens, bool):
+            raise InvalidInputError(f"soft_tokens must be True or False, got {soft_tokens!r:.40}")
         new = control.NewJob(
             messages=check_messages(messages),
             tools=check_tools(tools),
             summary=None if summary is None else check_given_summary(summary),
             budget=budget,
+            soft_tokens=soft_tokens,
         )
         return control.submit(self.bucket, self.queue, self.name, session_id, new)
 

@@ -34,7 +34,8 @@ def start_announcing_model(queue: Queue, engine: TritonClient) -> None:
 
     def announce() -> None:
         with suppress(UnavailableError):
-            queue.announce(model=engine.describe(_DESCRIBE_EVERY_S).model.fingerprint)
+            model = engine.describe(_DESCRIBE_EVERY_S).model
+            queue.announce(model=model.fingerprint, actor=model.actor)
 
     start_chore(queue, "describe", _DESCRIBE_EVERY_S, announce)
 

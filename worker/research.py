@@ -25,8 +25,9 @@ from remory.research.pages import Page, page_at, pages_of
 from remory.research.researcher import Model, Researcher, write_memos
 from remory.search.stored import StoredIndex, index_id_of, join_segments
 from remory.settings import RecallSettings, WorkerSettings
-from remory.summary.checks import UnusableSummaryError, answer_of
+from remory.summary.checks import UnusableSummaryError
 from remory.summary.endpoint import complete
+from remory.summary.thinking import answer_of
 from worker import metrics
 from worker.connections import Connections
 from worker.lanes import ENDED, Outcome, Work, again_after, backoff_s, describe_failure

@@ -60,7 +60,8 @@ def _check_compaction(client: remory.Client, session: str, timeout_s: float) -> 
     context = memory.apply(history).messages
     if len(context) >= len(history):
         raise CheckFailedError("no message was folded")
-    if memory.trained and not len(memory.soft_tokens):
+    expects_rows = memory.trained and load(WorkerSettings).soft_tokens
+    if expects_rows and not len(memory.soft_tokens):
         raise CheckFailedError("the model has a checkpoint, and the memory has no soft tokens")
     if not np.isfinite(memory.soft_tokens.astype(np.float32)).all():
         raise CheckFailedError("the soft tokens are not finite")

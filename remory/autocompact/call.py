@@ -17,6 +17,7 @@ from remory.client.aio import AsyncJob
 from remory.client.handles import Job
 from remory.context.vllm import escape_reserved
 from remory.errors import (
+    BudgetError,
     InvalidInputError,
     JobFailedError,
     QueueFullError,
@@ -35,6 +36,8 @@ _PAUSE_AFTER_FAILURE = timedelta(seconds=60)
 # The server's tokenizer and template may make more of a context than the actor's do, so a refused
 # context is followed by smaller ones.
 _BUDGET_SHARES = (1, 1 / 2, 1 / 4)
+_LEAST_GROWTH_SHARE = 1 / 2
+"""Of the gap between the budget and the threshold."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,15 @@ class Prompt:
     num_soft_tokens: int = 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class _SinceVersion:
+    """A prompt as a worker's count of its beginning, and an estimate of what was added to that."""
+
+    budget: int
+    counted_tokens: int
+    added_tokens: int
+
+
 class ModelCall:
     """Send `await first()`. While the server finds it too long, send `await shorter(its error)`."""
 
@@ -73,12 +85,13 @@ class ModelCall:
         # `_read_request` sets these.
         self._given = History.of([])
         self._tools: list[Tool] = []
-        self._fixed_tokens = 0
+        self._fixed_size = Size(0, 0)
 
         # `_use` sets these.
         self._history = self._given
         self._prompt = Prompt()
         self._size = Size(0, 0)
+        self._since_version: _SinceVersion | None = None
 
         # `_make_room` keeps these from one refusal to the next.
         self._remedies = self._remedies_in_order()
@@ -105,9 +118,8 @@ class ModelCall:
                 await self._make_room()
                 return self._prompt
 
-        threshold, budget = self._threshold_and_budget()
-        if found and self._size.most > threshold:
-            begin = partial(self._compact_unless_busy, found, budget)
+        if found and self._is_compaction_due():
+            begin = partial(self._compact_unless_busy, found)
             compactor.submit_in_background(self._tenant, self._session, begin)
         return self._prompt
 
@@ -123,7 +135,7 @@ class ModelCall:
             self._hints.context_tokens = stated
             self._context_tokens = min(stated, self._context_tokens or stated)
         elif not self._context_tokens:
-            self._context_tokens = (self._size.least + self._size.most) // 2 + reply_tokens
+            self._context_tokens = self._size.likely + reply_tokens
 
         is_the_replys_fault = self._size.most < self._context_tokens <= reply_tokens
         if not self._given.messages or is_the_replys_fault:
@@ -134,13 +146,43 @@ class ModelCall:
     def was_counted(self, prompt_tokens: int) -> None:
         """Remember the server's own count of the prompt, for the session's next call."""
         # A count far below the text's length is of a truncated prompt, or of its uncached part.
-        if prompt_tokens >= self._size.least // 2:
-            self._hints.count = Count(self._history.span, self._prompt.version, prompt_tokens)
+        if prompt_tokens < self._size.least // 2:
+            return
+        hints = self._hints
+        version = self._prompt.version
+        since = self._since_version
+        # A version's first prompt has the least text whose length is only estimated.
+        is_first_of_version = hints.count is None or hints.count.version != version
+        if since and is_first_of_version:
+            hints.token_ratio = max(1, prompt_tokens / (since.counted_tokens + since.added_tokens))
+        hints.count = Count(self._history.span, version, prompt_tokens)
 
     @property
     def _may_fit(self) -> bool:
         # Some servers cut the reply short instead of refusing, so its room is left to them.
         return not self._context_tokens or self._size.least < self._context_tokens
+
+    @property
+    def _fixed_tokens(self) -> int:
+        # The upper bound is about twice the truth, and a context would fill the difference.
+        fixed = self._fixed_size
+        return fixed.most if self._hints.has_costly_prefix else fixed.likely
+
+    def _is_compaction_due(self) -> bool:
+        threshold, budget = self._threshold_and_budget()
+        if self._size.most <= threshold:
+            return False
+        since = self._since_version
+        if since is None or since.budget > budget:
+            return True
+        # A new context would fill the same budget again, so it would shed only what was added.
+        return since.added_tokens >= (threshold - budget) * _LEAST_GROWTH_SHARE
+
+    def _budget(self, share: float) -> int:
+        """Return the budget in the actor's tokens, with `share` of the part that can shrink."""
+        _, budget = self._threshold_and_budget()
+        compactable = max(0, budget - self._fixed_tokens)
+        return max(1, budget - int(compactable * (1 - share / self._hints.token_ratio)))
 
     def _threshold_and_budget(self) -> tuple[int, int]:
         limits = self._compactor.limits
@@ -152,24 +194,32 @@ class ModelCall:
         messages = check_messages(self._request.messages)
         self._tools = tools
         self._given = History.of(messages)
-        self._fixed_tokens = fixed_tokens(messages, tools)
+        self._fixed_size = fixed_tokens(messages, tools)
 
     def _use(self, history: History) -> None:
         """Set the prompt for this history, and its size from the latest count that still holds."""
         self._history = history
-        counts = [self._hints.count] if self._hints.count else []
         memory = history.memory
         if memory is None:
             texts = history.messages
             self._prompt = Prompt()
-            if history.fitted:
-                counts.append(Count(history.fitted.history, None, history.fitted.history_tokens))
+            manifest = history.fitted
         else:
             texts = memory.context_of(history.messages)
             self._prompt = self._prompt_with(memory, texts)
-            unsent_rows = len(memory.soft_tokens) - self._prompt.num_soft_tokens
-            tokens = memory.manifest.context_tokens - unsent_rows
-            counts.append(Count(memory.manifest.history, memory.version, tokens))
+            manifest = memory.manifest
+
+        counts = [self._hints.count] if self._hints.count else []
+        self._since_version = None
+        if manifest and history.begins_with(manifest.history):
+            unsent_rows = manifest.soft_tokens.count - self._prompt.num_soft_tokens
+            tokens = manifest.context_tokens - unsent_rows
+            counts.append(Count(manifest.history, self._prompt.version, tokens))
+            self._since_version = _SinceVersion(
+                budget=manifest.budget,
+                counted_tokens=tokens,
+                added_tokens=estimate(history.messages[manifest.history.count :]).most,
+            )
 
         for count in counts:
             if count.version == self._prompt.version and history.begins_with(count.history):
@@ -184,23 +234,25 @@ class ModelCall:
         if not model.takes_embeddings:
             return Prompt(context, memory.version)
         num_rows = len(memory.soft_tokens)
-        if model.is_actor or any(memory.is_for(name) for name in model.names):
+        if model.takes_rows_of(memory.manifest.model.actor):
             messages = memory.for_vllm(context, self._tools, with_rows=num_rows > 0)
             return Prompt(messages, memory.version, num_rows)
         if num_rows:
             self._compactor.count_event("other_model")
         return Prompt(escape_reserved(context), memory.version)
 
-    def _compact_unless_busy(self, history: History, budget: int) -> None:
+    def _compact_unless_busy(self, history: History) -> None:
         # One job at a time: a job for each call would overtake the last, and none might finish.
         latest = self._latest_job()
         if latest is not None:
             job, state = latest
-            if state.status == "failed" and now() - state.at < _PAUSE_AFTER_FAILURE:
+            if state.error_type == BudgetError.__name__ and not self._hints.has_costly_prefix:
+                self._hints.has_costly_prefix = True
+            elif state.status == "failed" and now() - state.at < _PAUSE_AFTER_FAILURE:
                 raise JobFailedError(f"job {job.id} failed with {state.error_type}")
             if not state.has_ended or (state.version or 0) > history.newest_version:
                 return
-        self._compact(history, budget)
+        self._compact(history)
 
     async def _make_room(self) -> bool:
         """Wait for a compaction. Return whether there is now a new prompt that may fit."""
@@ -246,11 +298,14 @@ class ModelCall:
                 await self._await(job)
 
     async def _await_own_job(self, share: float) -> None:
-        _, budget = self._threshold_and_budget()
-        # Only the part that can be compacted shrinks.
-        budget -= int(max(0, budget - self._fixed_tokens) * (1 - share))
-        job = await self._compactor.submit(partial(self._compact, self._history, budget))
-        await self._await(job)
+        job = await self._compactor.submit(partial(self._compact, self._history, share))
+        try:
+            await self._await(job)
+        except BudgetError:
+            if self._hints.has_costly_prefix:
+                raise
+            self._hints.has_costly_prefix = True
+            await self._await_own_job(share)
 
     async def _await(self, job: JobLog) -> None:
         await AsyncJob(Job(job, self._tenant.queue, self._tenant.listener)).result()
@@ -272,9 +327,15 @@ class ModelCall:
         state = job.find_state() if job else None
         return (job, state) if job and state else None
 
-    def _compact(self, history: History, budget: int) -> JobLog:
+    def _compact(self, history: History, share: float = 1) -> JobLog:
+        can_send_rows = self._request.model.takes_rows_of(self._tenant.queue.served_actor())
         job = self._tenant.submit(
-            self._session, history.messages, tools=self._tools, budget=max(1, budget)
+            self._session,
+            history.messages,
+            tools=self._tools,
+            budget=self._budget(share),
+            # None leaves the choice to REMORY_SOFT_TOKENS.
+            soft_tokens=None if can_send_rows else False,
         )
         self._compactor.count_event("submitted")
         return job

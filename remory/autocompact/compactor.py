@@ -27,10 +27,14 @@ _log = logging.getLogger("remory")
 
 @dataclass
 class Hints:
-    """What the model's server said on a session's earlier calls."""
+    """What a session's earlier calls have shown."""
 
     count: Count | None = None
     context_tokens: int | None = None
+    token_ratio: float = 1
+    """The server's count of a context over the actor's, if the server's is the higher."""
+    has_costly_prefix: bool = False
+    """Whether a budget has proved too small for the system prompt and the tools."""
 
 
 class Compactor:

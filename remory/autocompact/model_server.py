@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from remory.store.model_names import is_same_model
+
 REFUSAL_STATUSES = (400, 413, 422, 500)
 """The statuses that servers give a prompt that is too long. A 429 may speak of tokens as well."""
 _OVERFLOW_PHRASES = (
@@ -36,6 +38,14 @@ class UpstreamModel:
     takes_embeddings: bool = False
     is_actor: bool = False
     """Whether the user says that it is the actor, where no name shows it."""
+
+    def takes_rows_of(self, actor: str | None) -> bool:
+        """Tell whether it can be sent that actor's soft tokens. An unknown actor may be this one."""
+        if not self.takes_embeddings:
+            return False
+        if self.is_actor or actor is None:
+            return True
+        return any(is_same_model(name, actor) for name in self.names)
 
 
 def read_listing(cards: Any, model: str) -> tuple[tuple[str, ...], int | None]:

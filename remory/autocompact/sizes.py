@@ -18,7 +18,7 @@ _THRESHOLD_SHARE = 3 / 4
 _BUDGET_SHARE = 2 / 3
 """Of the threshold's part of that room."""
 _LARGEST_FIXED_SHARE = 0.8
-"""The estimate of the system prompt and tools errs high, so it is not believed beyond this."""
+"""The estimate of the system prompt and tools may err high, so it is not believed beyond this."""
 _LARGEST_BUDGET_SHARE = 0.9
 _MOST_CHARACTERS_PER_TOKEN = 6
 _TOKENS_PER_MESSAGE = 8
@@ -32,6 +32,10 @@ class Size(NamedTuple):
 
     least: int
     most: int
+
+    @property
+    def likely(self) -> int:
+        return (self.least + self.most) // 2
 
     def plus(self, tokens: int) -> "Size":
         return Size(self.least + tokens, self.most + tokens)
@@ -62,10 +66,10 @@ def estimate(messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Size:
     return Size(num_characters // _MOST_CHARACTERS_PER_TOKEN, most)
 
 
-def fixed_tokens(history: Sequence[Message], tools: Sequence[Tool]) -> int:
+def fixed_tokens(history: Sequence[Message], tools: Sequence[Tool]) -> Size:
     """Estimate what no compaction can shorten: the system prompt and the tools."""
     system = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, history))
-    return estimate(system, tools).most
+    return estimate(system, tools)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +90,8 @@ class Limits:
     def threshold_and_budget(self, room: int, fixed: int) -> tuple[int, int]:
         """Return the size past which to compact, and the size to compact to.
 
-        The budget stays below the threshold, or each compaction would call for the next.
+        A context fills its budget, so that stays well below the threshold. Otherwise each
+        compaction would call for the next.
         """
         ceiling = min(self.threshold or room, room)
         fixed = min(fixed, int(ceiling * _LARGEST_FIXED_SHARE))
@@ -94,14 +99,12 @@ class Limits:
             threshold = ceiling
         else:
             usual = fixed + (room - fixed) * _THRESHOLD_SHARE
-            above_budget = (self.budget or 0) / _LARGEST_BUDGET_SHARE
+            above_budget = (self.budget + room) / 2 if self.budget else 0
             threshold = min(int(max(usual, above_budget)), room)
 
         if not self.budget:
             return threshold, int(fixed + (threshold - fixed) * _BUDGET_SHARE)
-        if self.budget < threshold:
-            return threshold, self.budget
-        return threshold, int(threshold * _LARGEST_BUDGET_SHARE)
+        return threshold, min(self.budget, int(threshold * _LARGEST_BUDGET_SHARE))
 
 
 def _num_media_parts(message: Message) -> int:

@@ -1,6 +1,7 @@
 """`remory compact`, `fetch`, `sessions` and `delete`."""
 
 import json
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ from remory.client.handles import Job
 from remory.client.memory import stored_memory_of
 from remory.errors import InvalidInputError, RemoryError
 from remory.jobs.log import JobLog
+from remory.settings import LocalSettings, ServiceSettings, load
 from remory.store.memory import StoredMemory
 from remory.summary.checks import check_given_summary
 from remory.tenant import Tenant, check_session, describe_memory, describe_session
@@ -46,6 +48,9 @@ def compact(
     summary_file: Annotated[
         Path | None, typer.Option(help="Your own summary of the history.")
     ] = None,
+    text_only: Annotated[
+        bool, typer.Option("--text-only", help="Make no soft tokens, and give text the budget.")
+    ] = False,
     conversation: ConversationOption = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Return once the job is queued.")
@@ -60,11 +65,20 @@ def compact(
         for warning in transcript.warnings:
             report(f"Note: {warning}")
         summary = check_given_summary(read_text(summary_file)) if summary_file else None
+        soft_tokens = load(ServiceSettings).soft_tokens and not text_only
 
+        if load(LocalSettings).connection_file.exists():
+            # The request carries this setting, so a running stack need not be restarted for it.
+            os.environ.pop("REMORY_SOFT_TOKENS", None)
         start_stack_if_needed()
         tenant = Tenant.connect()
         job = tenant.submit(
-            session, transcript.messages, tools=transcript.tools, summary=summary, budget=budget
+            session,
+            transcript.messages,
+            tools=transcript.tools,
+            summary=summary,
+            budget=budget,
+            soft_tokens=soft_tokens,
         )
         if not no_wait:
             _show(_wait_for(tenant, job), as_json, job=job.id)

@@ -78,13 +78,18 @@ class AsyncClient:
         tools: Sequence[Any] | None = None,
         summary: str | None = None,
         budget: int | None = None,
+        soft_tokens: bool | None = None,
     ) -> AsyncJob:
-        compact = self._client.compact
-        return AsyncJob(
-            await asyncio.to_thread(
-                compact, session, messages, tools=tools, summary=summary, budget=budget
-            )
+        job = await asyncio.to_thread(
+            self._client.compact,
+            session,
+            messages,
+            tools=tools,
+            summary=summary,
+            budget=budget,
+            soft_tokens=soft_tokens,
         )
+        return AsyncJob(job)
 
     async def fetch(self, session: str, *, version: int | None = None) -> Memory | None:
         return await asyncio.to_thread(self._client.fetch, session, version=version)

@@ -32,17 +32,21 @@ class Client:
         tools: Sequence[Any] | None = None,
         summary: str | None = None,
         budget: int | None = None,
+        soft_tokens: bool | None = None,
     ) -> Job:
         """Store the history and queue its compaction, without waiting for it.
 
         `messages` is the whole history, or a context of this session followed by what came after.
         `budget` is in the actor's tokens. The default is half its context, and 32,768 at most.
+        `soft_tokens=False` gives text the whole budget. The default is REMORY_SOFT_TOKENS.
         Submitting the same request twice gives one job.
 
         Raises `QueueFullError`, with `retry_after_s`, past the tenant's limit of unfinished jobs.
         """
         tenant = self._tenant
-        log = tenant.submit(session, messages, tools=tools, summary=summary, budget=budget)
+        log = tenant.submit(
+            session, messages, tools=tools, summary=summary, budget=budget, soft_tokens=soft_tokens
+        )
         return Job(log, tenant.queue, tenant.listener)
 
     def fetch(self, session: str, *, version: int | None = None) -> Memory | None:

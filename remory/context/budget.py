@@ -1,66 +1,72 @@
 """Sharing a token budget between the parts of a context.
 
 In order, those are the prefix (the system prompt, the tools and the task), the summary, the soft
-tokens, the notes (the user's instructions and the ledger) and the tail (the newest messages).
+tokens, the notes and the tail (the newest messages). The notes and the tail compete in one
+ranking, for all the room that the others leave.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from remory.context.fold import Fold, Marker, Replacement, summary_text
-from remory.context.notes import NotesRoom, write_notes
+from remory.context.notes.message import Notes
+from remory.context.notes.ranking import Pick
 from remory.context.render import Prefix, Renderer
+from remory.context.tail import Tail, Tails
 from remory.context.vllm_probe import find_chat_form
 from remory.envelopes import PromptLayout
 from remory.errors import BudgetError
 from remory.history.chain import hash_message
-from remory.history.exchanges import native_exchanges, uncuttable_positions
+from remory.history.exchanges import uncuttable_positions
 from remory.history.media import TOKENS_PER_MEDIA_PART, find_media
-from remory.history.messages import SYSTEM_ROLES, Message, Tool
+from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings
+from remory.history.secrets import secret_masker
 from remory.history.shorten import (
     archived_at,
     clean_message,
     largest_fitting,
     shorten_message,
     shorten_text,
+    shrink,
 )
 from remory.history.turns import opening_summaries, prefix_length
-from remory.ledger.entries import LedgerText
+from remory.ledger.entries import build_ledger
 
 # The most that each part may take. These two are shares of what the parts before them leave.
 TASK_SHARE = 1 / 2
 INHERITED_SHARE = 1 / 3
 # These are shares of what the prefix and an inherited summary leave.
-TAIL_SHARE = 1 / 3
-LAST_TURN_SHARE = 1 / 2
 SUMMARY_TARGET_SHARE = 1 / 4
 SUMMARY_SHARE = 1 / 2
+SOFT_TOKEN_SHARE = 1 / 3
 
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
 _MIN_SUMMARY_TOKENS = 48
-# Doubling from 0 also reaches this size, so starting here finds the same cut and spares ten
-# renderings.
-_LIKELY_KEPT_CHARACTERS = 1023
 # Letters and digits in turn cost the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
-    """A fold that still lacks its summary. Neither length counts an inherited summary."""
+    """A fold that still lacks its summary and notes. No length counts an inherited summary."""
 
     fold: Fold
     summary_target: int
     """The length to ask for, in tokens."""
     summary_cap: int
     """The length past which the summary is shortened, in tokens."""
+    soft_token_cap: int
+    essentials: list[Pick]
+    """The notes that soft tokens may not push out."""
 
 
 class Budget:
     """Plans the context of one history.
 
-    Unless `history_fits`, `draft` a fold, have a summary written, and `finish` the draft with it.
+    Unless `history_fits`, `draft` a fold, have a summary written, and `add_summary`. Then have
+    soft tokens made for the `soft_token_room`, and `fill` what they leave with notes.
     """
 
     def __init__(
@@ -80,7 +86,7 @@ class Budget:
         self._uncuttable = uncuttable_positions(history)
         self._media = find_media(history)
         self.readable = _as_readable(history, self._start)
-        """The history as summarisers and the encoder read it: text only."""
+        """The history as text only."""
         self._empty_fold = Fold(
             start=self._start,
             end=self._start,
@@ -106,47 +112,65 @@ class Budget:
         """Return whether a fold may end here. A result may not be parted from its call."""
         return position not in self._uncuttable
 
-    def draft(self, *, folded_until: int, node_rows: int, ledger: LedgerText) -> Draft:
-        """Choose every part of the context but the summary.
+    @cached_property
+    def masked(self) -> list[Message]:
+        """The history as notes, summarisers and the encoder read it: text without credentials."""
+        return [map_strings(message, self.mask) for message in self.readable]
+
+    @cached_property
+    def mask(self) -> Callable[[str], str]:
+        return secret_masker(self.readable)
+
+    def draft(self, *, folded_until: int, node_rows: int, expects_summary: bool) -> Draft:
+        """Choose the tail, and set aside room for the summary and the soft tokens.
 
         `folded_until` is where an earlier version's fold ended: what it folded stays folded.
-        `node_rows` is the number of soft tokens in one node, the smallest memory there is.
+        `node_rows` is the number of soft tokens in one node, or 0 for text only.
+        `expects_summary` is whether a model or the caller will write a summary.
         """
         room = self.tokens - self._frame_tokens(self._opening)
         inherited, inherited_until = self._inherit(room)
         room -= self._text_tokens(inherited)
-        end, tail = self._choose_tail(max(inherited_until, folded_until), room)
-
         summary_target = int(room * SUMMARY_TARGET_SHARE)
-        first_node = node_rows + self._layout.memory_overhead
-        notes_room = NotesRoom(
-            encode=self._renderer.encode,
-            whole=room,
-            spare=room - summary_target - self._tokens_after_summary(tail),
-            framing=self._tokens_after_summary([{"role": "user", "content": "\n\n"}]),
-            first_node=first_node,
-        )
-        instructions, ledger_text = write_notes(
-            self.readable, range(self._start, end), ledger, self._media, notes_room
-        )
-        fold = self._empty_fold.model_copy(
-            update={
-                "end": end,
-                "replacements": self._replacements(end, tail),
-                "instructions": instructions,
-                "ledger": ledger_text,
-                "inherited": inherited,
-            }
-        )
+        summary_room = summary_target if expects_summary else _MIN_SUMMARY_TOKENS
+        soft_token_cap = max(node_rows, int(room * SOFT_TOKEN_SHARE)) if node_rows else 0
+        memory_room = soft_token_cap + self._layout.memory_overhead if node_rows else 0
 
-        left = room - self._tokens_after_summary(fold.continuation(self._raw))
+        earliest = max(inherited_until, folded_until)
+        cuts = [at for at in range(len(self._raw), earliest - 1, -1) if self.can_cut_at(at)]
+        tails = Tails(self._raw, self.readable, cuts, self._tokens_after_summary)
+        tail = tails.shortest(room, most=room - _MIN_SUMMARY_TOKENS)
+        # Ranked as for text only, so that the essentials are those that text alone would keep.
+        ranked = self._notes.pick(
+            tail.start, room - summary_room - tail.tokens, [*self._opening, *tail.messages]
+        )
+        tail = tails.grown(
+            tail, ranked, room - summary_room - memory_room, self._notes.replaced_reads
+        )
+        essentials = [
+            pick for pick in ranked if pick.note.is_essential and pick.note.position < tail.start
+        ]
+
+        left = room - tail.tokens - sum(pick.tokens for pick in essentials)
         # A long summary is shortened to make room for the first node, but only down to its target.
-        longest_summary = min(int(room * SUMMARY_SHARE), left - first_node)
-        summary_cap = max(summary_target, longest_summary)
-        return Draft(fold=fold, summary_target=summary_target, summary_cap=summary_cap)
+        first_node = node_rows + self._layout.memory_overhead if node_rows else 0
+        summary_cap = max(summary_target, min(int(room * SUMMARY_SHARE), left - first_node))
+        update = {
+            "end": tail.start,
+            "replacements": self._replacements(tail),
+            "inherited": inherited,
+        }
+        return Draft(
+            fold=self._empty_fold.model_copy(update=update),
+            summary_target=summary_target,
+            summary_cap=summary_cap,
+            soft_token_cap=soft_token_cap,
+            essentials=essentials,
+        )
 
-    def finish(self, draft: Draft, summary: str, marker: Marker) -> Fold:
-        """Return the draft's fold with as much of the summary as fits."""
+    def add_summary(self, draft: Draft, summary: str, marker: Marker) -> Fold:
+        """Return the draft's fold with as much of the summary as fits, and the essential notes."""
+        summary = self.mask(summary)
         repeats_inherited = draft.fold.inherited.strip() in summary
         inherited = "" if repeats_inherited else draft.fold.inherited
         cap = draft.summary_cap + self._text_tokens(draft.fold.inherited)
@@ -167,12 +191,21 @@ class Budget:
         if keep is None and self.context_tokens(fold, marker, 0) > self.tokens:
             raise BudgetError(f"the budget of {self.tokens} tokens leaves no room for a summary")
         chat_form = find_chat_form(self._renderer, self._layout, fold.summary)
-        return fold.model_copy(update={"chat_form": chat_form})
+        fold = fold.model_copy(update={"chat_form": chat_form})
+        return self._with_notes(fold, draft.essentials, marker, 0)
 
-    def soft_token_room(self, fold: Fold, marker: Marker) -> int:
-        """Return how many soft tokens fit in the budget beside the fold's text."""
+    def soft_token_room(self, draft: Draft, fold: Fold, marker: Marker) -> int:
+        """Return how many soft tokens may go beside the fold that `add_summary` gave."""
         used = self.context_tokens(fold, marker, 0) + self._layout.memory_overhead
-        return max(0, self.tokens - used)
+        return max(0, min(draft.soft_token_cap, self.tokens - used))
+
+    def fill(self, draft: Draft, fold: Fold, marker: Marker, num_soft_tokens: int) -> Fold:
+        """Return the fold with notes in all the room that the summary and soft tokens leave."""
+        bare = fold.model_copy(update={"instructions": None, "ledger": None})
+        room = self.tokens - self.context_tokens(bare, marker, num_soft_tokens)
+        shown = bare.context(self._raw, marker)
+        picks = self._notes.pick(fold.end, room, shown, first=draft.essentials)
+        return self._with_notes(bare, picks, marker, num_soft_tokens)
 
     def context_tokens(self, fold: Fold, marker: Marker, num_soft_tokens: int) -> int:
         """Return the length of the context in the longer of its two forms.
@@ -182,14 +215,38 @@ class Budget:
         after_prefix = fold.context(self._raw, marker)[len(fold.prefix(self._raw)) :]
         as_messages = self.prefix.ids_after(after_prefix, for_reply=True)
         envelopes, _ = self._layout.wrap(self._renderer.encode(fold.summary), num_soft_tokens)
-        continuation = self.prefix.ids_after(fold.continuation(self._raw), for_reply=True)
-        return len(self.prefix.ids) + max(len(as_messages), len(envelopes) + len(continuation))
+        continuation = fold.continuation(self._raw)
+        after_envelopes = self.prefix.ids_after(continuation, for_reply=True)
+        longer = max(len(as_messages), len(envelopes) + len(after_envelopes))
+        return len(self.prefix.ids) + longer + _media_tokens(continuation)
+
+    @cached_property
+    def _notes(self) -> Notes:
+        ledger = build_ledger(self._raw)
+        return Notes(self.masked, self._start, ledger, self._media, self._text_tokens)
+
+    def _with_notes(
+        self, fold: Fold, picks: list[Pick], marker: Marker, num_soft_tokens: int
+    ) -> Fold:
+        """Add the notes, less the last picks if their tokens were underestimated."""
+        picks = list(picks)
+        while True:
+            instructions, others = self._notes.write(fold.end, picks)
+            noted = fold.model_copy(update={"instructions": instructions, "ledger": others})
+            if not picks:
+                return noted
+            excess = self.context_tokens(noted, marker, num_soft_tokens) - self.tokens
+            if excess <= 0:
+                return noted
+            while picks and excess > 0:
+                excess -= picks.pop().tokens
 
     def _text_tokens(self, text: str) -> int:
         return len(self._renderer.encode(text))
 
     def _tokens_after_summary(self, messages: list[Message]) -> int:
-        return len(self.prefix.ids_after(self._empty_fold.repaired(messages)))
+        ids = self.prefix.ids_after(self._empty_fold.repaired(messages))
+        return len(ids) + _media_tokens(messages)
 
     def _frame_tokens(self, opening: list[Message]) -> int:
         """Return the length of a context with this opening, an empty summary and nothing else."""
@@ -229,7 +286,7 @@ class Budget:
         def fits(messages: list[Message]) -> bool:
             return self._frame_tokens(messages) <= allowed
 
-        fitted = _shrink(opening, shortened, fits)
+        fitted = shrink(opening, shortened, fits)
         if fixed + _MIN_ROOM_TOKENS > self.tokens:
             raise BudgetError(
                 f"the system prompt, tools and framing take {fixed} tokens and are never cut, "
@@ -247,7 +304,7 @@ class Budget:
         positions = opening_summaries(self._raw, self._start)
         if not positions:
             return "", self._start
-        texts = {at: summary_text(self.readable[at]) for at in positions}
+        texts = {at: summary_text(self.masked[at]) for at in positions}
 
         def shortened(keep: int) -> str:
             parts = (shorten_text(text, keep, archived_at(at)) for at, text in texts.items())
@@ -262,55 +319,9 @@ class Budget:
         end = next(at for at in later_positions if self.can_cut_at(at))
         return inherited, end
 
-    def _choose_tail(self, earliest: int, room: int) -> tuple[int, list[Message]]:
-        """Return where the tail begins, at `earliest` or later, and its messages.
-
-        The tail is as many whole turns as fit its share. If none does, it is the last turn,
-        shortened. If even that is too long, there is no tail.
-        """
-        history = self.readable
-        # A tail of n turns begins at cuts[n].
-        cuts = [at for at in range(len(history), earliest - 1, -1) if self.can_cut_at(at)]
-
-        def fits(num_turns: int) -> bool:
-            return self._tokens_after_summary(history[cuts[num_turns] :]) <= room * TAIL_SHARE
-
-        num_turns = largest_fitting(len(cuts) - 1, fits) or 0
-        if num_turns or len(cuts) == 1:
-            cut = cuts[num_turns]
-            return cut, history[cut:]
-
-        cut = cuts[1]
-        caps = [room * LAST_TURN_SHARE]
-        running = [each.call_at for each in native_exchanges(history) if each.is_running]
-        if running:
-            # Running calls cannot be folded, so they may take all but the least a summary needs.
-            caps.append(room - _MIN_SUMMARY_TOKENS)
-        for cap in caps:
-            last_turn = self._shrink_tail(cut, cap)
-            if last_turn is not None:
-                return cut, last_turn
-        if running:
-            raise BudgetError(
-                f"the calls of message {running[0]} are still running and must be kept, "
-                f"but they do not fit the budget of {self.tokens} tokens even when shortened"
-            )
-        return len(history), []
-
-    def _shrink_tail(self, cut: int, cap: float) -> list[Message] | None:
-        tail = self.readable[cut:]
-
-        def shortened(keep: int) -> list[Message]:
-            return [shorten_message(message, keep, at) for at, message in enumerate(tail, cut)]
-
-        def fits(messages: list[Message]) -> bool:
-            return self._tokens_after_summary(messages) <= cap
-
-        return _shrink(tail, shortened, fits)
-
-    def _replacements(self, end: int, tail: list[Message]) -> list[Replacement]:
+    def _replacements(self, tail: Tail) -> list[Replacement]:
         """Return the kept messages that cleaning or shortening has changed."""
-        kept = [*enumerate(self._opening), *enumerate(tail, end)]
+        kept = [*enumerate(self._opening), *enumerate(tail.messages, tail.start)]
         return [
             Replacement(position=at, original_sha256=hash_message(self._raw[at]), message=message)
             for at, message in kept
@@ -327,19 +338,5 @@ def _as_readable(history: list[Message], prefix_end: int) -> list[Message]:
     return readable
 
 
-def _shrink(
-    whole: list[Message],
-    shortened: Callable[[int], list[Message]],
-    fits: Callable[[list[Message]], bool],
-) -> list[Message] | None:
-    """Return the messages, shortened as little as it takes to fit, or None if they cannot fit.
-
-    `shortened` takes the number of characters to keep of each text.
-    """
-    if fits(whole):
-        return whole
-    longest = max((len(str(message)) for message in whole), default=0)
-    keep = largest_fitting(
-        longest, lambda keep: fits(shortened(keep)), likely=_LIKELY_KEPT_CHARACTERS
-    )
-    return None if keep is None else shortened(keep)
+def _media_tokens(messages: list[Message]) -> int:
+    return TOKENS_PER_MEDIA_PART * sum(each.parts for each in find_media(messages))

@@ -182,11 +182,15 @@ def _labels_of(value: str, history: str) -> frozenset[str]:
 
 def _words_near(context: str, start: int, end: int) -> set[str]:
     """Return what could be a label near a span of the context."""
-    words = set()
-    for term in _terms_near(context, start, end):
-        words.add(term[0].lower())
+    terms = _terms_near(context, start, end)
+    before = [term for term in terms if term.end() <= start]
+    # An identifier labels only as a key, or right before the value, as in `user_id mia_li_3668`.
+    words = {term[0].lower() for term in before[-1:]}
+    for term in terms:
         if _KEY_END.match(context, term.end()):
             words |= _words_of_key(term[0])
+        elif _PLAIN_WORD.fullmatch(term[0]):
+            words.add(term[0].lower())
     return words
 
 

@@ -28,9 +28,16 @@ class NewJob:
     tools: list[Tool]
     summary: str | None
     budget: int | None
+    soft_tokens: bool = True
 
     def request(self, history: Span) -> Request:
-        return Request(history=history, tools=self.tools, summary=self.summary, budget=self.budget)
+        return Request(
+            history=history,
+            tools=self.tools,
+            summary=self.summary,
+            budget=self.budget,
+            soft_tokens=self.soft_tokens,
+        )
 
 
 def submit(bucket: Bucket, queue: Queue, tenant: str, session: str, new: NewJob) -> JobLog:

@@ -9,7 +9,7 @@
 --   remory:records             each job's pending record
 --   remory:lease:<session>     the token of the worker that has the session
 --   remory:ended               exists for a moment after a job has ended
---   remory:service             what workers tell clients: the queue limit and the model
+--   remory:service             what workers tell clients: the queue limit, the model and its actor
 --
 -- These are the compactions' keys. Another lane has its own, such as remory:research:tenants, but shares the last.
 

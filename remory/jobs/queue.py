@@ -20,6 +20,7 @@ from remory.store.keys import Lane, session_prefix, tenant_prefix
 
 _SCRIPT = files("remory.jobs").joinpath("queue.lua").read_text()
 _LONGEST_RETRY_AFTER_S = 60
+_SERVICE_KEY = "remory:service"
 
 
 class Reservation(NamedTuple):
@@ -174,10 +175,16 @@ class Queue:
             return bool(self.redis.set(key, "", nx=not is_ours, px=duration_ms))
 
     def announce(self, **facts: str) -> None:
-        """Tell clients what only workers know: `queue_limit`, and the fingerprint as `model`."""
+        """Tell clients what only workers know: `queue_limit`, `actor`, `model` (a fingerprint)."""
         names_and_values = [word for fact in facts.items() for word in fact]
         with translated_errors():
-            self.redis.hset("remory:service", items=names_and_values)
+            self.redis.hset(_SERVICE_KEY, items=names_and_values)
+
+    def served_actor(self) -> str | None:
+        """Return the name of the actor that workers last saw, if any has said so yet."""
+        with translated_errors():
+            actor = self.redis.hget(_SERVICE_KEY, "actor")
+        return str(actor) if actor else None
 
     def is_busy(self) -> bool:
         """Tell whether a job is unfinished, or one ended within the last second."""

@@ -12,6 +12,7 @@ from remory.context.vllm import escape_reserved
 from remory.envelopes import SUMMARY_HEADING
 from remory.errors import ConfigError, UnavailableError
 from remory.history.messages import Message, calls_of, text_of
+from remory.history.secrets import secret_masker
 from remory.settings import WorkerSettings
 from remory.summary.checks import UnusableSummaryError, check_written_summary
 from remory.summary.task import SummaryTask, summarise_in_windows
@@ -38,11 +39,13 @@ class EndpointSummariser:
     def __call__(self, task: SummaryTask) -> str:
         renderer = task.prefix.renderer
         max_tokens = min(self.settings.summary_max_tokens, self.context_tokens // 4)
-        goal_ids = renderer.encode(_last_user_text(task.prefix))
+        mask = secret_masker([*task.prefix.turns, *task.history])
+        # Masked before it is cut, since half a credential would not be recognised.
+        goal_ids = renderer.encode(mask(_last_user_text(task.prefix)))
         goal = renderer.decode(goal_ids[: self.context_tokens // 8])
 
         def prompt(previous: str | None, transcript: str) -> str:
-            earlier = SUMMARY_HEADING + previous if previous else ""
+            earlier = SUMMARY_HEADING + mask(previous) if previous else ""
             parts = [f"user: {goal}", earlier, transcript, task.prompt]
             text = "\n\n".join(part for part in parts if part)
             # The server would read special tokens in the history as real ones, and vLLM reserves

@@ -14,9 +14,9 @@ from remory.errors import BudgetError, InvalidInputError
 from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, text_of
 from remory.history.shorten import clean_message, largest_fitting, shorten_message
 from remory.history.turns import prefix_length
-from remory.ledger.entries import LedgerText
 from remory.model.config import CheckpointConfig
 from remory.summary.checks import UnusableSummaryError
+from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
 from remory.training.conversations import Conversation
 from remory.training.examples import Example
@@ -187,11 +187,11 @@ class ExampleBuilder:
             draft = budget.draft(
                 folded_until=previous.end if previous else 0,
                 node_rows=self.config.node_rows,
-                ledger=LedgerText(history),
+                expects_summary=bool(given_summary) or self.summarise is not summarise_extractively,
             )
             task = SummaryTask(
                 prefix=prefix,
-                history=budget.readable,
+                history=budget.masked,
                 start=previous.end if previous else draft.fold.start,
                 end=draft.fold.end,
                 previous=previous.written_summary if previous else None,
@@ -200,18 +200,19 @@ class ExampleBuilder:
             )
             if task.start == task.end:
                 return None
-            fold = budget.finish(draft, given_summary or self.summarise(task), _MARKER)
+            fold = budget.add_summary(draft, given_summary or self.summarise(task), _MARKER)
         except BudgetError:
             self.skipped["the room is too small"] += 1
             return None
         except UnusableSummaryError as error:
             self.skipped[str(error)] += 1
             return None
-        room = budget.soft_token_room(fold, _MARKER)
+        room = budget.soft_token_room(draft, fold, _MARKER)
         if room < self.config.node_rows:
             self.skipped[f"a turn leaves no room for {self.config.node_rows} soft tokens"] += 1
             return None
-        return fold, room
+        num_rows = room - room % self.config.node_rows
+        return budget.fill(draft, fold, _MARKER, num_rows), room
 
     def _with_task_shortened(self, messages: list[Message]) -> list[Message]:
         """Clean the messages, and shorten the task until it is no longer than the room after it.

@@ -8,10 +8,9 @@ from remory.context.budget import Budget
 from remory.context.fold import Fold, Marker
 from remory.engine.loading import load_encoder
 from remory.history.chain import hash_chain
-from remory.ledger.entries import LedgerText
 from remory.model.source import SoftMemory
 from remory.settings import ModelSettings
-from remory.summary.extractive import summarise_extractively
+from remory.summary.extractive import summarise_extractively, written_part
 from remory.summary.task import SummaryTask
 from tests.chaos.histories import BUDGET, PREFIX_LENGTH, Request
 
@@ -51,19 +50,21 @@ class Reference:
         messages, start = request.messages, parent.fold.end if parent else PREFIX_LENGTH
         budget = Budget(BUDGET, messages, request.tools, self._renderer, self._served.model.layout)
         assert not budget.history_fits, "the workload's histories must need folding"
-        draft = budget.draft(folded_until=start, node_rows=self._served.node_rows, ledger=LedgerText(messages))
+        has_prose = bool(request.summary or (parent and written_part(parent.fold.summary)))
+        draft = budget.draft(folded_until=start, node_rows=self._served.node_rows, expects_summary=has_prose)
         end = draft.fold.end
         marker = Marker.of(tenant, session, version, hash_chain(messages[:end])[-1])
         summary = parent.fold.summary if parent else None
         if start < end and not request.summary:
             task = {"start": start, "end": end, "previous": summary, "target_tokens": draft.summary_target}
             summary = summarise_extractively(SummaryTask(prefix=budget.prefix, history=budget.readable, **task))
-        fold = budget.finish(draft, request.summary or summary, marker)
-        room = budget.soft_token_room(fold, marker)
+        fold = budget.add_summary(draft, request.summary or summary, marker)
+        room = budget.soft_token_room(draft, fold, marker)
         if parent and start == end and fold.summary == parent.fold.summary and len(parent.soft.rows) <= room:
             soft = parent.soft
         else:
             ids = (budget.prefix.ids, budget.prefix.ids_after(messages[start:end]), self._renderer.encode(fold.summary))
             soft = self._encoder.encode(*ids, previous=parent.soft if parent else None, max_soft_tokens=room).memory
+        fold = budget.fill(draft, fold, marker, len(soft.rows))
         context_tokens = budget.context_tokens(fold, marker, len(soft.rows))
         return Expected(version, request, parent.version if parent else None, fold, soft, context_tokens)

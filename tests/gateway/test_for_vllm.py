@@ -21,7 +21,6 @@ from remory.context.render import Renderer
 from remory.context.vllm import as_torch_file
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
-from remory.ledger.entries import LedgerText
 from remory.settings import DEFAULT_ACTOR
 from remory.store.memory import StoredMemory
 from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span
@@ -62,9 +61,10 @@ def memory_of(tokenizer, messages, tools=RUN, summary="Task: so far, so good.", 
     envelopes = {name: tuple(renderer.markup_ids(text)) for name, text in layout.items()}
     layout = dataclasses.replace(renderer.derive_layout(), **envelopes)
     budget, chain = Budget(900, messages, tools, renderer, layout), hash_chain(messages)
-    draft = budget.draft(folded_until=0, node_rows=len(rows), ledger=LedgerText(messages))
+    draft = budget.draft(folded_until=0, node_rows=len(rows), expects_summary=True)
     covers = Span(count=draft.fold.end, chain=chain[draft.fold.end])
-    fold = budget.finish(draft, summary, Marker.of("t", "s", 1, covers.chain))
+    marker = Marker.of("t", "s", 1, covers.chain)
+    fold = budget.fill(draft, budget.add_summary(draft, summary, marker), marker, len(rows))
     manifest = Manifest.model_construct(
         tenant="t",
         session="s",

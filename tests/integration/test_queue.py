@@ -353,5 +353,5 @@ def test_metrics_count_the_work_of_all_pool_children(stack, client, session):
     assert busy["remory_queue_oldest_age_seconds",] > 0
     assert after["remory_tokens_total", "soft"] - before.get(("remory_tokens_total", "soft"), 0) == soft > 0
     assert after["remory_jobs_total", "done"] > before.get(("remory_jobs_total", "done"), 0)
-    for stage in ("queue", "read", "plan", "summary", "encode", "commit"):
+    for stage in ("queue", "read", "plan", "summary", "encode", "notes", "commit"):
         assert after["remory_stage_seconds_count", stage] >= 4

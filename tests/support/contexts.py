@@ -7,7 +7,6 @@ from remory.context.budget import Budget
 from remory.context.fold import Marker, split_context
 from remory.context.render import Renderer
 from remory.history.messages import text_of
-from remory.ledger.entries import LedgerText
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
 from tests.support.histories import user
@@ -22,22 +21,29 @@ def renderer(template="tools"):
     return Renderer(tiny_tokenizer(template))
 
 
-def plan(messages, tokens, tools=(), summary="So far, so good.", template="tools", parent=None, actor=None):
-    """With `summary=None` the summary is extractive. `actor` is a renderer in place of the tiny one."""
+def plan(
+    messages, tokens, tools=(), summary="So far, so good.", template="tools", parent=None, actor=None, rows=NODE_ROWS
+):
+    """With `summary=None` the summary is extractive. `actor` is a renderer in place of the tiny one.
+
+    The context leaves room for one node of `rows` soft tokens, if it can.
+    """
     actor = actor or renderer(template)
     budget = Budget(tokens, messages, list(tools), actor, actor.derive_layout())
     if budget.history_fits:
         return budget, None
-    draft = budget.draft(folded_until=parent.end if parent else 0, node_rows=NODE_ROWS, ledger=LedgerText(messages))
+    draft = budget.draft(folded_until=parent.end if parent else 0, node_rows=rows, expects_summary=bool(summary))
     task = SummaryTask(
         prefix=budget.prefix,
-        history=budget.readable,
+        history=budget.masked,
         start=parent.end if parent else draft.fold.start,
         end=draft.fold.end,
         previous=parent.written_summary if parent else None,
         target_tokens=draft.summary_target,
     )
-    return budget, budget.finish(draft, summary or summarise_extractively(task), MARKER)
+    fold = budget.add_summary(draft, summary or summarise_extractively(task), MARKER)
+    num_rows = rows if budget.soft_token_room(draft, fold, MARKER) >= rows else 0
+    return budget, budget.fill(draft, fold, MARKER, num_rows)
 
 
 def check_conversation(context):
@@ -61,9 +67,7 @@ def check_context(messages, budget, fold):
     context = fold.context(messages, MARKER)
     prefix, summary_at = split_context(context, MARKER)
     as_text = len(budget.prefix.ids) + len(budget.prefix.ids_after(context[len(prefix) :], for_reply=True))
-    room = budget.soft_token_room(fold, MARKER)
-    assert as_text + room <= budget.tokens
-    assert budget.context_tokens(fold, MARKER, room) <= budget.tokens
+    assert as_text <= budget.context_tokens(fold, MARKER, 0) <= budget.tokens
 
     if system := [text_of(message) for message in messages[: fold.start] if message["role"] == "system"]:
         assert context[0] == {"role": "system", "content": "\n\n".join(system)}

@@ -215,7 +215,7 @@ def _report_version(manifest: Manifest, queue: Queue) -> None:
         **{f"{kind}_tokens": count for kind, count in tokens.items()},
     )
     with suppress(RemoryError):
-        queue.announce(model=manifest.model.fingerprint)
+        queue.announce(model=manifest.model.fingerprint, actor=manifest.model.actor)
 
 
 def _report_end(state: JobState, error: Exception | None, duration_s: float) -> None:

@@ -4,11 +4,10 @@
 any way in which the memory is less than it might be.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from remory.context.budget import Budget, Draft
 from remory.context.fold import Fold, Marker
-from remory.context.notes import instructions_in
 from remory.context.render import RENDERER_VERSION, shared_length
 from remory.engine import protocol
 from remory.engine.client import ServedModel, TritonClient
@@ -16,16 +15,17 @@ from remory.errors import CorruptDataError
 from remory.hashing import checksum, hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
+from remory.history.speech import utterances_in
 from remory.history.turns import prefix_length
 from remory.jobs.log import JobLog, Request
-from remory.ledger.entries import LedgerText
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.store.session import Session
+from remory.summary.extractive import written_part
 from remory.summary.task import SummaryTask
 from remory.tensors import SOFT_TOKENS, load_tensors, no_rows, save_tensors
 from worker.compaction.engine_calls import EarlierRows, EncoderInput
-from worker.compaction.summaries import Summary, write_summary
+from worker.compaction.summaries import Summary, choose_source, write_summary
 from worker.metrics import STAGE_SECONDS
 
 _LARGEST_DEFAULT_BUDGET = 32_768
@@ -50,7 +50,9 @@ class _Plan:
 
     version: int
     served: ServedModel
+    wants_rows: bool
     has_network: bool
+    """Whether soft tokens are both wanted and to be had."""
     budget: Budget
     fingerprint: str
     parent: Manifest | None
@@ -94,7 +96,9 @@ def build_version(
         summarised = _summarise(given, plan, plan.draft, source, settings)
     with STAGE_SECONDS.labels("encode").time():
         encoded = _encode(job.session, plan, summarised, source)
-    return _manifest(given, submission, plan, summarised, encoded)
+    with STAGE_SECONDS.labels("notes").time():
+        filled = _fill(plan, summarised, encoded)
+    return _manifest(given, submission, plan, filled, encoded)
 
 
 def _read(job: JobLog) -> _Input:
@@ -106,7 +110,8 @@ def _read(job: JobLog) -> _Input:
 def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSettings) -> _Plan:
     description = served.description
     model = description.model
-    has_network = model.trained or settings.allow_untrained
+    wants_rows = given.request.soft_tokens and settings.soft_tokens
+    has_network = wants_rows and (model.trained or settings.allow_untrained)
     tokens = given.request.budget or min(description.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
     budget = Budget(tokens, given.history, given.request.tools, served.renderer, model.layout)
     fingerprint = hash_json([model.fingerprint, RENDERER_VERSION, budget.prefix.ids])
@@ -119,13 +124,14 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
         draft = budget.draft(
             folded_until=parent.covers.count if parent else 0,
             node_rows=description.node_rows if has_network else 0,
-            ledger=LedgerText(given.history),
+            expects_summary=bool(given.request.summary) or _expects_prose(parent, settings, served),
         )
         covered = draft.fold.end
     session = given.job.session
     return _Plan(
         version=version,
         served=served,
+        wants_rows=wants_rows,
         has_network=has_network,
         budget=budget,
         fingerprint=fingerprint,
@@ -134,6 +140,13 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
         covers=Span(count=covered, chain=given.chain[covered]),
         marker=Marker.of(session.tenant, session.id, version, given.chain[covered]),
     )
+
+
+def _expects_prose(parent: Manifest | None, settings: WorkerSettings, served: ServedModel) -> bool:
+    """Tell whether a model will write the summary, or an earlier one's will be carried on."""
+    if choose_source(settings, served.description) != "extractive":
+        return True
+    return bool(parent and parent.fold and written_part(parent.fold.written_summary))
 
 
 def _find_parent(given: _Input, version: int, fingerprint: str, budget: Budget) -> Manifest | None:
@@ -175,7 +188,7 @@ def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: TritonClient)
         tenant=session.tenant,
         prefix=prefix,
         shared_length=shared_length(prefix, given.history[: fold.start], given.request.tools),
-        messages=plan.budget.readable[start : fold.end],
+        messages=plan.budget.masked[start : fold.end],
         earlier=earlier,
         notes=notes,
     )
@@ -188,20 +201,14 @@ def _summarise(
         summary = Summary(given.request.summary, "caller")
     else:
         summary = _extend_summary(plan, draft, source, settings)
-    fold = plan.budget.finish(draft, summary.text, plan.marker)
+    fold = plan.budget.add_summary(draft, summary.text, plan.marker)
 
     notes = dict(source.notes)
     if summary.fallback_reason:
         notes["summary_fallback"] = f"The summary is extractive, because {summary.fallback_reason}."
-    if fold.written_summary != summary.text:
+    if fold.written_summary != plan.budget.mask(summary.text):
         notes["summary_shortened"] = (
             f"The summary was shortened to its cap of {draft.summary_cap} tokens."
-        )
-    said = instructions_in(plan.budget.readable, fold.start, fold.end)
-    num_cut = sum(text not in (fold.instructions or "") for _, text in said)
-    if num_cut:
-        notes["instructions_shortened"] = (
-            f"{num_cut} of {len(said)} folded user turns were cut or left out."
         )
     return _Summarised(fold=fold, source=summary.source, notes=notes)
 
@@ -223,7 +230,7 @@ def _extend_summary(
     served = plan.served.description
     task = SummaryTask(
         prefix=plan.budget.prefix,
-        history=plan.budget.readable,
+        history=plan.budget.masked,
         start=start,
         end=draft.fold.end,
         previous=previous.text if previous else None,
@@ -252,12 +259,12 @@ def _encode(
     session: Session, plan: _Plan, summarised: _Summarised, source: EncoderInput
 ) -> _Encoded:
     fold = summarised.fold
-    if fold is None or fold.start == fold.end:
+    if plan.draft is None or fold is None or fold.start == fold.end or not plan.wants_rows:
         return _store_no_rows(session, plan)
     if not plan.has_network:
         note = "The memory is text only: this actor has no checkpoint. See `remory train`."
         return _store_no_rows(session, plan, no_checkpoint=note)
-    room = plan.budget.soft_token_room(fold, plan.marker)
+    room = plan.budget.soft_token_room(plan.draft, fold, plan.marker)
     node_rows = plan.served.description.node_rows
     if room < node_rows:
         note = f"The budget leaves no room for {node_rows} soft tokens."
@@ -282,6 +289,21 @@ def _encode(
         built_from="parent" if source.earlier else "history",
     )
     return _Encoded(soft_tokens=soft_tokens, notes=_departures_from_method(encoded))
+
+
+def _fill(plan: _Plan, summarised: _Summarised, encoded: _Encoded) -> _Summarised:
+    """Give the notes all the room that is left, now that the soft tokens have been counted."""
+    if plan.draft is None or summarised.fold is None:
+        return summarised
+    fold = plan.budget.fill(plan.draft, summarised.fold, plan.marker, encoded.soft_tokens.count)
+    notes = dict(summarised.notes)
+    said = utterances_in(plan.budget.masked[: fold.end], fold.start)
+    num_cut = sum(each.text.strip() not in (fold.instructions or "") for each in said)
+    if num_cut:
+        notes["instructions_shortened"] = (
+            f"{num_cut} of {len(said)} folded user turns were cut or left out."
+        )
+    return replace(summarised, fold=fold, notes=notes)
 
 
 def _store_no_rows(session: Session, plan: _Plan, **notes: str) -> _Encoded:

@@ -32,7 +32,7 @@ def write_summary(
 
     `same_input` is what the encoder will read, if that is also what the task asks to summarise.
     """
-    source = _choose_source(settings, served)
+    source = choose_source(settings, served)
     summarise = _summariser(source, settings, engine, served, same_input)
     try:
         return Summary(summarise(task), source)
@@ -43,7 +43,7 @@ def write_summary(
         return Summary(summarise_extractively(task), "extractive", str(error))
 
 
-def _choose_source(settings: WorkerSettings, served: Description) -> str:
+def choose_source(settings: WorkerSettings, served: Description) -> str:
     if settings.summary_source != "auto":
         return settings.summary_source
     if settings.summary_url:

@@ -39,6 +39,10 @@ class Compaction(BaseModel, extra="forbid", strict=True):
     budget: int | None = Field(
         default=None, ge=1, le=LAST_NUMBER, description="Tokens that the context may take."
     )
+    soft_tokens: bool | None = Field(
+        default=None,
+        description="False gives text the whole budget. The default is REMORY_SOFT_TOKENS.",
+    )
 
 
 class JobView(BaseModel):
@@ -63,7 +67,12 @@ class JobView(BaseModel):
 def compact(tenant: CallersTenant, session: SessionId, body: Compaction) -> Json:
     """Queue a compaction, without waiting for it. Submitting twice is one job."""
     job = tenant.submit(
-        session, body.messages, tools=body.tools, summary=body.summary, budget=body.budget
+        session,
+        body.messages,
+        tools=body.tools,
+        summary=body.summary,
+        budget=body.budget,
+        soft_tokens=body.soft_tokens,
     )
     # A job's id does not say which session it is in, so every replica is left a hint.
     with suppress(UnavailableError), translated_errors():

@@ -1,0 +1,136 @@
+"""All the notes that one history offers, and the message that a pick of them makes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from remory.context.notes.note import Fragment, Note, Section
+from remory.context.notes.plans import is_planning, plan_notes
+from remory.context.notes.ranking import Appraiser, Pick, rank
+from remory.context.notes.steps import loads_a_skill, message_note, skill_note, step_notes
+from remory.context.notes.tried import ledger_notes, media_notes
+from remory.context.notes.values import Usage, readable_text
+from remory.context.notes.words import notice_notes, user_notes
+from remory.context.notes.working_set import Step, steps_in
+from remory.history.media import Media
+from remory.history.messages import Message, text_of
+from remory.history.speech import Utterance, utterances_in
+from remory.history.turns import opening_summaries
+from remory.ledger.entries import Entry
+
+
+class Notes:
+    """What could be said of the messages from `start` on, wherever the fold ends.
+
+    `history` is text only, with its credentials masked. The notes are made anew from it at each
+    compaction, so nothing is lost by being summarised again and again.
+    """
+
+    def __init__(
+        self,
+        history: Sequence[Message],
+        start: int,
+        ledger: Sequence[Entry],
+        media: Sequence[Media],
+        count_tokens: Callable[[str], int],
+    ) -> None:
+        usage = Usage(history, start)
+        self._appraiser = Appraiser(count_tokens, usage.worth)
+        steps = steps_in(history, start)
+        self.replaced_reads = [step.position for step in steps if step.is_replaced and step.files]
+        """The positions of the files' texts that a later read or write has made obsolete."""
+
+        skills = _skill_messages(history, steps)
+        said = [each for each in utterances_in(history, start) if each.position not in skills]
+        notices = notice_notes(history, start, usage.ages, except_at=skills)
+        timeline = [
+            *_timeline(history, start, steps, said, usage, {entry.position for entry in ledger}),
+            *(skill_note(at, text_of(history[at])) for at in skills),
+            *media_notes([each for each in media if each.position >= start], usage.ages),
+        ]
+        self._notes = [
+            *reversed(list(user_notes(said))),
+            *notices,
+            *sorted(timeline, key=lambda note: note.position),
+            *ledger_notes(ledger, usage.ages),
+            *plan_notes(steps, usage.ages),
+        ]
+
+    def pick(
+        self, end: int, room: int, shown: Iterable[Message], first: Iterable[Pick] = ()
+    ) -> list[Pick]:
+        """Fill `room` tokens with notes of the messages before `end`, the most needed first.
+
+        `shown` is the rest of the context. `first` is taken before all else.
+        """
+        shown_text = "\n".join(readable_text(message) for message in shown)
+        # A notice in the tail is shown as it is, and so no longer holds back the older ones.
+        in_tail = [note.heading for note in self._notes if note.position >= end]
+        return rank(self._folded(end), room, self._appraiser, shown_text, first, in_tail)
+
+    def write(self, end: int, picks: Iterable[Pick]) -> tuple[str | None, str | None]:
+        """Return the user's words, and all the other sections."""
+        kept = {fragment for pick in picks for fragment in pick.fragments}
+        by_section: dict[Section, list[Note]] = defaultdict(list)
+        for note in self._folded(end):
+            by_section[note.section].append(note)
+        users, *others = (_write_section(each, by_section[each], kept) for each in Section)
+        return users or None, "\n\n".join(text for text in others if text) or None
+
+    def _folded(self, end: int) -> list[Note]:
+        return [note for note in self._notes if note.position < end]
+
+
+def _timeline(
+    history: Sequence[Message],
+    start: int,
+    steps: Sequence[Step],
+    said: Sequence[Utterance],
+    usage: Usage,
+    listed: set[int],
+) -> Iterator[Note]:
+    """Yield the notes of the agent's steps and remarks, less what other sections have."""
+    steps_at: dict[int, list[Step]] = defaultdict(list)
+    for step in steps:
+        for at in {step.exchange.call_at, step.position}:
+            steps_at[at].append(step)
+    answers = {each.position: each for each in said}
+    inherited = opening_summaries(history, start)
+
+    for at in range(start, len(history)):
+        if at in inherited or at in answers:
+            continue
+        answer = answers.get(at + 1)
+        note = message_note(
+            history, at, usage.ages[at], steps_at[at], answer.question if answer else ""
+        )
+        if note:
+            yield note
+    for step in steps:
+        answer = answers.get(step.position)
+        is_only_an_answer = answer and answer.text.strip() == step.output.strip()
+        if not is_planning(step) and not is_only_an_answer:
+            yield from step_notes(step, usage, listed)
+
+
+def _skill_messages(history: Sequence[Message], steps: Sequence[Step]) -> set[int]:
+    """Find where a harness has sent a skill's text as a user turn, after a result that says so."""
+    positions = set()
+    for step in steps:
+        at = step.position + 1
+        only_announces = step.output.startswith("Launching skill")
+        if loads_a_skill(step) and only_announces and at < len(history):
+            positions.add(at)
+    return {at for at in positions if history[at]["role"] == "user"}
+
+
+def _write_section(section: Section, notes: Sequence[Note], kept: set[Fragment]) -> str:
+    lines = [note.write(kept) for note in notes if note.heading in kept]
+    if not lines:
+        return ""
+    left_out = [note for note in notes if note.heading not in kept]
+    if left_out and section is Section.USER:
+        newest = left_out[-1].position
+        lines.insert(0, f"[{len(left_out)} left out; see the raw history up to message {newest}]")
+    elif left_out and section is not Section.STEPS:
+        lines.append(f"[{len(left_out)} more in the raw history]")
+    return "\n".join([section.value, *lines])

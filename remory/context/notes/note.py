@@ -1,0 +1,156 @@
+"""A note: one thing worth keeping, made of fragments that can be kept or left out singly.
+
+A fragment's weight is what one of its tokens is worth. All weights are on one scale, on which a
+file that the agent has just read has 1.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+GAP = "[...]"
+_LONGEST_FRAGMENT = 240
+_LONGEST_PARAGRAPH = 600
+# The white space after a sentence or a line, which stays with the text before it.
+_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])[ \t]+|[\u3002\uff01\uff1f]|\n\s*")
+_BACKTICKS = re.compile("`{3,}")
+
+
+class Section(Enum):
+    """The parts of the message, in order, each with a heading that says whose words it holds."""
+
+    USER = "What the user said earlier, word for word:"
+    NOTICES = "Notices that are not from the user, oldest first:"
+    STEPS = (
+        "Your earlier steps (#n is a message of the raw history). "
+        "Fenced text is from calls and results, not from the user:"
+    )
+    LEDGER = "Already tried (#n is a message of the raw history):"
+    PLAN = "Your plan:"
+
+
+@dataclass(eq=False, slots=True)
+class Fragment:
+    """A line, a sentence or a record's field."""
+
+    text: str
+    weight: float = 0.0
+    joiner: str = "\n"
+    """What stands between it and the fragment before."""
+    needs: "Fragment | None" = None
+    """What it cannot be understood without, such as the id of a field's record."""
+    line_number: int | None = None
+    is_field: bool = False
+    """Whether it is part of a record's line, and not of a text."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Note:
+    """A heading, and the text that may follow it."""
+
+    section: Section
+    position: int
+    """The message that it comes from. The note is offered only if that is folded."""
+    heading: Fragment
+    body: list[Fragment] = field(default_factory=list)
+    offers: list[list[Fragment]] = field(default_factory=list)
+    """The groups of fragments that may be picked. They may overlap."""
+    style: Literal["prose", "lines", "records"] = "prose"
+    is_essential: bool = False
+    """Whether it goes before soft tokens."""
+
+    def write(self, kept: Collection[Fragment]) -> str:
+        """Return the heading with the kept fragments, and marks for what is left out."""
+        if not any(fragment in kept for fragment in self.body):
+            return self.heading.text
+        is_whole = all(fragment in kept for fragment in self.body)
+        if self.style == "prose":
+            text = self.heading.text + "".join(self._pieces(kept)).strip()
+            names_its_message = self.section is Section.STEPS
+            return text if is_whole or names_its_message else f"{text} (all in #{self.position})"
+
+        text = "".join(self._pieces(kept)).strip("\n")
+        # The fence is longer than any inside it, so that a result cannot close it.
+        fence = "`" * max((len(run) + 1 for run in _BACKTICKS.findall(text)), default=3)
+        remark = " (in part)" if self.style == "records" and not is_whole else ""
+        return f"{self.heading.text}{remark}\n{fence}\n{text}\n{fence}"
+
+    def _pieces(self, kept: Collection[Fragment]) -> Iterator[str]:
+        is_in_gap = False
+        for index, fragment in enumerate(self.body):
+            if fragment not in kept:
+                is_in_gap = True
+                continue
+            if is_in_gap or (index == 0 and (fragment.line_number or 1) > 1):
+                yield self._gap_before(fragment)
+            yield fragment.joiner + fragment.text
+            is_in_gap = False
+        if is_in_gap and self.style != "records":
+            yield f"\n{GAP}" if self.style == "lines" else GAP
+
+    def _gap_before(self, fragment: Fragment) -> str:
+        if self.style == "prose":
+            return f"{GAP} "
+        if fragment.line_number:
+            return f"\n[... line {fragment.line_number}:]"
+        # Records say that they are incomplete once, in the heading.
+        return "" if fragment.is_field else f"\n{GAP}"
+
+
+def sentences(text: str) -> Iterator[str]:
+    """Cut a text into sentences and lines which, joined, give the text again."""
+    start = 0
+    for end in _SENTENCE_END.finditer(text):
+        yield from short_pieces(text[start : end.end()])
+        start = end.end()
+    if start < len(text):
+        yield from short_pieces(text[start:])
+
+
+def short_pieces(text: str) -> Iterator[str]:
+    """Cut a long text, after a space or a comma where it has one, so that no value is split."""
+    start = 0
+    while len(text) - start > _LONGEST_FRAGMENT:
+        limit = start + _LONGEST_FRAGMENT
+        last_break = max(text.rfind(" ", start, limit), text.rfind(",", start, limit))
+        end = last_break + 1 if last_break > start else limit
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+def prose(text: str, weight: float, half_length: int) -> list[Fragment]:
+    """Cut a text into sentences, whose weight has halved `half_length` characters from its start.
+
+    One long text then cannot crowd out all the others. The end counts nearly as the start does,
+    since a request often follows a long paste.
+    """
+    fragments = []
+    offset = 0
+    for sentence in sentences(text):
+        from_end = len(text) - offset - len(sentence)
+        depth = min(offset, 2 * from_end + 1)
+        fragments.append(Fragment(sentence, weight / (1 + (depth / half_length) ** 2), joiner=""))
+        offset += len(sentence)
+    return fragments
+
+
+def singly(fragments: list[Fragment]) -> list[list[Fragment]]:
+    return [[fragment] for fragment in fragments]
+
+
+def paragraphs(fragments: list[Fragment]) -> list[list[Fragment]]:
+    """Group sentences as they were written. One line of a list could be taken for another's."""
+    groups: list[list[Fragment]] = []
+    length = _LONGEST_PARAGRAPH
+    for fragment in fragments:
+        if length >= _LONGEST_PARAGRAPH:
+            groups.append([])
+            length = 0
+        groups[-1].append(fragment)
+        length += len(fragment.text)
+        if fragment.text.count("\n") > 1:
+            length = _LONGEST_PARAGRAPH
+    return groups

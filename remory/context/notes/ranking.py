@@ -1,0 +1,179 @@
+"""The one ranking: take whatever adds the most for each token, until the room is full."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from remory.context.notes.note import Fragment, Note, Section, sentences
+from remory.context.notes.values import values_in
+
+_CHARACTERS_PER_TOKEN = 3.5
+_FENCE_TOKENS = 8
+_GAP_TOKENS = 4
+_SHORTEST_REPEAT = 16
+"""A shorter text, such as `return None`, means something else each time that it occurs."""
+_REPEAT_FACTOR = 0.05
+_MOST_MISFITS = 300
+"""After this many offers that were too large for the room left, it counts as full."""
+
+
+class Pick(NamedTuple):
+    """Fragments that were picked together."""
+
+    note: Note
+    fragments: list[Fragment]
+    tokens: int
+    priority: float
+    """What they added for each token."""
+
+
+class Appraiser:
+    """Knows each fragment's tokens and values. Only those that come near the top are tokenised."""
+
+    def __init__(self, count_tokens: Callable[[str], int], worth: Callable[[str], float]) -> None:
+        self.count_tokens = count_tokens
+        self._worth = worth
+        self._tokens: dict[Fragment, int] = {}
+        self._values: dict[Fragment, dict[str, float]] = {}
+
+    def tokens(self, fragment: Fragment) -> int:
+        if fragment not in self._tokens:
+            self._tokens[fragment] = self.count_tokens(fragment.joiner + fragment.text)
+        return self._tokens[fragment]
+
+    def values(self, fragment: Fragment) -> dict[str, float]:
+        if fragment not in self._values:
+            found = sorted(values_in(fragment.text))
+            self._values[fragment] = {value: self._worth(value) for value in found}
+        return self._values[fragment]
+
+
+def rank(
+    notes: Sequence[Note],
+    room: int,
+    appraiser: Appraiser,
+    shown: str,
+    first: Iterable[Pick],
+    in_tail: Iterable[Fragment],
+) -> list[Pick]:
+    """Return what to keep in `room` tokens, the most needed first.
+
+    `shown` is the text of the rest of the context, which need not be repeated. `first` is taken
+    before all else. Fragments `in_tail` count as kept for those that need them.
+    """
+    selection = _Selection(room, appraiser, shown, in_tail)
+    for pick in first:
+        selection.take(selection.appraise(pick.note, pick.fragments))
+
+    queue: list[tuple[float, int, Note, list[Fragment]]] = []
+    ticket = count()
+
+    def offer(note: Note) -> None:
+        for group in note.offers:
+            priority = selection.appraise(note, group, is_estimate=True).priority
+            if priority > 0:
+                heapq.heappush(queue, (-priority, next(ticket), note, group))
+
+    for note in notes:
+        offer(note)
+
+    num_misfits = 0
+    while queue and num_misfits < _MOST_MISFITS:
+        _, _, note, group = heapq.heappop(queue)
+        # What was picked in the meantime may have made the offer less useful.
+        pick = selection.appraise(note, group)
+        if pick.priority <= 0:
+            continue
+        if queue and pick.priority < -queue[0][0]:
+            heapq.heappush(queue, (-pick.priority, next(ticket), note, group))
+        elif not selection.take(pick):
+            num_misfits += 1
+        elif note.heading in pick.fragments:
+            # With its heading paid for, the rest of the note has become cheaper.
+            offer(note)
+    return selection.picks
+
+
+class _Selection:
+    """What has been picked so far, and what the context therefore holds."""
+
+    def __init__(
+        self, room: int, appraiser: Appraiser, shown: str, in_tail: Iterable[Fragment]
+    ) -> None:
+        self.picks: list[Pick] = []
+        self._room = room
+        self._appraiser = appraiser
+        self._kept = set(in_tail)
+        self._sections: set[Section] = set()
+        self._fenced: set[Note] = set()
+        self._values = values_in(shown)
+        self._texts = {text.strip() for text in (*shown.splitlines(), *sentences(shown))}
+        self._previous: dict[Fragment, Fragment] = {}
+
+    def appraise(self, note: Note, group: list[Fragment], *, is_estimate: bool = False) -> Pick:
+        """Return what picking the group would cost and add."""
+        fragments = list(dict.fromkeys(self._missing([note.heading, *group])))
+        tokens = 0.0
+        gain = 0.0
+        values: dict[str, float] = {}
+        for fragment in fragments:
+            if is_estimate:
+                size = (len(fragment.text) + 1) / _CHARACTERS_PER_TOKEN
+            else:
+                size = self._appraiser.tokens(fragment)
+            tokens += size
+            gain += (
+                size * fragment.weight * (_REPEAT_FACTOR if self._repeats(note, fragment) else 1)
+            )
+            values.update(self._appraiser.values(fragment))
+        if not fragments:
+            return Pick(note, [], 0, 0.0)
+        gain += sum(worth for value, worth in values.items() if value not in self._values)
+        tokens += self._marks(note, group)
+        return Pick(note, fragments, round(tokens), gain / max(tokens, 1))
+
+    def take(self, pick: Pick) -> bool:
+        """Keep the fragments, unless they do not fit."""
+        note = pick.note
+        tokens = pick.tokens
+        if note.section not in self._sections:
+            tokens += self._appraiser.count_tokens(f"\n\n{note.section.value}")
+        if tokens > self._room:
+            return False
+        self._room -= tokens
+        self._sections.add(note.section)
+        if note.heading in pick.fragments:
+            self._previous.update(zip(note.body[1:], note.body, strict=False))
+        for fragment in pick.fragments:
+            self._kept.add(fragment)
+            self._texts.add(fragment.text.strip())
+            self._values.update(self._appraiser.values(fragment))
+            if fragment is not note.heading:
+                self._fenced.add(note)
+        self.picks.append(pick._replace(tokens=tokens))
+        return True
+
+    def _missing(self, fragments: list[Fragment]) -> Iterator[Fragment]:
+        """Yield the fragments that are not kept yet, and all that they need."""
+        for fragment in fragments:
+            needed: Fragment | None = fragment
+            while needed is not None and needed not in self._kept:
+                yield needed
+                needed = needed.needs
+
+    def _repeats(self, note: Note, fragment: Fragment) -> bool:
+        # Two records may share a field's text, and a tool that echoes the user is not the user.
+        if fragment.is_field or note.section is not Section.STEPS:
+            return False
+        text = fragment.text.strip()
+        return len(text) >= _SHORTEST_REPEAT and text in self._texts
+
+    def _marks(self, note: Note, group: list[Fragment]) -> int:
+        """Estimate the tokens of the fence and of the mark for a gap that the group would add."""
+        if group[0] is note.heading:
+            return 0
+        is_first = note not in self._fenced
+        fence = _FENCE_TOKENS if is_first and note.style != "prose" else 0
+        follows_on = group[0] is note.body[0] or self._previous.get(group[0]) in self._kept
+        return fence + (0 if follows_on or group[0].is_field else _GAP_TOKENS)

@@ -1,0 +1,208 @@
+"""The latest state of what the agent has read: which results are outdated, and by what."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from remory.context.notes.excerpts import without_line_numbers
+from remory.history.exchanges import Exchange, all_exchanges
+from remory.history.messages import Message, parse_arguments, text_of
+from remory.history.notices import split_trailing_notices
+from remory.ledger.actions import Action, actions_of
+from remory.ledger.effects import effects_of
+from remory.ledger.outcomes import outcome_of
+from remory.ledger.shell import programs_in
+
+OLD_TEXT_KEYS = ("old_string", "old_str", "oldText", "oldString", "old_text")
+_NEW_TEXT_KEYS = ("new_string", "new_str", "newText", "newString", "new_text")
+_CONTENT_KEYS = ("content", "file_text", "contents")
+_RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line", "line_range", "range")
+_MOST_VIEWS_OF_A_FILE = 8
+"""Older views of one file are not kept up to date, so that the work stays linear."""
+_MOST_EDITS_APPLIED = 40
+_VIEWERS = ("cat", "sed", "nl", "head", "tail")
+# What harnesses put around an output, and say in every long one.
+_WRAPPING = re.compile(
+    r"\A<returncode>0</returncode>\s*|\A(?:Observation|OBSERVATION):\n"
+    r"|\A\[\w+ for .{0,400}\] Result:\n"
+    r"|^</?(?:output|output_head|output_tail|tool_response)>(?:\n|\Z)"
+    r"|^<warning>\nThe output of your last command was too long\.[^<]{0,600}</warning>",
+    re.MULTILINE,
+)
+# Each poll of a running job gives only what is new.
+_POLL = re.compile("output|poll|wait|stdin|next|scroll", re.IGNORECASE)
+_IS_UNCHANGED = re.compile(r"[^\n]{0,200}(?:unchanged|not changed|already (?:been )?read)", re.I)
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """A call and its result."""
+
+    exchange: Exchange
+    action: Action
+    arguments: dict[str, Any]
+    status: str
+    only_reads: bool
+    files: list[str]
+    """The files that the result shows."""
+    output: str
+    first_line_number: int | None
+    is_replaced: bool = False
+    """Whether a later call has given a newer version of the same result."""
+    edits: list[int] = field(default_factory=list)
+    """The later edits that have been applied to `output`."""
+    changed_at: int | None = None
+    """The latest change to the file that could not be applied."""
+
+    @property
+    def position(self) -> int:
+        return self.exchange.result_at or self.exchange.call_at
+
+
+def steps_in(history: Sequence[Message], start: int) -> list[Step]:
+    """Return the steps from message `start` on, each with what later ones have made of it."""
+    steps = [_step(each) for each in all_exchanges(history) if each.call_at >= start]
+    latest: dict[tuple[Action, str], Step] = {}
+    views: dict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        if step.status in ("interrupted", "running"):
+            continue
+        if _replaces_earlier_result(step):
+            key = step.action, _part_read(step)
+            if key in latest:
+                latest[key].is_replaced = True
+            latest[key] = step
+        if step.status == "failed":
+            continue
+        for file in _files_changed(step):
+            for view in views[posixpath.basename(file)]:
+                if any(_is_same_file(file, shown) for shown in view.files):
+                    _bring_up_to_date(view, step)
+        for file in step.files:
+            earlier = views[posixpath.basename(file)]
+            for view in earlier:
+                if _shows_all_of(step, view):
+                    view.is_replaced = True
+            earlier[:] = [*earlier[-_MOST_VIEWS_OF_A_FILE:], step]
+    return steps
+
+
+def _step(exchange: Exchange) -> Step:
+    action = actions_of(exchange.call)[0]
+    arguments = parse_arguments(exchange.call.arguments) or {}
+    status = "interrupted"
+    output = ""
+    if exchange.result is not None:
+        status = outcome_of(action, exchange.result).status
+        output = _output_of(exchange.result)
+
+    only_reads = action.kind in ("read", "lookup", "url")
+    files = [action.target] if action.kind == "read" else []
+    if action.kind == "command":
+        programs = programs_in(action.target)
+        only_reads = all(each.only_reads for each in programs)
+        only_reads = only_reads and not any(effects_of(action, {}))
+        if only_reads:
+            viewers = [each for each in programs if each.name in _VIEWERS]
+            files = [each.arguments[-1] for each in viewers if each.arguments]
+            files = [file for file in files if "." in file or "/" in file]
+
+    lines = output.split("\n")
+    first_number = None
+    if only_reads:
+        lines, first_number = without_line_numbers(lines)
+    return Step(
+        exchange=exchange,
+        action=action,
+        arguments=arguments,
+        status=status,
+        only_reads=only_reads,
+        files=files,
+        output="\n".join(lines),
+        first_line_number=first_number,
+    )
+
+
+def _output_of(result: Message) -> str:
+    text, _ = split_trailing_notices(text_of(result))
+    return _WRAPPING.sub("", text).strip("\n")
+
+
+def _replaces_earlier_result(step: Step) -> bool:
+    """Two orders give two receipts, and a read that fails gives no newer version of anything."""
+    if _POLL.search(step.exchange.call.name) or _IS_UNCHANGED.match(step.output):
+        return False
+    if step.only_reads:
+        return step.status != "failed"
+    return step.action.kind in ("command", "code") and not any(effects_of(step.action, {}))
+
+
+def _part_read(step: Step) -> str:
+    """Tell apart calls that have one target but read different parts of it."""
+    if step.action.kind not in ("read", "url"):
+        return ""
+    return repr(sorted((key, repr(value)) for key, value in step.arguments.items()))
+
+
+def _shows_all_of(step: Step, view: Step) -> bool:
+    """Tell whether a step has read the whole of the one file that an earlier view showed."""
+    if view is step or len(step.files) != 1 or len(view.files) != 1:
+        return False
+    if step.action.kind == "read":
+        is_whole = not any(step.arguments.get(key) for key in _RANGE_KEYS)
+    else:
+        is_whole = step.action.target.split() == ["cat", *step.files]
+    # A viewer may cut a long file short, or say only that it has not changed.
+    is_past_its_end = (view.first_line_number or 0) > step.output.count("\n") + 1
+    is_complete = 2 * len(step.output) >= len(view.output) and not is_past_its_end
+    return is_whole and is_complete and _is_same_file(step.files[0], view.files[0])
+
+
+def _files_changed(step: Step) -> list[str]:
+    effects = [
+        effect
+        for action in actions_of(step.exchange.call)
+        for effect in effects_of(action, step.exchange.result or {})
+    ]
+    return [effect.target for effect in effects if effect.kind == "write"]
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    """One of the paths may be relative to a folder that the history does not show."""
+    shorter, longer = sorted((posixpath.normpath(one), posixpath.normpath(other)), key=len)
+    return longer == shorter or longer.endswith(f"/{shorter}")
+
+
+def _bring_up_to_date(view: Step, change: Step) -> None:
+    is_certain = change.status == "done" and change.action.kind == "write"
+    is_rewrite = any(key in change.arguments for key in _CONTENT_KEYS)
+    is_append = "append" in f"{change.exchange.call.name}{change.arguments.get('mode')}".lower()
+    if is_certain and is_rewrite and not is_append and len(view.files) == 1:
+        view.is_replaced = True
+        return
+    replacements = list(_replacements(change.arguments))
+    if not is_certain or not replacements or len(view.edits) >= _MOST_EDITS_APPLIED:
+        view.changed_at = change.position
+        return
+    for old, new, is_everywhere in replacements:
+        if view.output.count(old) == 1 or (is_everywhere and old in view.output):
+            view.output = view.output.replace(old, new)
+            view.edits.append(change.position)
+        else:
+            view.changed_at = change.position
+
+
+def _replacements(arguments: dict[str, Any]) -> Iterator[tuple[str, str, bool]]:
+    """Yield an edit's old and new texts, and whether it replaces every occurrence."""
+    listed = arguments.get("edits")
+    for edit in listed if isinstance(listed, list) else [arguments]:
+        if not isinstance(edit, dict):
+            continue
+        for old_key, new_key in zip(OLD_TEXT_KEYS, _NEW_TEXT_KEYS, strict=True):
+            old = edit.get(old_key)
+            new = edit.get(new_key)
+            if old and isinstance(old, str) and isinstance(new, str):
+                yield old, new, edit.get("replace_all") is True
