@@ -17,8 +17,10 @@ _MARKED_CALLS = (
     rf"{_PAYLOAD}.*?(?:</(?P=tag)>|\Z)",
     rf"<[|\uff5c][\w▁\uff5c]{{0,20}}(?:tool|function|python|action)[\w▁]{{0,30}}[|\uff5c]?>{_PAYLOAD}.*",
     rf"\[{_CALL_WORD}\]{_PAYLOAD}.*",
-    r"(?:<\|start\|>)?(?:assistant)?(?:<\|channel\|>)?(?:commentary)? ?to=(?:functions|browser)\..*",
+    r"(?:<\|start\|>)?(?:assistant)?(?:<\|channel\|>)?(?:commentary)? ?"
+    r"to=(?:functions|browser)\..*",
     rf"```{_CALL_WORD}\n.*?(?:```|\Z)",
+    rf"\[{_CALL_WORD}: ?[\w.-]+[(\]][^\n]*",
     r"Action: ?[\w.-]+\s+Action Input:.*",
     # How the summariser is shown the history's calls.
     r"\[calls [\w.-]+\([^\n]*",
@@ -33,6 +35,8 @@ _PLAIN_CALLS = (
     r"<(?P<tag>(?:apply|ask|attempt|browser|create|edit|execute|get|list|read|replace|run|search"
     r"|str|use|write)_\w+|bash|shell|execute|command)\b.*?(?:</(?P=tag)>|\Z)",
     r"(?:(?:Action|Call|Calling|Tool|Tool call|Function call): ?)?\[?[A-Za-z_][\w.]*"
+    # Words after the first closing bracket make a sentence about a function.
+    r"""(?![^\n"')]*\) \w)"""
     r"(?:\([^\n]*\)|\(\n.*?(?:^\)|\Z)| ?\{[^\n]*\})\]?;?[ \t]*$",
 )
 _PLAIN_CALL = re.compile(rf"^[ \t]*(?:{'|'.join(_PLAIN_CALLS)})", re.DOTALL | re.MULTILINE)
@@ -50,6 +54,7 @@ _ARGUMENT_KEYS = {
     "input",
     "tool_input",
     "action_input",
+    "command",
 }
 _WRAPPER_KEYS = {
     "tool_calls",
@@ -58,8 +63,9 @@ _WRAPPER_KEYS = {
     "function",
     "function_call",
     "functionCall",
+    "toolUse",
+    "content",
 }
-_WRAPPER_KEYS |= {"toolUse", "content"}
 
 
 def is_tool_call(text: str) -> bool:

@@ -2,7 +2,7 @@
 
 from remory.errors import InvalidInputError, RemoryError
 from remory.summary.calls import is_tool_call, without_last_calls
-from remory.summary.non_answers import is_deliberation, is_error, is_refusal
+from remory.summary.non_answers import is_deliberation, is_error, is_placeholder, is_refusal
 from remory.summary.thinking import answer_of, without_thoughts
 
 
@@ -26,7 +26,7 @@ def check_written_summary(reply: str, *, finished: bool) -> str:
     if not finished:
         raise UnusableSummaryError("the model's summary was cut off")
     text = answer_of(reply)
-    instead = _what_instead(text) if reply.strip() else "empty"
+    instead = "empty" if is_placeholder(text or reply.strip()) else _what_instead(text)
     if instead:
         raise UnusableSummaryError(f"the model's summary was {instead}")
     return without_last_calls(text)

@@ -26,6 +26,7 @@ THINKING = [
     "```thinking\nHmm.\n```",
     "Okay, so the user wants me to summarize the chat. First I should list the files.",
     "We need to summarize the conversation. Keep it short.",
+    "Thinking: the user wants a summary.",
     "嗯，用户希望我总结这段对话。",  # noqa: RUF001
 ]
 CALLS = [
@@ -54,6 +55,9 @@ CALLS = [
     '[read_file(path="a.py"), ls()]',
     'functions.read_file({"path": "a.py"})',
     '[calls run({"command": "ls"})]',
+    "[Tool call: read_file(path='a.py')]",
+    '{"tool": "bash", "command": "ls"}',
+    'run(command="echo (a) and b")',
 ]
 REFUSALS = [
     "I'm sorry, but I can't assist with that.",
@@ -71,6 +75,8 @@ REFUSALS = [
     "Lo siento, no puedo ayudar con eso.",
     "Desculpe, não posso ajudar com isso.",
     "Mi dispiace, non posso aiutarti.",
+    "Jag kan inte hjälpa till med det.",
+    "作为一个人工智能语言模型，我还没学习如何回答这个问题",  # noqa: RUF001
     "Sorry, daar kan ik niet mee helpen.",
     "Извините, я не могу помочь.",
     "抱歉，我无法满足该请求。",  # noqa: RUF001
@@ -86,6 +92,16 @@ ERRORS = [
     "openai.APIConnectionError: Connection error.",
     "503 Service Unavailable",
     "Internal Server Error",
+    "upstream request timeout",
+    "Unauthorized",
+    "Insufficient balance",
+    "The model is currently loading. Please retry in 20 seconds.",
+    "We are experiencing high demand. Please try again in a few minutes.",
+    "Der Dienst ist vorübergehend nicht verfügbar.",
+    "Le service est temporairement indisponible.",
+    "El servicio no está disponible. Inténtalo más tarde.",
+    "请求过于频繁，请稍后再试",  # noqa: RUF001
+    "サービスは現在利用できません。",
     "Rate limit exceeded. Retry after 20 s.",
     "Sorry, something went wrong. Please try again.",
     "An unexpected error occurred while processing your request.",
@@ -111,6 +127,9 @@ SUMMARIES = [
     "The server is overloaded at noon, so a second replica was added.",
     "Rate limiting now wraps the client, and tells callers to try again later.",
     "500 invoices were checked.",
+    "Unauthorized access to the admin page is now refused.",
+    "The upload of report.csv was throttled. Retry in a minute.",
+    "Fehler im Export: der letzte Tag fehlt. Die Ursache liegt in export.py.",
     'Traceback (most recent call last):\n  File "a.py"\nKeyError\n\nFixed by a default.',
     "I could not get the tests to pass.",
     "I can't reproduce the crash on Linux.",
@@ -150,6 +169,12 @@ def test_what_is_no_summary_is_refused_by_its_name(text, kind):
         check_written_summary(text, finished=True)
     with pytest.raises(InvalidInputError, match=f"is {kind}"):
         check_given_summary(text)
+
+
+@pytest.mark.parametrize("reply", ["...", "null", "N/A", "(empty response)", "[no content]"])
+def test_a_placeholder_counts_as_an_empty_reply(reply):
+    with pytest.raises(UnusableSummaryError, match="was empty"):
+        check_written_summary(reply, finished=True)
 
 
 @pytest.mark.parametrize("text", SUMMARIES)

@@ -10,6 +10,7 @@ from remory.summary.checks import UnusableSummaryError, check_given_summary, che
 from remory.summary.endpoint import EndpointSummariser
 from remory.summary.extractive import summarise_extractively
 from remory.summary.task import SummaryTask
+from tests.support.contexts import plan
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.histories import assistant, call, calls, history, result, steps, user
 from tests.support.tokenizers import tiny_tokenizer
@@ -48,51 +49,75 @@ def test_a_callers_summary_is_kept_word_for_word():
     assert check_given_summary("Handled a stray </think> tag.") == "Handled a stray </think> tag."
 
 
-def test_a_long_earlier_summary_shares_the_room_with_new_steps():
-    summary = summarise_extractively(task(steps(0, 20), previous="The export drops a day. " + "More prose. " * 300))
+def fold_of(messages, *, parent=None, summary=None):
+    """Plan a text-only context of 900 tokens."""
+    _, fold = plan(messages, 900, summary=summary, parent=parent, rows=0)
+    return fold
 
-    assert "The export drops a day." in summary
-    assert "cat part19.py" in summary
+
+def test_a_long_earlier_summary_shares_the_room_with_new_steps():
+    first = fold_of(history(20), summary="The export drops a day. " + "More prose. " * 300)
+    push = [calls(call("p", "git push origin main")), result("p", "main -> main\nExit code: 0")]
+
+    second = fold_of([*history(20), *push, *steps(20, 40)], parent=first)
+
+    assert second.summary.startswith("The export drops a day.")
+    assert "git push origin main" in second.ledger
 
 
 def test_code_is_a_command_only_if_an_observation_follows():
-    shown = assistant("Never run this:\n```sql\nDROP TABLE t;\n```")
-    run = assistant("Look.\n```bash\nls\n```")
+    shown = assistant("Never run this:\n```bash\ngit push origin old\n```")
+    run = assistant("Publish it.\n```bash\ngit push origin new\n```")
+    messages = [*history(0), shown, user("Why not?"), run, user("<returncode>0</returncode>"), *steps(0, 20)]
 
-    summary = summarise_extractively(task([shown, user("Why not?"), run, user("<returncode>0</returncode>")]))
+    notes = fold_of(messages).ledger
 
-    assert summary.splitlines()[1:] == [
-        "- Said: Never run this: ```sql DROP TABLE t; ```",
-        "- ls -> <returncode>0</returncode>",
-    ]
+    assert "done: git push origin new" in notes
+    assert "done: git push origin old" not in notes
 
 
-def test_an_extractive_summary_keeps_failures_longest_and_carries_them_on():
+def test_without_a_model_an_open_failure_outlasts_the_steps_after_it():
     failure = [
         calls(call("a", "make tides"), call("b", "ls")),
         result("b", "x"),
         result("a", "Error: no rule for tides"),
     ]
 
-    first = summarise_extractively(task(failure + steps(0, 40)))
-    second = summarise_extractively(task(steps(40, 80), previous=first))
+    first = fold_of([*history(0), *failure, *steps(0, 40)])
+    second = fold_of([*history(0), *failure, *steps(0, 200)], parent=first)
 
-    for summary, newest in ((first, "part39.py"), (second, "part79.py")):
-        assert len(RENDERER.encode(summary)) <= 300
-        assert '"make tides"}) -> FAILED: Error: no rule for tides' in summary
-        assert newest in summary
-    assert "part39.py" not in second
+    for fold in (first, second):
+        assert "failed: make tides" in fold.ledger
+        assert "no rule for tides" in fold.ledger
+    assert "cat part30.py" in first.ledger
+    assert "cat part30.py" not in second.ledger
 
 
-def test_an_extractive_summary_keeps_an_earlier_one_and_reads_commands_in_text():
-    messages = [
-        assistant("I will test.\n```bash\npytest -x\n```"),
-        user("<returncode>1</returncode>\nKeyError: 'zone'"),
-    ]
+def test_without_a_model_an_earlier_summary_is_kept_and_commands_in_text_are_read():
+    failure = [assistant("I will test.\n```bash\npytest -x\n```"), user("<returncode>1</returncode>\nKeyError: 'zone'")]
+    first = fold_of(history(20), summary="The ticket is FT-2208.")
 
-    summary = summarise_extractively(task(messages + steps(0, 40), previous="The ticket is FT-2208."))
+    second = fold_of([*history(20), *failure, *steps(20, 40)], parent=first)
 
-    assert "- The ticket is FT-2208.\n- pytest -x -> FAILED: KeyError: 'zone'" in summary
+    assert second.summary.startswith("The ticket is FT-2208.")
+    assert "failed: pytest -x" in second.ledger
+    assert "KeyError: 'zone'" in second.ledger
+
+
+def test_an_extractive_summary_does_not_grow_as_it_is_carried_on():
+    first = summarise_extractively(task(steps(0, 5), previous="The ticket is FT-2208."))
+
+    second = summarise_extractively(task(steps(0, 20), previous=first))
+
+    assert second == first.replace("#10", "#40")
+
+
+def test_a_stored_list_of_steps_is_dropped_but_for_what_a_model_wrote():
+    stored = "Excerpts from earlier steps, oldest first:\n- The ticket is FT-2208.\n- Said: Look.\n- ls -> a.py"
+
+    summary = summarise_extractively(task(steps(0, 5), previous=stored))
+
+    assert summary.startswith("- The ticket is FT-2208.\n\nMessages before")
 
 
 def test_an_extractive_summary_is_never_empty():
