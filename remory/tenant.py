@@ -4,7 +4,7 @@ It is private. Agents hold a `remory.Client`, which wraps it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 from remory.errors import InvalidInputError, RemoryError, skipping_damage
@@ -262,7 +262,8 @@ class Tenant:
         session = job.session
         history = job.request().history
         archives = self._backend.archives
-        return archives.get(session.prefix, history.chain, lambda: session.read_history(history))
+        read_history = partial(session.read_history, history)
+        return archives.get(session.prefix, history.cache_key, read_history)
 
     @property
     def _queue_if_set(self) -> Queue | None:

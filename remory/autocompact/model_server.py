@@ -40,7 +40,7 @@ class UpstreamModel:
     """Whether the user says that it is the actor, where no name shows it."""
 
     def takes_rows_of(self, actor: str | None) -> bool:
-        """Tell whether it can be sent that actor's soft tokens. An unknown actor may be this one."""
+        """Tell whether it can be sent that actor's soft tokens. An unknown actor may be it."""
         if not self.takes_embeddings:
             return False
         if self.is_actor or actor is None:

@@ -44,7 +44,8 @@ class History:
     def can_use(self, manifest: Manifest) -> bool:
         """Tell whether that version folds a beginning of this history."""
         # After a rewind to where a fold ends, the version would hide the message to be answered.
-        leaves_a_tail = manifest.covers.count < len(self.messages) or manifest.history == self.span
+        is_same_history = manifest.history.chain == self.chain[-1]
+        leaves_a_tail = manifest.covers.count < len(self.messages) or is_same_history
         return manifest.fold is not None and self.begins_with(manifest.covers) and leaves_a_tail
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import product
 
 from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, UnavailableError
-from remory.history.chain import hash_chain
 from remory.history.messages import Message, Tool
 from remory.jobs.log import JobLog, JobState, Request
 from remory.jobs.pending import LANES_IN_S3, Pending, clear_pending, pending_ids, read_pending
@@ -139,8 +138,7 @@ def _find_same_job(stored: Session | None, new: NewJob) -> JobLog | None:
     """Name the job that `new` would be, without storing anything."""
     if stored is None:
         return None
-    raw = _raw_history(stored, new.messages)
-    history = Span(count=len(raw), chain=hash_chain(raw)[-1])
+    history = Span.of(_raw_history(stored, new.messages))
     return JobLog.of(stored, new.request(history))
 
 

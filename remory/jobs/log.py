@@ -79,8 +79,10 @@ class JobLog:
     @classmethod
     def of(cls, session: Session, request: Request) -> Self:
         # An option at its default is left out, so a request keeps its id when options are added.
-        asked = {"format_version": request.format_version}
+        asked: dict[str, Any] = {"format_version": request.format_version}
         asked |= request.model_dump(exclude_defaults=True)
+        if request.history.flags == []:
+            del asked["history"]["flags"]
         return cls(session, hash_json([session.prefix, asked])[:32])
 
     @classmethod

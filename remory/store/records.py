@@ -1,17 +1,20 @@
 """A session's stored records. Later releases may add fields, but must read these as they are."""
 
 import json
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_serializer
 
 from remory.context.fold import Fold, Marker
 from remory.envelopes import PromptLayout
 from remory.errors import CorruptDataError, NewerFormatError
-from remory.hashing import hash_bytes
+from remory.hashing import hash_bytes, hash_json
+from remory.history.chain import hash_chain
 from remory.history.messages import SIGNED_REASONING, Message, Tool
 from remory.history.signatures import without_signatures
+from remory.store.flags import Flag, flags_of
 from remory.store.keys import FORMAT_VERSION
 
 
@@ -70,6 +73,22 @@ class Span(BaseModel, frozen=True):
 
     count: int
     chain: str
+    flags: list[Flag] | None = None
+    """The flags that a whole history was submitted with. If None, its segments' own flags hold."""
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> Self:
+        """Return the span of a whole history as it is submitted."""
+        return cls(count=len(messages), chain=hash_chain(messages)[-1], flags=flags_of(messages))
+
+    @property
+    def cache_key(self) -> str:
+        """A name for what is derived from these messages. It changes if a flag is corrected."""
+        return hash_json(self.model_dump()) if self.flags else self.chain
+
+    @model_serializer(mode="wrap")
+    def _without_null_flags(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value is not None}
 
 
 class Segment(Record, frozen=True):

@@ -12,6 +12,7 @@ from remory.hashing import checksum, hash_bytes
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
 from remory.store.bucket import Bucket
+from remory.store.flags import flags_of, with_flags
 from remory.store.keys import (
     GenerationKeys,
     folder_name,
@@ -210,9 +211,13 @@ class Session:
             before = Span(count=start, chain=chain[start])
             segment = Segment(after=before, messages=list(messages[start:stop]))
             self.bucket.create(self.keys.history_segment(chain[stop]), segment.to_bytes())
-        return Span(count=len(messages), chain=chain[-1])
+        return Span(count=len(messages), chain=chain[-1], flags=flags_of(messages))
 
     def read_history(self, span: Span) -> list[Message]:
+        messages = self._read_segments(span)
+        return messages if span.flags is None else with_flags(messages, span.flags)
+
+    def _read_segments(self, span: Span) -> list[Message]:
         newest_first = []
         while span.count:
             key = self.keys.history_segment(span.chain)
