@@ -5,7 +5,6 @@
 
 import base64
 import copy
-import re
 import warnings
 from functools import cached_property
 from typing import Any, Self
@@ -24,12 +23,10 @@ from remory.history.signatures import (
 )
 from remory.history.turns import prefix_length
 from remory.settings import DEFAULT_ACTOR
+from remory.store.model_names import is_same_model
 from remory.store.records import Manifest
 from remory.store.session import Session
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
-
-_HUB_ID = re.compile(r"(\w[\w.-]*)/([^/]+)")
-_HUB_CACHE_FOLDER = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/")
 
 
 class StoredMemory:
@@ -91,9 +88,7 @@ class StoredMemory:
 
     def is_for(self, model: str) -> bool:
         """Tell whether `model` names the actor. Owners are compared only if both names have one."""
-        owner, name = _owner_and_name(model)
-        actors_owner, actors_name = _owner_and_name(self.manifest.model.actor)
-        return name == actors_name and (owner == actors_owner or not owner or not actors_owner)
+        return is_same_model(model, self.manifest.model.actor)
 
     def for_vllm(self, context: list[Message], tools: list[Tool], with_rows: bool) -> list[Message]:
         """Rewrite a context so that vLLM's chat template gives the checkpoint's layout."""
@@ -168,12 +163,3 @@ class StoredMemory:
     @cached_property
     def _rows_for_vllm(self) -> str:
         return base64.b64encode(as_torch_file(self.soft_tokens)).decode()
-
-
-def _owner_and_name(model: str) -> tuple[str, str]:
-    """Split a Hugging Face id, or its folder in the cache. Any other folder has no owner."""
-    model = model.lower().rstrip("/")
-    found = _HUB_ID.fullmatch(model) or _HUB_CACHE_FOLDER.search(model)
-    if found:
-        return found[1], found[2]
-    return "", model.rpartition("/")[2]

@@ -19,6 +19,7 @@ from remory.history.speech import utterances_in
 from remory.history.turns import prefix_length
 from remory.jobs.log import JobLog, Request
 from remory.settings import WorkerSettings
+from remory.store.flags import with_flags
 from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.store.session import Session
 from remory.summary.extractive import written_part
@@ -51,8 +52,11 @@ class _Plan:
     version: int
     served: ServedModel
     wants_rows: bool
+    """Whether the request asks for soft tokens."""
+    allows_rows: bool
+    """Whether the worker's settings allow them."""
     has_network: bool
-    """Whether soft tokens are both wanted and to be had."""
+    """Whether they are wanted, allowed and to be had."""
     budget: Budget
     fingerprint: str
     parent: Manifest | None
@@ -110,8 +114,8 @@ def _read(job: JobLog) -> _Input:
 def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSettings) -> _Plan:
     description = served.description
     model = description.model
-    wants_rows = given.request.soft_tokens and settings.soft_tokens
-    has_network = wants_rows and (model.trained or settings.allow_untrained)
+    can_make_rows = settings.soft_tokens and (model.trained or settings.allow_untrained)
+    has_network = given.request.soft_tokens and can_make_rows
     tokens = given.request.budget or min(description.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
     budget = Budget(tokens, given.history, given.request.tools, served.renderer, model.layout)
     fingerprint = hash_json([model.fingerprint, RENDERER_VERSION, budget.prefix.ids])
@@ -131,7 +135,8 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
     return _Plan(
         version=version,
         served=served,
-        wants_rows=wants_rows,
+        wants_rows=given.request.soft_tokens,
+        allows_rows=settings.soft_tokens,
         has_network=has_network,
         budget=budget,
         fingerprint=fingerprint,
@@ -158,9 +163,17 @@ def _find_parent(given: _Input, version: int, fingerprint: str, budget: Budget) 
             and covers.count <= len(given.history)
             and given.chain[covers.count] == covers.chain
             and budget.can_cut_at(covers.count)
+            and not _was_corrected(manifest, given.history)
         ):
             return manifest
     return None
+
+
+def _was_corrected(manifest: Manifest, history: list[Message]) -> bool:
+    """Tell whether that version's summary and soft tokens were made from other flags."""
+    flags = manifest.history.flags
+    covered = history[: manifest.covers.count]
+    return flags is not None and with_flags(covered, flags) != covered
 
 
 def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: TritonClient) -> EncoderInput:
@@ -261,6 +274,9 @@ def _encode(
     fold = summarised.fold
     if plan.draft is None or fold is None or fold.start == fold.end or not plan.wants_rows:
         return _store_no_rows(session, plan)
+    if not plan.allows_rows:
+        note = "The memory is text only: the workers have REMORY_SOFT_TOKENS=false."
+        return _store_no_rows(session, plan, text_only=note)
     if not plan.has_network:
         note = "The memory is text only: this actor has no checkpoint. See `remory train`."
         return _store_no_rows(session, plan, no_checkpoint=note)
