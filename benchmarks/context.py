@@ -33,6 +33,8 @@ KINDS = {
     "long": Kind(("claude-code-long", "pi-long"), 8000),
     "airline": Kind(("tau-airline", "tau2-airline-qwen"), 1200),
 }
+# The hash would put five of the six long tasks in the reporting half.
+_LONG_TUNING_TASKS = ("spotter/8463c716", "spotter/258c7280")
 
 
 def main() -> None:
@@ -47,6 +49,8 @@ def main() -> None:
 
 
 def half_of(task: str) -> str:
+    if task in _LONG_TUNING_TASKS:
+        return "tuning"
     is_even = int(hashlib.sha256(task.encode()).hexdigest(), 16) % 2 == 0
     return "tuning" if is_even else "reporting"
 

@@ -13,7 +13,7 @@ from remory.context.fold import Fold, Marker, Replacement, summary_text
 from remory.context.notes.message import Notes
 from remory.context.notes.ranking import Pick
 from remory.context.render import Prefix, Renderer
-from remory.context.tail import Tail, Tails
+from remory.context.tail import Room, Tail, Tails
 from remory.context.vllm_probe import find_chat_form
 from remory.envelopes import PromptLayout
 from remory.errors import BudgetError
@@ -138,15 +138,14 @@ class Budget:
 
         earliest = max(inherited_until, folded_until)
         cuts = [at for at in range(len(self._raw), earliest - 1, -1) if self.can_cut_at(at)]
-        tails = Tails(self._raw, self.readable, cuts, self._tokens_after_summary)
-        tail = tails.shortest(room, most=room - _MIN_SUMMARY_TOKENS)
-        # Ranked as for text only, so that the essentials are those that text alone would keep.
-        ranked = self._notes.pick(
-            tail.start, room - summary_room - tail.tokens, [*self._opening, *tail.messages]
+        tails = Tails(self._raw, self.readable, self.masked, cuts, self._tokens_after_summary)
+        tail_room = Room(
+            total=room,
+            most_for_tail=room - _MIN_SUMMARY_TOKENS,
+            as_text=room - summary_room,
+            beside_rows=room - summary_room - memory_room,
         )
-        tail = tails.grown(
-            tail, ranked, room - summary_room - memory_room, self._notes.replaced_reads
-        )
+        tail, ranked = tails.choose(self._notes, self._opening, tail_room)
         essentials = [
             pick for pick in ranked if pick.note.is_essential and pick.note.position < tail.start
         ]

@@ -1,19 +1,22 @@
 """Choosing the tail: the newest messages, which stay as they were and are not folded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from remory.context.notes.message import Notes
+from remory.context.notes.note import Fragment, Note
 from remory.context.notes.ranking import Pick
 from remory.errors import BudgetError
 from remory.history.exchanges import native_exchanges
-from remory.history.messages import MEDIA_PARTS, Message, has_media
-from remory.history.shorten import largest_fitting, shorten_message, shrink
+from remory.history.messages import MEDIA_PARTS, Message, has_media, text_of
+from remory.history.notices import split_trailing_notices
+from remory.history.shorten import archived_at, largest_fitting, shorten_message, shrink
 
-ASSURED_SHARE = 1 / 3
+_ASSURED_SHARE = 1 / 4
 """The last turn may take this share of the room before it has to compete with the notes."""
 _UNSEEN = 3.0
-"""The weight of the rest of that turn, which the model has not yet answered."""
-_CONTINUITY_SHARE = 1 / 10
+"""The weight of the rest of that turn, unless it is a result that has a note to weigh it."""
+_CONTINUITY_SHARE = 1 / 20
 """The share of the room that is spent on showing turns whole, beyond what notes of them take."""
 
 
@@ -23,6 +26,18 @@ class Tail(NamedTuple):
     tokens: int
 
 
+class Room(NamedTuple):
+    """What the prefix leaves of the budget, in tokens."""
+
+    total: int
+    most_for_tail: int
+    """Less the shortest summary."""
+    as_text: int
+    """Less the expected summary."""
+    beside_rows: int
+    """Less the expected summary and the soft tokens."""
+
+
 class Tails:
     """The tails that one history can have. One of n turns begins at `cuts[n]`."""
 
@@ -30,28 +45,58 @@ class Tails:
         self,
         raw: list[Message],
         readable: list[Message],
+        masked: list[Message],
         cuts: list[int],
         count_tokens: Callable[[list[Message]], int],
     ) -> None:
         self._raw = raw
         self._readable = readable
+        self._masked = masked
         self._cuts = cuts
         self._count_tokens = count_tokens
 
-    def shortest(self, room: int, most: int) -> Tail:
+    def choose(self, notes: Notes, opening: list[Message], room: Room) -> tuple[Tail, list[Pick]]:
+        """Return the tail, and the notes that text alone would have room for, the best first.
+
+        The tail is as long as it is worth more than the notes that it displaces.
+        """
+        tail = self._shortest(room)
+        has_last_turn = len(self._cuts) > 1
+        unread = []
+        if tail.messages and tail != self._whole(1):
+            unread = [note for note in notes.unread() if self._can_excerpt(note, tail)]
+        pointers = {note.position: _excerpt(note, ()) for note in unread}
+        if unread:
+            tail = self._last_turn(room.total * _ASSURED_SHARE, pointers) or tail
+
+        shown = [*opening, *tail.messages]
+        ranked = notes.pick(tail.start, room.as_text - tail.tokens, shown, unread=unread)
+        if not has_last_turn:
+            return tail, ranked
+
+        kept = _fitting(ranked, room.beside_rows - tail.tokens)
+        essential = sum(pick.tokens for pick in ranked if pick.note.is_essential)
+        longer = self._whole_turns(kept, room.beside_rows, notes.replaced_reads)
+        if longer and longer.tokens >= tail.tokens:
+            tail = longer
+        elif not tail.messages or tail != self._whole(1):
+            tail = self._grown(tail, kept, unread, room.beside_rows)
+        return self._with_media(tail, room.beside_rows - essential), ranked
+
+    def _shortest(self, room: Room) -> Tail:
         """Return the last turn within its assured share, or no tail if it cannot be so short.
 
-        Calls that are still running cannot be folded, so they may take up to `most` tokens.
+        Calls that are still running cannot be folded, so they may take all that they need.
         """
         if len(self._cuts) == 1:
             return self._whole(0)
-        tail = self._last_turn(room * ASSURED_SHARE)
+        tail = self._last_turn(room.total * _ASSURED_SHARE)
         if tail is not None:
             return tail
         running = [each.call_at for each in native_exchanges(self._readable) if each.is_running]
         if not running:
             return self._whole(0)
-        tail = self._last_turn(most)
+        tail = self._last_turn(room.most_for_tail)
         if tail is None:
             raise BudgetError(
                 f"the calls of message {running[0]} are still running and must be kept, "
@@ -59,52 +104,50 @@ class Tails:
             )
         return tail
 
-    def grown(
-        self, tail: Tail, ranked: Sequence[Pick], room: int, replaced_reads: Sequence[int]
-    ) -> Tail:
-        """Lengthen the shortest tail, as far as it is worth more than the notes that it displaces.
-
-        `room` is for the tail and the notes together.
-        """
-        if len(self._cuts) == 1:
-            return tail
-        essential = sum(pick.tokens for pick in ranked if pick.note.is_essential)
-        urgent = sum(
-            pick.tokens for pick in ranked if pick.note.is_essential or pick.priority > _UNSEEN
-        )
-        last_turn = self._whole(1)
-        if tail != last_turn:
-            cap = max(room - urgent, tail.tokens)
-            tail = self._last_turn(cap) or tail
-        if tail == last_turn:
-            tail = self._with_earlier_turns(tail, ranked, room, replaced_reads)
-        return self._with_media(tail, room - essential)
+    def _can_excerpt(self, note: Note, tail: Tail) -> bool:
+        """A note lacks a result's credentials, images and notices, which are yet to be seen."""
+        at = note.position
+        if at < tail.start or self._masked[at] != self._readable[at] or has_media(self._raw[at]):
+            return False
+        _, notices = split_trailing_notices(text_of(self._readable[at]))
+        return not notices and tail.messages[at - tail.start] != self._readable[at]
 
     def _whole(self, num_turns: int) -> Tail:
         start = self._cuts[num_turns]
         messages = self._readable[start:]
         return Tail(start, messages, self._count_tokens(messages))
 
-    def _last_turn(self, cap: float) -> Tail | None:
+    def _last_turn(self, cap: float, excerpts: Mapping[int, str] | None = None) -> Tail | None:
+        """Return the last turn, shortened to `cap` tokens. `excerpts` stand for some results."""
         start = self._cuts[1]
-        whole = self._readable[start:]
+        fixed = {
+            at: self._readable[at] | {"content": text} for at, text in (excerpts or {}).items()
+        }
+        whole = [fixed.get(at, each) for at, each in enumerate(self._readable[start:], start)]
 
         def shortened(keep: int) -> list[Message]:
-            return [shorten_message(message, keep, at) for at, message in enumerate(whole, start)]
+            return [
+                message if at in fixed else shorten_message(message, keep, at)
+                for at, message in enumerate(whole, start)
+            ]
 
         messages = shrink(whole, shortened, lambda messages: self._count_tokens(messages) <= cap)
         return None if messages is None else Tail(start, messages, self._count_tokens(messages))
 
-    def _with_earlier_turns(
-        self, last_turn: Tail, ranked: Sequence[Pick], room: int, replaced_reads: Sequence[int]
-    ) -> Tail:
-        """Add the turns of which the notes would have quoted nearly everything anyway."""
-        spare = room - last_turn.tokens
-        kept = []
-        for pick in ranked:
-            spare -= pick.tokens
-            if spare >= 0 or pick.note.is_essential:
-                kept.append(pick)
+    def _grown(self, tail: Tail, kept: Sequence[Pick], unread: Sequence[Note], room: int) -> Tail:
+        """Give a shortened last turn the excerpts that it won, and what no urgent note needs."""
+        fragments = {fragment for pick in kept for fragment in pick.fragments}
+        excerpts = {note.position: _excerpt(note, fragments) for note in unread}
+        folded = [pick for pick in kept if pick.note not in unread]
+        won = sum(pick.tokens for pick in kept) - sum(pick.tokens for pick in folded)
+        urgent = [pick for pick in folded if pick.note.is_essential or pick.priority > _UNSEEN]
+        cap = max(room - sum(pick.tokens for pick in urgent), tail.tokens + won)
+        return self._last_turn(cap, excerpts) or self._last_turn(cap) or tail
+
+    def _whole_turns(
+        self, kept: Sequence[Pick], room: int, replaced_reads: Sequence[int]
+    ) -> Tail | None:
+        """Return the turns of which the notes would have quoted nearly everything anyway."""
 
         def is_worth_it(num_more: int) -> bool:
             tail = self._whole(1 + num_more)
@@ -117,7 +160,7 @@ class Tails:
             return displaced <= allowed and tail.tokens + essential <= room
 
         num_more = largest_fitting(len(self._cuts) - 2, is_worth_it)
-        return self._whole(1 + num_more) if num_more else last_turn
+        return None if num_more is None else self._whole(1 + num_more)
 
     def _with_media(self, tail: Tail, cap: int) -> Tail:
         """Put back the images that the model has not yet answered, the newest first."""
@@ -133,6 +176,21 @@ class Tails:
             if tokens <= cap:
                 tail = Tail(tail.start, messages, tokens)
         return tail
+
+
+def _fitting(ranked: Sequence[Pick], room: int) -> list[Pick]:
+    """Return the best picks that fit, and the essential ones whether they fit or not."""
+    kept = []
+    for pick in ranked:
+        room -= pick.tokens
+        if room >= 0 or pick.note.is_essential:
+            kept.append(pick)
+    return kept
+
+
+def _excerpt(note: Note, kept: Collection[Fragment]) -> str:
+    pointer = f"[The result, shortened; see {archived_at(note.position)}]"
+    return f"{pointer}\n{note.excerpt(kept)}".strip()
 
 
 def _with_parts_of(original: Message, readable: Message) -> Message:

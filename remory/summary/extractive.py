@@ -6,9 +6,7 @@ from remory.context.budget import Budget
 from remory.context.fold import Fold, Marker
 from remory.summary.task import SummaryTask
 
-_FOLDED = (
-    "Messages before #{end} are folded. The notes below quote them, and the raw history has all."
-)
+_FOLDED = "The notes below quote the raw history before message #{end}."
 _OWN_SENTENCE = re.compile(re.escape(_FOLDED).replace(r"\{end\}", r"\d+"))
 # Stored versions may hold a list of steps under this heading, which the notes would repeat.
 _LIST_HEADING = "Excerpts from earlier steps, oldest first:"

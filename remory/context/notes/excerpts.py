@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from remory.context.notes.note import Fragment, short_pieces, singly
+from remory.context.notes.values import labelled_values
 
 _FEWEST_LINES_IN_A_BLOCK = 5
 _MOST_LINES_IN_A_BLOCK = 14
@@ -16,6 +17,7 @@ _LONGEST_FIELD = 120
 _NUMBERED = re.compile(r" *(\d{1,7})(?:\t|\u2192| \| ?|:|-|$)(.*)", re.DOTALL)
 _FEWEST_NUMBERED = 5
 _NAMES_A_RECORD = re.compile(r"(?:^|[_ ])(?i:id|number|key|name|title|path|url)$|[a-z]Id$")
+_LAST_INDEX = re.compile(r"\[\d+\]$")
 _NEEDS_QUOTES = re.compile(r", |: |^\s|\s$|^$")
 
 
@@ -24,15 +26,17 @@ class Excerpt:
     """Fragments that have no weight yet, and the groups in which they are offered."""
 
     style: Literal["lines", "records"]
+    heading: str = ""
+    """What will stand above it."""
     fragments: list[Fragment] = field(default_factory=list)
     blocks: list[list[Fragment]] = field(default_factory=list)
     """Paragraphs of text, and records."""
+    singles: list[Fragment] = field(default_factory=list)
+    """What may be kept alone, for the sake of the values in it."""
 
     @property
     def offers(self) -> list[list[Fragment]]:
-        """The blocks, and each fragment alone for the sake of the values in it."""
-        in_long_blocks = [each for block in self.blocks if len(block) > 1 for each in block]
-        return self.blocks + singly([each for each in in_long_blocks if each.text.strip()])
+        return self.blocks + singly(self.singles)
 
 
 def excerpt_of_lines(lines: list[str], first_number: int | None = None) -> Excerpt:
@@ -41,11 +45,17 @@ def excerpt_of_lines(lines: list[str], first_number: int | None = None) -> Excer
     return excerpt
 
 
-def excerpt_of_json(value: Any) -> Excerpt:
-    """Write each record on a line of its own, as `name: value` pairs, which takes fewer tokens."""
-    excerpt = Excerpt("records")
+def excerpt_of_json(value: Any, heading: str = "") -> Excerpt:
+    """Write each record on a line of its own, without quotes, which takes half the tokens."""
+    excerpt = Excerpt("records", heading)
     _add_json(excerpt, value, label="", owner=None)
     return excerpt
+
+
+def short_json(value: dict[str, Any]) -> str | None:
+    """Write flat arguments as a record's fields are written. Return None for any others."""
+    written = _inline(value)
+    return written[1:-1] if written else None
 
 
 def without_line_numbers(lines: list[str]) -> tuple[list[str], int | None]:
@@ -79,6 +89,7 @@ def _add_lines(
     owner: Fragment | None = None,
 ) -> None:
     block: list[Fragment] = []
+    first = len(excerpt.fragments)
     for index, line in enumerate(lines):
         for piece_index, piece in enumerate(short_pieces(line)):
             if not block:
@@ -91,6 +102,24 @@ def _add_lines(
             ends_paragraph = not line.strip() and len(block) >= _FEWEST_LINES_IN_A_BLOCK
             if ends_paragraph or len(block) == _MOST_LINES_IN_A_BLOCK:
                 block = []
+    _add_mentions(excerpt, excerpt.fragments[first:])
+
+
+def _add_mentions(excerpt: Excerpt, lines: list[Fragment]) -> None:
+    """Offer each value of the lines with only its label, at a third of the line's cost."""
+    mentions: dict[str, Fragment] = {}
+    for previous, line in pairwise([Fragment(""), *lines]):
+        needs_its_line = False
+        for value, text in labelled_values(line.text, previous.text):
+            if value[0].isdigit():
+                # An amount or a date means nothing without the row that it is in.
+                needs_its_line = True
+            elif value not in mentions or mentions[value].text == value:
+                mentions[value] = Fragment(text, joiner=" | ", needs=line.needs, quotes=line)
+        if needs_its_line:
+            excerpt.singles.append(line)
+    excerpt.fragments += mentions.values()
+    excerpt.singles += mentions.values()
 
 
 def _add_json(excerpt: Excerpt, value: Any, label: str, owner: Fragment | None) -> None:
@@ -102,6 +131,8 @@ def _add_json(excerpt: Excerpt, value: Any, label: str, owner: Fragment | None) 
         heading = _add_record(excerpt, label, [], owner)
         _add_lines(excerpt, value.split("\n"), owner=heading)
         return
+    if _is_keyed_by_id(value):
+        value = list(value.values())
     short = []
     long = []
     for key, item in _members(value):
@@ -112,7 +143,9 @@ def _add_json(excerpt: Excerpt, value: Any, label: str, owner: Fragment | None) 
         else:
             short.append((key, written))
     if short:
-        owner = _add_record(excerpt, label, short, owner)
+        name = _add_record(excerpt, label, short, owner)
+        is_named_above = not label and name.text in excerpt.heading
+        owner = None if is_named_above else name
     for key, item in long:
         step = f"[{key}]" if isinstance(key, int) else f".{key}"
         _add_json(excerpt, item, (label[-_LONGEST_FIELD:] + step).removeprefix("."), owner)
@@ -122,12 +155,11 @@ def _add_record(
     excerpt: Excerpt, label: str, fields: list[tuple[str | int, str]], owner: Fragment | None
 ) -> Fragment:
     """Add one line, and return the fragment that names it. No field is kept without that."""
+    # The place of a record in a list is shown by the order of the lines.
+    label = _LAST_INDEX.sub("", label)
     opening = Fragment(f"{label}:" if label else "-", needs=owner, is_field=True)
     excerpt.fragments.append(opening)
-    fragments = [
-        Fragment(text if isinstance(key, int) else f"{key}: {text}", joiner=", ", is_field=True)
-        for key, text in fields
-    ]
+    fragments = [Fragment(_pair(key, text), joiner=", ", is_field=True) for key, text in fields]
     if not fragments:
         return opening
     names = (index for index, (key, _) in enumerate(fields) if _NAMES_A_RECORD.search(str(key)))
@@ -138,9 +170,25 @@ def _add_record(
         fragment.needs = name
     line = [name, *fragments]
     excerpt.fragments += line
+    excerpt.singles += line
     size = 2 * _MOST_LINES_IN_A_BLOCK
     excerpt.blocks += [line[start : start + size] for start in range(0, len(line), size)]
     return name
+
+
+def _is_keyed_by_id(value: Any) -> bool:
+    """Tell whether an object only lists records, each under a key that the record repeats."""
+    return isinstance(value, dict) and all(
+        isinstance(item, dict) and key in item.values() for key, item in value.items()
+    )
+
+
+def _pair(key: str | int, text: str) -> str:
+    if isinstance(key, int):
+        return text
+    key = " ".join(key.split())
+    # Between two single words, a colon would only cost a token.
+    return f"{key}: {text}" if " " in key or " " in text else f"{key} {text}"
 
 
 def _members(value: Any) -> Iterator[tuple[str | int, Any]]:
@@ -160,7 +208,7 @@ def _inline(value: Any) -> str | None:
         written = None if isinstance(item, dict | list) else _inline(item)
         if written is None:
             return None
-        parts.append(written if isinstance(key, int) else f"{key}: {written}")
+        parts.append(_pair(key, written))
     text = ", ".join(parts)
     if len(text) > _LONGEST_FIELD:
         return None

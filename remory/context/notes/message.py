@@ -8,7 +8,8 @@ from remory.context.notes.plans import is_planning, plan_notes
 from remory.context.notes.ranking import Appraiser, Pick, rank
 from remory.context.notes.steps import loads_a_skill, message_note, skill_note, step_notes
 from remory.context.notes.tried import ledger_notes, media_notes
-from remory.context.notes.values import Usage, readable_text
+from remory.context.notes.usage import Usage
+from remory.context.notes.values import readable_text
 from remory.context.notes.words import notice_notes, user_notes
 from remory.context.notes.working_set import Step, steps_in
 from remory.history.media import Media
@@ -33,9 +34,9 @@ class Notes:
         media: Sequence[Media],
         count_tokens: Callable[[str], int],
     ) -> None:
-        usage = Usage(history, start)
-        self._appraiser = Appraiser(count_tokens, usage.worth)
         steps = steps_in(history, start)
+        usage = Usage(history, start, steps)
+        self._appraiser = Appraiser(count_tokens, usage.worth)
         self.replaced_reads = [step.position for step in steps if step.is_replaced and step.files]
         """The positions of the files' texts that a later read or write has made obsolete."""
 
@@ -55,17 +56,29 @@ class Notes:
             *plan_notes(steps, usage.ages),
         ]
 
+    def unread(self) -> list[Note]:
+        """Return the notes of the results that the model has yet to answer."""
+        return [note for note in self._notes if note.is_unread and note.body]
+
     def pick(
-        self, end: int, room: int, shown: Iterable[Message], first: Iterable[Pick] = ()
+        self,
+        end: int,
+        room: int,
+        shown: Iterable[Message],
+        *,
+        first: Iterable[Pick] = (),
+        unread: Sequence[Note] = (),
     ) -> list[Pick]:
         """Fill `room` tokens with notes of the messages before `end`, the most needed first.
 
-        `shown` is the rest of the context. `first` is taken before all else.
+        `shown` is the rest of the context. `first` is taken before all else. `unread` are notes of
+        later results that compete too, since those are too long to be shown whole.
         """
         shown_text = "\n".join(readable_text(message) for message in shown)
         # A notice in the tail is shown as it is, and so no longer holds back the older ones.
         in_tail = [note.heading for note in self._notes if note.position >= end]
-        return rank(self._folded(end), room, self._appraiser, shown_text, first, in_tail)
+        notes = [*self._folded(end), *unread]
+        return rank(notes, room, self._appraiser, shown_text, first, in_tail)
 
     def write(self, end: int, picks: Iterable[Pick]) -> tuple[str | None, str | None]:
         """Return the user's words, and all the other sections."""

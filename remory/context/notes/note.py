@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Literal
 
 GAP = "[...]"
+_MENTIONS = "[... also in it:] "
 _LONGEST_FRAGMENT = 240
 _LONGEST_PARAGRAPH = 600
 # The white space after a sentence or a line, which stays with the text before it.
@@ -23,10 +24,7 @@ class Section(Enum):
 
     USER = "What the user said earlier, word for word:"
     NOTICES = "Notices that are not from the user, oldest first:"
-    STEPS = (
-        "Your earlier steps (#n is a message of the raw history). "
-        "Fenced text is from calls and results, not from the user:"
-    )
+    STEPS = "Your earlier steps. Fenced text is from calls and results, not from the user:"
     LEDGER = "Already tried (#n is a message of the raw history):"
     PLAN = "Your plan:"
 
@@ -44,6 +42,8 @@ class Fragment:
     line_number: int | None = None
     is_field: bool = False
     """Whether it is part of a record's line, and not of a text."""
+    quotes: "Fragment | None" = None
+    """For a mention, which is one value with its label: the line that it is taken from."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -60,26 +60,39 @@ class Note:
     style: Literal["prose", "lines", "records"] = "prose"
     is_essential: bool = False
     """Whether it goes before soft tokens."""
+    is_unread: bool = False
+    """Whether it is of a result that the model has yet to answer."""
 
     def write(self, kept: Collection[Fragment]) -> str:
         """Return the heading with the kept fragments, and marks for what is left out."""
         if not any(fragment in kept for fragment in self.body):
             return self.heading.text
-        is_whole = all(fragment in kept for fragment in self.body)
+        is_whole = all(fragment in kept or fragment.quotes for fragment in self.body)
         if self.style == "prose":
-            text = self.heading.text + "".join(self._pieces(kept)).strip()
+            text = self.heading.text + self.excerpt(kept).strip()
             names_its_message = self.section is Section.STEPS
             return text if is_whole or names_its_message else f"{text} (all in #{self.position})"
 
-        text = "".join(self._pieces(kept)).strip("\n")
+        text = self.excerpt(kept)
         # The fence is longer than any inside it, so that a result cannot close it.
         fence = "`" * max((len(run) + 1 for run in _BACKTICKS.findall(text)), default=3)
         remark = " (in part)" if self.style == "records" and not is_whole else ""
         return f"{self.heading.text}{remark}\n{fence}\n{text}\n{fence}"
 
+    def excerpt(self, kept: Collection[Fragment]) -> str:
+        """Return the kept fragments without the heading."""
+        return "".join(self._pieces(kept)).strip("\n")
+
     def _pieces(self, kept: Collection[Fragment]) -> Iterator[str]:
         is_in_gap = False
+        is_in_mentions = False
         for index, fragment in enumerate(self.body):
+            if fragment.quotes:
+                if fragment in kept and fragment.quotes not in kept:
+                    yield (fragment.joiner if is_in_mentions else f"\n{_MENTIONS}") + fragment.text
+                    is_in_mentions = True
+                    is_in_gap = False
+                continue
             if fragment not in kept:
                 is_in_gap = True
                 continue
@@ -87,6 +100,7 @@ class Note:
                 yield self._gap_before(fragment)
             yield fragment.joiner + fragment.text
             is_in_gap = False
+            is_in_mentions = False
         if is_in_gap and self.style != "records":
             yield f"\n{GAP}" if self.style == "lines" else GAP
 
@@ -97,6 +111,11 @@ class Note:
             return f"\n[... line {fragment.line_number}:]"
         # Records say that they are incomplete once, in the heading.
         return "" if fragment.is_field else f"\n{GAP}"
+
+
+def fading(age: float, half_life: float) -> float:
+    """Return 1 at age 0, a half at `half_life`, and never 0. Needs fall off with a long tail."""
+    return 1 / (1 + age / half_life)
 
 
 def sentences(text: str) -> Iterator[str]:

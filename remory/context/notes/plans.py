@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from remory.context.notes.note import Fragment, Note, Section, paragraphs, prose
-from remory.context.notes.values import fading
+from remory.context.notes.note import Fragment, Note, Section, fading, paragraphs, prose
 from remory.context.notes.working_set import Step
 from remory.history.shorten import one_line
 

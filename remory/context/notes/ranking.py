@@ -1,6 +1,7 @@
 """The one ranking: take whatever adds the most for each token, until the room is full."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -9,10 +10,12 @@ from remory.context.notes.note import Fragment, Note, Section, sentences
 from remory.context.notes.values import values_in
 
 _CHARACTERS_PER_TOKEN = 3.5
-_FENCE_TOKENS = 8
+_FENCE_TOKENS = 6
 _GAP_TOKENS = 4
+_MENTIONS_TOKENS = 5
 _SHORTEST_REPEAT = 16
 """A shorter text, such as `return None`, means something else each time that it occurs."""
+_MOSTLY = 0.75
 _REPEAT_FACTOR = 0.05
 _MOST_MISFITS = 300
 """After this many offers that were too large for the room left, it counts as full."""
@@ -107,6 +110,8 @@ class _Selection:
         self._kept = set(in_tail)
         self._sections: set[Section] = set()
         self._fenced: set[Note] = set()
+        self._mentioning: set[Note] = set()
+        self._mention_tokens: Counter[Fragment] = Counter()
         self._values = values_in(shown)
         self._texts = {text.strip() for text in (*shown.splitlines(), *sentences(shown))}
         self._previous: dict[Fragment, Fragment] = {}
@@ -114,6 +119,9 @@ class _Selection:
     def appraise(self, note: Note, group: list[Fragment], *, is_estimate: bool = False) -> Pick:
         """Return what picking the group would cost and add."""
         fragments = list(dict.fromkeys(self._missing([note.heading, *group])))
+        if not fragments:
+            return Pick(note, [], 0, 0.0)
+        is_repeat = self._repeats(note, group)
         tokens = 0.0
         gain = 0.0
         values: dict[str, float] = {}
@@ -122,13 +130,10 @@ class _Selection:
                 size = (len(fragment.text) + 1) / _CHARACTERS_PER_TOKEN
             else:
                 size = self._appraiser.tokens(fragment)
-            tokens += size
-            gain += (
-                size * fragment.weight * (_REPEAT_FACTOR if self._repeats(note, fragment) else 1)
-            )
+            # A line takes the place of the mentions that quote it.
+            tokens += size - self._mention_tokens[fragment]
+            gain += size * fragment.weight * (_REPEAT_FACTOR if is_repeat else 1)
             values.update(self._appraiser.values(fragment))
-        if not fragments:
-            return Pick(note, [], 0, 0.0)
         gain += sum(worth for value, worth in values.items() if value not in self._values)
         tokens += self._marks(note, group)
         return Pick(note, fragments, round(tokens), gain / max(tokens, 1))
@@ -148,7 +153,12 @@ class _Selection:
         for fragment in pick.fragments:
             self._kept.add(fragment)
             self._texts.add(fragment.text.strip())
-            self._values.update(self._appraiser.values(fragment))
+            # "changed: a.py" does not say what a.py is for, or how it is run.
+            if note.section is not Section.LEDGER or note.is_essential:
+                self._values.update(self._appraiser.values(fragment))
+            if fragment.quotes:
+                self._mention_tokens[fragment.quotes] += self._appraiser.tokens(fragment)
+                self._mentioning.add(note)
             if fragment is not note.heading:
                 self._fenced.add(note)
         self.picks.append(pick._replace(tokens=tokens))
@@ -162,12 +172,15 @@ class _Selection:
                 yield needed
                 needed = needed.needs
 
-    def _repeats(self, note: Note, fragment: Fragment) -> bool:
+    def _repeats(self, note: Note, group: list[Fragment]) -> bool:
+        """Tell whether the context already has nearly all of the group's text."""
         # Two records may share a field's text, and a tool that echoes the user is not the user.
-        if fragment.is_field or note.section is not Section.STEPS:
+        if group[0].is_field or note.section is not Section.STEPS:
             return False
-        text = fragment.text.strip()
-        return len(text) >= _SHORTEST_REPEAT and text in self._texts
+        texts = [fragment.text.strip() for fragment in group]
+        telling = [text for text in texts if len(text) >= _SHORTEST_REPEAT]
+        num_repeats = sum(text in self._texts for text in telling)
+        return num_repeats > _MOSTLY * len(telling)
 
     def _marks(self, note: Note, group: list[Fragment]) -> int:
         """Estimate the tokens of the fence and of the mark for a gap that the group would add."""
@@ -175,5 +188,7 @@ class _Selection:
             return 0
         is_first = note not in self._fenced
         fence = _FENCE_TOKENS if is_first and note.style != "prose" else 0
+        if group[0].quotes:
+            return fence + (0 if note in self._mentioning else _MENTIONS_TOKENS)
         follows_on = group[0] is note.body[0] or self._previous.get(group[0]) in self._kept
         return fence + (0 if follows_on or group[0].is_field else _GAP_TOKENS)

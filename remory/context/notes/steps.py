@@ -3,22 +3,22 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 from remory.context.fold import summary_text
-from remory.context.notes.excerpts import Excerpt, excerpt_of_json, excerpt_of_lines
-from remory.context.notes.note import Fragment, Note, Section, paragraphs, prose
-from remory.context.notes.values import Usage, fading, values_in
+from remory.context.notes.excerpts import Excerpt, excerpt_of_json, excerpt_of_lines, short_json
+from remory.context.notes.note import Fragment, Note, Section, fading, paragraphs, prose
+from remory.context.notes.usage import Usage
+from remory.context.notes.values import values_in
 from remory.context.notes.working_set import OLD_TEXT_KEYS, Step
-from remory.history.messages import Message, calls_of, parse_arguments, text_of
+from remory.history.messages import Message, calls_of, text_of
 from remory.history.shorten import one_line
 from remory.history.turns import origin_of
-from remory.ledger.results import unwrapped
 
 # The weights of what is new. They fade with age, by the half-lives below, in the agent's turns.
 _FILE = 1.0
 _RECORD = 1.0
 _OUTPUT = 0.6
+_UNREAD = 2.0
 _OWN_TEXT = 1.6
 _CALL = 1.0
 _CHANGE = 2.5
@@ -35,6 +35,8 @@ _THREAD_HALF_LIFE = 10.0
 _USUAL_RESULT_CHARACTERS = 3000
 _LONGEST_CALL_IN_A_HEADING = 160
 _BRIEF_CALL = 90
+_UNREAD_HALF_LENGTH = 800
+_OUTDATED = 0.5
 _FOCUS = 1.5
 """How much more a block is worth if it has a value that the agent has just mentioned."""
 
@@ -75,15 +77,16 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
     if step.position in listed or step.status == "failed" or not is_short:
         weight = 0
     heading = Fragment(f"#{step.position} {call}{_caveats(step)}", weight)
-    excerpt = _excerpt_of_output(step)
+    excerpt = _excerpt_of_output(step, call)
     _weigh_output(excerpt, step, usage)
     yield Note(
         section=Section.STEPS,
         position=step.position,
         heading=heading,
         body=excerpt.fragments,
-        offers=[[heading], *excerpt.offers] if is_short else excerpt.offers,
+        offers=[[heading], *excerpt.offers],
         style=excerpt.style,
+        is_unread=usage.ages[step.position] == 0,
     )
 
 
@@ -146,12 +149,13 @@ def _call_text(step: Step) -> str:
     call = step.exchange.call
     if step.action.kind in ("command", "code"):
         folder = f" (in {step.action.folder})" if step.action.folder else ""
-        return f"$ {step.action.target}{folder}"
+        return f"{call.name}: {step.action.target}{folder}"
     if not step.arguments:
         return f"{call.name} {call.arguments}".removesuffix(" {}")
     if len(step.arguments) == 1 and step.action.kind in ("read", "url"):
         return f"{call.name} {step.action.target}"
-    return f"{call.name} {json.dumps(step.arguments, ensure_ascii=False)}"
+    arguments = short_json(step.arguments) or json.dumps(step.arguments, ensure_ascii=False)
+    return f"{call.name}({arguments})"
 
 
 def _brief_call(step: Step) -> str:
@@ -198,24 +202,14 @@ def _arguments_note(step: Step, weight: float) -> Note:
     return _fenced_note(at, heading + failed, excerpt)
 
 
-def _excerpt_of_output(step: Step) -> Excerpt:
+def _excerpt_of_output(step: Step, call: str) -> Excerpt:
     if not step.output.strip():
         return Excerpt("lines")
-    # A file must stay as it is, since an edit quotes it.
-    text = step.output if step.files else unwrapped(step.output).text
-    value = None if step.files else _json_in(text)
-    if value:
-        return excerpt_of_json(value)
+    if step.record:
+        return excerpt_of_json(step.record, call)
     # An edit moves the lines after it.
     first_number = None if step.edits else step.first_line_number
-    return excerpt_of_lines(text.split("\n"), first_number)
-
-
-def _json_in(text: str) -> Any:
-    if not text.lstrip().startswith(("{", "[")):
-        return None
-    wrapped = parse_arguments(f'{{"value": {text}}}') or {}
-    return wrapped.get("value") if len(wrapped) == 1 else None
+    return excerpt_of_lines(step.output.split("\n"), first_number)
 
 
 def _weigh_output(excerpt: Excerpt, step: Step, usage: Usage) -> None:
@@ -229,7 +223,9 @@ def _weigh_output(excerpt: Excerpt, step: Step, usage: Usage) -> None:
         weight = (_FILE if step.files else _RECORD) * freshness / 2
     else:
         weight = _OUTPUT * fading(age, _OUTPUT_HALF_LIFE)
-    _weigh(excerpt, weight)
+    _weigh(excerpt, weight * _OUTDATED if step.changed_at else weight)
+    if age == 0:
+        _weigh_as_unread(excerpt, step)
 
     for block in excerpt.blocks:
         values = values_in("\n".join(fragment.text for fragment in block))
@@ -251,16 +247,33 @@ def _idle_turns(step: Step, usage: Usage) -> int:
 
 def _weigh(excerpt: Excerpt, weight: float) -> None:
     """Give every fragment a weight. Any one line of a long text is less likely to be needed."""
-    length = sum(len(fragment.text) for fragment in excerpt.fragments)
+    length = sum(len(fragment.text) for block in excerpt.blocks for fragment in block)
     weight *= fading(length, _USUAL_RESULT_CHARACTERS) ** 0.5
-    for fragment in excerpt.fragments:
-        fragment.weight = weight
+    for block in excerpt.blocks:
+        for fragment in block:
+            fragment.weight = weight
+
+
+def _weigh_as_unread(excerpt: Excerpt, step: Step) -> None:
+    """The agent has asked for this and not yet seen it. An output's news is at its ends."""
+    sizes = [sum(len(fragment.text) for fragment in block) for block in excerpt.blocks]
+    before = 0
+    after = sum(sizes)
+    for block, size in zip(excerpt.blocks, sizes, strict=True):
+        after -= size
+        depth = before if step.files or step.record else min(before, after)
+        weight = _UNREAD * fading(depth, _UNREAD_HALF_LENGTH * (4 if step.files else 1))
+        if step.reason and any(step.reason[:_BRIEF_CALL] in each.text for each in block):
+            weight = _UNREAD * 3
+        for fragment in block:
+            fragment.weight = max(fragment.weight, weight)
+        before += size
 
 
 def _weigh_as_guidance(excerpt: Excerpt) -> None:
     """Guidance holds however old it is. Of a long text, the opening is kept first."""
     offset = 0
-    for fragment in excerpt.fragments:
+    for fragment in (each for block in excerpt.blocks for each in block):
         fragment.weight = _SKILL * fading(offset, _USUAL_RESULT_CHARACTERS) ** 2
         offset += len(fragment.text)
 

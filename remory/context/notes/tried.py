@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from remory.context.notes.note import Fragment, Note, Section
-from remory.context.notes.values import fading
+from remory.context.notes.note import Fragment, Note, Section, fading
 from remory.history.media import Media
 from remory.history.shorten import one_line
 from remory.ledger.entries import Entry

@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from remory.context.notes.note import Fragment, Note, Section, prose, singly
-from remory.context.notes.values import fading
+from remory.context.notes.note import Fragment, Note, Section, fading, prose, singly
 from remory.history.exchanges import native_exchanges
 from remory.history.messages import SYSTEM_ROLES, Message, text_of
 from remory.history.notices import Notice, split_notices, split_trailing_notices

@@ -14,6 +14,7 @@ from remory.history.notices import split_trailing_notices
 from remory.ledger.actions import Action, actions_of
 from remory.ledger.effects import effects_of
 from remory.ledger.outcomes import outcome_of
+from remory.ledger.results import unwrapped
 from remory.ledger.shell import programs_in
 
 OLD_TEXT_KEYS = ("old_string", "old_str", "oldText", "oldString", "old_text")
@@ -49,6 +50,10 @@ class Step:
     files: list[str]
     """The files that the result shows."""
     output: str
+    record: Any
+    """The output as JSON, if it is that."""
+    reason: str
+    """The line that says why the call failed."""
     first_line_number: int | None
     is_replaced: bool = False
     """Whether a later call has given a newer version of the same result."""
@@ -94,9 +99,12 @@ def _step(exchange: Exchange) -> Step:
     action = actions_of(exchange.call)[0]
     arguments = parse_arguments(exchange.call.arguments) or {}
     status = "interrupted"
+    reason = ""
     output = ""
     if exchange.result is not None:
-        status = outcome_of(action, exchange.result).status
+        outcome = outcome_of(action, exchange.result)
+        status = outcome.status
+        reason = outcome.reason if status == "failed" else ""
         output = _output_of(exchange.result)
 
     only_reads = action.kind in ("read", "lookup", "url")
@@ -110,9 +118,11 @@ def _step(exchange: Exchange) -> Step:
             files = [each.arguments[-1] for each in viewers if each.arguments]
             files = [file for file in files if "." in file or "/" in file]
 
+    # A file must stay as it is, since an edit quotes it.
+    output = output if files else unwrapped(output).text
     lines = output.split("\n")
     first_number = None
-    if only_reads:
+    if only_reads or action.kind == "write":
         lines, first_number = without_line_numbers(lines)
     return Step(
         exchange=exchange,
@@ -122,8 +132,17 @@ def _step(exchange: Exchange) -> Step:
         only_reads=only_reads,
         files=files,
         output="\n".join(lines),
+        record=None if files else _json_in(output),
+        reason=reason,
         first_line_number=first_number,
     )
+
+
+def _json_in(text: str) -> Any:
+    if not text.lstrip().startswith(("{", "[")):
+        return None
+    wrapped = parse_arguments(f'{{"value": {text}}}') or {}
+    return (wrapped.get("value") or None) if len(wrapped) == 1 else None
 
 
 def _output_of(result: Message) -> str:

@@ -1,0 +1,130 @@
+"""How likely the agent is to need a value, judging by where and when the history has it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from remory.context.notes.note import fading
+from remory.context.notes.values import values_in
+from remory.context.notes.working_set import Step
+from remory.history.messages import Message, text_of
+from remory.history.turns import origin_of
+
+_CERTAIN_NEED = 500.0
+"""What a value that will surely be needed is worth, in tokens of a file that was just read."""
+
+
+class _Source(NamedTuple):
+    """A kind of place in which a value can be seen."""
+
+    odds: float
+    """That one of the next five actions uses a value that has just been seen there."""
+    half_life: float
+    """In the agent's turns."""
+    is_use: bool = False
+    """Whether the agent or the user wrote the value there."""
+
+
+# These were fitted to the tuning half of the corpus, and rounded. See docs/context.md.
+_CALL = _Source(0.16, 2.5, is_use=True)
+_WRITTEN_FILE = _Source(0.035, 9, is_use=True)
+_REMARK = _Source(0.08, 1, is_use=True)
+_USER = _Source(0.15, 3.5, is_use=True)
+_READ_FILE = _Source(0.08, 1)
+_ID_FIELD = _Source(0.16, 30)
+_RESULT = _Source(0.03, 14)
+_COMMAND_OUTPUT = _Source(0.005, 4)
+
+_TIME_OF_DAY = re.compile(r"\d:\d\d|-\d\dT\d")
+_NAMES_AN_ID = re.compile(r"(?:^|[_ ])(?i:id|number|key|url)s?$|[a-z]Ids?$")
+
+
+class Usage:
+    """Where a history has its values. An age is the number of the agent's turns that came later."""
+
+    def __init__(self, history: Sequence[Message], start: int, steps: Sequence[Step]) -> None:
+        is_reply = [message["role"] == "assistant" for message in history]
+        num_replies = sum(is_reply)
+        self.ages = [num_replies - so_far for so_far in accumulate(is_reply)]
+        self._odds: dict[str, float] = defaultdict(float)
+        self._age_of_use: dict[str, int] = {}
+        self._in_records: set[str] = set()
+
+        for step in steps:
+            self._add_call(step)
+            self._add_result(step)
+        results = {step.position for step in steps}
+        for at in range(start, len(history)):
+            origin = origin_of(history, at)
+            if origin == "assistant":
+                self._add(values_in(text_of(history[at])), at, _REMARK)
+            elif origin == "user":
+                self._add(values_in(text_of(history[at])), at, _USER)
+            elif at not in results:
+                self._add(values_in(text_of(history[at])), at, _RESULT)
+
+    def worth(self, value: str) -> float:
+        odds = self._odds.get(value, 0.0) * self._shape_factor(value)
+        return _CERTAIN_NEED * odds / (1 + odds)
+
+    def age_of_use(self, value: str) -> int | None:
+        """Return how long ago the agent or the user last wrote the value, if either has."""
+        return self._age_of_use.get(value)
+
+    def _shape_factor(self, value: str) -> float:
+        if _TIME_OF_DAY.search(value):
+            return 0.1
+        if value in self._in_records:
+            return 0.5 if value.isdigit() else 1
+        # Outside records, most of these are line numbers and emphasis.
+        if value.isdigit() or (value.isalpha() and value.isupper()):
+            return 0.25
+        is_qualified = not value[0].isdigit() and ("/" in value or "." in value)
+        return 1.5 if is_qualified else 1
+
+    def _add_call(self, step: Step) -> None:
+        at = step.exchange.call_at
+        texts = [text for _, text in _fields(step.arguments or step.exchange.call.arguments)]
+        values = values_in("\n".join(texts))
+        if step.action.kind == "write":
+            target = values_in(step.action.target)
+            self._add(values - target, at, _WRITTEN_FILE)
+            values = target
+        self._add(values, at, _CALL)
+
+    def _add_result(self, step: Step) -> None:
+        if step.record is None:
+            is_command = step.action.kind in ("command", "code")
+            shows_a_file = step.files or step.action.kind == "write"
+            source = _READ_FILE if shows_a_file else _COMMAND_OUTPUT if is_command else _RESULT
+            self._add(values_in(step.output), step.position, source)
+            return
+        ids: set[str] = set()
+        others: set[str] = set()
+        for key, text in _fields(step.record):
+            (ids if _NAMES_AN_ID.search(key) else others).update(values_in(text))
+        self._add(ids, step.position, _ID_FIELD)
+        self._add(others - ids, step.position, _RESULT)
+        self._in_records |= ids | others
+
+    def _add(self, values: set[str], position: int, source: _Source) -> None:
+        age = self.ages[position]
+        odds = source.odds * fading(age, source.half_life)
+        for value in values:
+            self._odds[value] += odds
+            if source.is_use:
+                self._age_of_use[value] = min(age, self._age_of_use.get(value, age))
+
+
+def _fields(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each field, however deeply it is nested."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _fields(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _fields(item, key)
+    else:
+        yield key, str(value)
