@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from remory.handover import commands
-from remory.handover.endings import Ending, endings_of
+from remory.handover.endings import Ending, endings_of, exit_code_of
 from remory.handover.paths import covers, is_repository_file, same_path
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
@@ -18,6 +18,7 @@ from remory.history.secrets import MASK, secret_masker
 from remory.ledger.actions import Action, actions_of
 from remory.ledger.outcomes import Status, outcome_of
 from remory.ledger.shell import Program, Statement, statements_in
+from remory.ledger.wording import hints_at_setback, is_refusal
 
 ANCHORS_VERSION = 5
 """Raise it when the same messages come to give other anchors."""
@@ -122,7 +123,9 @@ class _Trail:
         return tools + scripts[:_MOST_REMOVED_SCRIPTS]
 
     def _follow_action(self, action: Action, arguments: dict[str, Any], result: Message) -> None:
-        status = outcome_of(action, result).status
+        status, reason = outcome_of(action, result)
+        if _may_not_have_run(status, reason, result):
+            return
         is_done = status == "done"
         words = action.target.split(maxsplit=1)
         verb = words[0] if words else ""
@@ -292,6 +295,13 @@ class _Trail:
             kind=kind, target=target, detail=detail, exit_code=exit_code, position=self._position
         )
         return target
+
+
+def _may_not_have_run(status: Status, reason: str, result: Message) -> bool:
+    """Recognise a call that a harness turned down, so that none of its statements counts."""
+    if status == "unconfirmed":
+        return hints_at_setback(text_of(result))
+    return status == "failed" and exit_code_of(result) is None and is_refusal(reason)
 
 
 def _lines_read(arguments: dict[str, Any]) -> str:

@@ -9,6 +9,8 @@ from remory.history.messages import Call, parse_arguments
 
 Kind = Literal["command", "code", "read", "write", "url", "lookup", "action"]
 
+_LONGEST_NAME = 256
+
 # The names that tools give to their arguments.
 _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "code")
 _PATH_KEYS = (
@@ -102,7 +104,7 @@ class Action(NamedTuple):
 
 def words_of(name: str) -> list[str]:
     """Split a tool's name into lower-case words."""
-    return [word.lower() for word in _WORD.findall(name)]
+    return [word.lower() for word in _WORD.findall(name[:_LONGEST_NAME])]
 
 
 def actions_of(call: Call) -> list[Action]:

@@ -6,6 +6,7 @@ That is a changed file, a visited page, or an action that must happen only once,
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from remory.history.messages import Message, text_of
 from remory.ledger.actions import Action
@@ -17,9 +18,14 @@ _ONCE_ONLY = {
     *("cargo publish", "twine upload", "kubectl apply", "kubectl create", "kubectl delete"),
     *("terraform apply", "terraform destroy", "helm install", "helm upgrade", "helm uninstall"),
     *("sendmail", "mail", "dropdb", "createdb", "git stash", "git cherry-pick", "git revert"),
+    *("sbatch", "podman push", "gem push", "pulumi up", "vercel deploy", "netlify deploy"),
 }
+# Their arguments may name a command that they do not run.
+_EXPLAINERS = {"man", "help", "tldr", "whatis", "alias", "whereis"}
 # These programs are once-only if one of these verbs is among their first arguments.
-_TAKES_A_VERB = re.compile(r"gh .*|make|aws|gcloud|az|fly|npm run .*|python3?|rails|mix")
+_TAKES_A_VERB = re.compile(
+    r"gh .*|make|aws|gcloud|az|fly|npm run .*|python3?|rails|mix|pnpm|yarn|poetry|uv|npx"
+)
 _ONCE_ONLY_VERBS = {
     "create",
     "merge",
@@ -81,10 +87,24 @@ def is_once_only(program: Program) -> bool:
         return False
     if _fetched_urls(program):
         return any(_SENDS_DATA.fullmatch(word) for word in program.arguments)
-    if program.name in _ONCE_ONLY:
+    if program.name in _ONCE_ONLY or _hands_on_once_only(program):
         return True
-    has_verb = any(word in _ONCE_ONLY_VERBS for word in program.arguments[:3])
+    first_arguments = program.arguments[:3]
+    # In `python runtests.py delete`, the verb is the name of a test.
+    runs_tests = any(word.endswith(("test", "tests.py")) for word in first_arguments[:2])
+    if runs_tests and program.name.startswith("python"):
+        return False
+    has_verb = any(word in _ONCE_ONLY_VERBS for word in first_arguments)
     return has_verb and bool(_TAKES_A_VERB.fullmatch(program.name))
+
+
+def _hands_on_once_only(program: Program) -> bool:
+    """Recognise a wrapper that no list has, as in `with-retries 3 git push`."""
+    is_git = program.name.startswith("git ")
+    takes_text = program.only_reads or program.name in _EXPLAINERS or is_git
+    if takes_text and not any(word.startswith("-exec") for word in program.arguments):
+        return False
+    return any(" ".join(pair) in _ONCE_ONLY for pair in pairwise(program.arguments))
 
 
 def _only_shows(program: Program) -> bool:

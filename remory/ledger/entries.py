@@ -1,4 +1,4 @@
-"""The ledger's entries, and their text as the agent reads it in its context."""
+"""The ledger's entries, and building them from a history."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,16 +8,15 @@ from typing import Any
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import RESULT_ROLES, Message, valid_unicode
 from remory.history.secrets import secret_masker
-from remory.history.shorten import largest_fitting, one_line
+from remory.history.shorten import one_line
 from remory.ledger.actions import Action, Kind, actions_of
 from remory.ledger.effects import effects_of, must_not_repeat
 from remory.ledger.jobs import Jobs
 from remory.ledger.lines import TARGET_CHARACTERS, command_line, target_line
 from remory.ledger.mending import Mending
-from remory.ledger.outcomes import Outcome, is_marked_failure, outcome_of
+from remory.ledger.outcomes import Outcome, is_marked_failure, outcome_of, result_text
+from remory.ledger.wording import hints_at_setback
 
-_HEADING = "Already done (#n is a message of the raw history):"
-_BRIEF_CHARACTERS = 80
 _DONE_VERBS: dict[Kind, str] = {"write": "changed", "url": "visited"}
 _CLEARED = "worked after failing"
 _MENDED = "(since mended)"
@@ -63,7 +62,10 @@ class Entry:
         times = f" {self.count} times" if self.count > 1 else ""
         target = command_line(self.target) if self.kind == "command" else target_line(self.target)
         folder = f" (in {target_line(self.folder)})" if self.folder else ""
-        if self.is_cleared_failure or (self.status == "done" and self.kind in _DONE_VERBS):
+        if self.is_cleared_failure:
+            # Its count is of successes, and would read as one of failures.
+            return f"{self.reason}: {target}{folder} (#{self.position})"
+        if self.status == "done" and self.kind in _DONE_VERBS:
             return f"{self.reason}{times}: {target}{folder} (#{self.position})"
         tool = f"{self.tool} " if self.kind in ("read", "write") else ""
         reason = f" -> {self.reason}" if self.reason and self.status != "interrupted" else ""
@@ -100,35 +102,6 @@ def build_ledger(
     return list(ledger.entries.values())
 
 
-class LedgerText:
-    """Writes a history's ledger as text, in as much room as there is."""
-
-    def __init__(self, history: Sequence[Message]) -> None:
-        self._entries = build_ledger(history)
-
-    def write(
-        self, end: int, fits: Callable[[str], bool], *, open_only: bool = False
-    ) -> str | None:
-        """List the entries that began before message `end`, each as it stands now.
-
-        If they do not all fit, open failures are the last to be left out, and are abridged first.
-        `open_only` lists nothing else. Return None if there is no entry, or no room for one.
-        """
-        entries = [entry for entry in self._entries if entry.first_position < end]
-        num_open = sum(entry.is_open for entry in entries)
-        ranked = sorted(entries, key=lambda entry: (_rank(entry), -entry.position))
-        candidates = ranked[:num_open] if open_only else ranked
-
-        def longest_fitting(listed: list[Entry]) -> list[Entry]:
-            count = largest_fitting(len(listed), lambda n: fits(_as_text(listed[:n], len(entries))))
-            return listed[: count or 0]
-
-        kept = longest_fitting(candidates)
-        if len(kept) < num_open:
-            kept = longest_fitting([_abridged(entry) for entry in ranked[:num_open]])
-        return _as_text(kept, len(entries)) if kept else None
-
-
 class _Ledger:
     """The entries so far, by status and action. The one that changed last comes last."""
 
@@ -138,6 +111,8 @@ class _Ledger:
         self._reporting_tools = reporting_tools
         """The tools that mark their failures."""
         self._jobs = Jobs(mask)
+        self._newest_start: dict[Action, int] = {}
+        """The position of the call that last sent each action to the background."""
         self._mending = Mending()
 
     def add(self, exchange: Exchange) -> None:
@@ -146,33 +121,44 @@ class _Ledger:
         poll = self._jobs.read_poll(exchange, actions[0], outcome)
         if poll is not None:
             for job, ending in poll:
-                self._end_job(job, ending, _position(exchange))
+                self._update_job(job, ending, _position(exchange))
             return
+        outcome = self._jobs.read_start(exchange, actions[0], outcome)
         if outcome.status == "running":
-            self._jobs.start(exchange, actions[0])
+            self._newest_start[actions[0]] = exchange.call_at
         for action in actions:
             self._add_outcome(action, outcome, exchange)
 
     def add_notices(self, message: Message, at: int) -> None:
         for job, ending in self._jobs.read_notices(message):
-            self._end_job(job, ending, at)
+            self._update_job(job, ending, at)
 
     def _outcome(self, exchange: Exchange, action: Action) -> Outcome:
         if exchange.result is None:
             return Outcome("running" if exchange.is_running else "interrupted", "no result")
         reports_failures = exchange.call.name in self._reporting_tools
-        return outcome_of(
+        outcome = outcome_of(
             action, exchange.result, mask=self._mask, tool_reports_failures=reports_failures
         )
+        # A file or a search may hold any words, but a few doubtful ones do not clear a failure.
+        is_retry = action.kind in ("read", "lookup") and ("failed", action) in self.entries
+        is_cleared = is_retry and outcome.status == "done"
+        if is_cleared and hints_at_setback(result_text(action, exchange.result)):
+            return Outcome("unconfirmed", outcome.reason) if outcome.reason else outcome
+        return outcome
 
-    def _end_job(self, job: Exchange, ending: Outcome, at: int) -> None:
-        """Record how a job ended. Unlike other calls, it is listed even if it left nothing."""
-        ended = replace(job, result_at=at)
+    def _update_job(self, job: Exchange, outcome: Outcome, at: int) -> None:
+        """Record how a job stands. Unlike other calls, it is listed even if it left nothing."""
+        reported = replace(job, result_at=at)
         for action in actions_of(job.call):
-            self._add_outcome(action, ending, ended)
-            entry = self.entries.get((ending.status, action))
+            running = self.entries.get(("running", action))
+            has_later_run = self._newest_start.get(action, 0) > job.call_at
+            self._add_outcome(action, outcome, reported)
+            entry = self.entries.get((outcome.status, action))
             if entry is None or entry.position != at:
-                self._record(ending.status, action, ending.reason, ended)
+                self._record(outcome.status, action, outcome.reason, reported)
+            if running and has_later_run:
+                self.entries["running", action] = running
 
     def _add_outcome(self, action: Action, outcome: Outcome, exchange: Exchange) -> None:
         status, reason = outcome
@@ -242,32 +228,3 @@ class _Ledger:
 
 def _position(exchange: Exchange) -> int:
     return exchange.call_at if exchange.result_at is None else exchange.result_at
-
-
-def _rank(entry: Entry) -> int:
-    """Rank an entry by how much the agent needs it. The highest numbers are left out first."""
-    if entry.is_mended:
-        return 5
-    if entry.status == "failed":
-        return 0
-    if entry.status == "interrupted":
-        return 1
-    if entry.is_cleared_failure:
-        return 5
-    return {"write": 3, "url": 4}.get(entry.kind, 2)
-
-
-def _abridged(entry: Entry) -> Entry:
-    """Shorten an entry's reason and target. A path or a URL stays whole."""
-    target = entry.target
-    if entry.kind not in ("url", "read", "write") and len(target) > _BRIEF_CHARACTERS:
-        target = f"{target[:_BRIEF_CHARACTERS]}..."
-    return replace(entry, target=target, reason=one_line(entry.reason, _BRIEF_CHARACTERS))
-
-
-def _as_text(kept: list[Entry], num_entries: int) -> str:
-    lines = [_HEADING]
-    lines += [f"- {entry}" for entry in sorted(kept, key=lambda entry: entry.position)]
-    if len(kept) < num_entries:
-        lines.append(f"[{num_entries - len(kept)} more in the raw history]")
-    return "\n".join(lines)

@@ -5,9 +5,12 @@ from collections.abc import Callable
 
 from remory.history.exchanges import Exchange
 from remory.history.messages import Message, text_of
+from remory.history.shorten import one_line
 from remory.ledger.actions import Action, actions_of
 from remory.ledger.background import (
     Report,
+    asks_for_background,
+    handle_in_any_words,
     handles_in,
     notifications_in,
     report_in,
@@ -15,15 +18,17 @@ from remory.ledger.background import (
     stops_job,
 )
 from remory.ledger.outcomes import Outcome, outcome_of, result_text
+from remory.ledger.wording import is_short
 
+_REASON_CHARACTERS = 120
 _FINISHED = "finished in the background"
 _STOPPED = Outcome("interrupted", "stopped")
 _JOB_IS_GONE = re.compile(
     r"\bno (?:such|\w+ found)|not found|unknown|not running|already|does not exist", re.IGNORECASE
 )
 
-Ending = tuple[Exchange, Outcome]
-"""The exchange that started a job, and how the job ended."""
+Update = tuple[Exchange, Outcome]
+"""The exchange that started a job, and how the job stands now."""
 
 
 class Jobs:
@@ -32,16 +37,28 @@ class Jobs:
     def __init__(self, mask: Callable[[str], str]) -> None:
         self._mask = mask
         self._running: dict[str, Exchange] = {}
+        self._reasons: dict[str, str] = {}
+        """What each job's entry said when it started."""
         self._ended: set[str] = set()
 
-    def start(self, exchange: Exchange, action: Action) -> None:
-        if exchange.result is not None:
-            handle = started_job(action, result_text(action, exchange.result))
-            if handle and handle.value:
-                self._running[handle.value] = exchange
+    def read_start(self, exchange: Exchange, action: Action, own: Outcome) -> Outcome:
+        """Remember the job if the call has started one, and return the call's outcome."""
+        if exchange.result is None or own.status in ("failed", "interrupted"):
+            return own
+        if own.status != "running" and not asks_for_background(exchange.call):
+            return own
+        text = result_text(action, exchange.result)
+        handle = started_job(action, text) or handle_in_any_words(text)
+        if handle is None:
+            return own
+        running = Outcome("running", one_line(self._mask(handle.reason), _REASON_CHARACTERS))
+        if handle.value:
+            self._running[handle.value] = exchange
+            self._reasons[handle.value] = running.reason
+        return running
 
-    def read_poll(self, exchange: Exchange, action: Action, own: Outcome) -> list[Ending] | None:
-        """Return the jobs that a call shows to have ended. `own` is that call's own outcome.
+    def read_poll(self, exchange: Exchange, action: Action, own: Outcome) -> list[Update] | None:
+        """Return what a call shows of the jobs that it names. `own` is that call's own outcome.
 
         Return None if the call is more than a poll or a kill, and so needs an entry of its own.
         """
@@ -61,12 +78,16 @@ class Jobs:
             is_refused = own.status in ("failed", "interrupted")
             return None if is_refused else [self._end(handle, _STOPPED) for handle in running]
         if report is None:
-            return [] if own.status == "interrupted" else None
+            if own.status == "failed" or action.kind == "command":
+                return None
+            words = result_text(action, exchange.result)
+            is_news = own.status != "interrupted" and words and is_short(words)
+            return [self._with_words(handle, words) for handle in running] if is_news else []
         if report.state == "running":
             return []
         return [self._end(handle, self._outcome(handle, report)) for handle in running]
 
-    def read_notices(self, message: Message) -> list[Ending]:
+    def read_notices(self, message: Message) -> list[Update]:
         """Return the jobs that a harness's notices show to have ended."""
         notices = notifications_in(text_of(message)) if self._running else ()
         return [
@@ -75,7 +96,13 @@ class Jobs:
             if handle in self._running and report.state != "running"
         ]
 
-    def _end(self, handle: str, outcome: Outcome) -> Ending:
+    def _with_words(self, handle: str, words: str) -> Update:
+        """Pass on a poll that no rule can read, since it may say that the job has ended."""
+        quoted = one_line(self._mask(words), _REASON_CHARACTERS)
+        reason = f"{self._reasons[handle]}; last poll: {quoted}"
+        return self._running[handle], Outcome("running", reason)
+
+    def _end(self, handle: str, outcome: Outcome) -> Update:
         self._ended.add(handle)
         return self._running.pop(handle), outcome
 

@@ -29,6 +29,7 @@ _TEST_RUNNER = re.compile(r"pytest|jest|vitest|rspec|(?:\w+ )*test|runtests\.py"
 class _Step(NamedTuple):
     words: tuple[str, ...]
     folder: str
+    host: str = ""
 
 
 class Mending:
@@ -81,12 +82,23 @@ def _passed_steps(action: Action) -> list[_Step]:
         start -= 1
     if start > 0 and statements[start - 1].ending == "||":
         return []
-    return _runs(statements[start:]) + _reads(statements[start:])
+    passed = statements[start:]
+    return _runs(passed) + _reads(passed) + _bare_pushes(passed)
+
+
+def _bare_pushes(statements: list[Statement]) -> list[_Step]:
+    """A push that sets the upstream does what a bare `git push` had failed to do."""
+    return [
+        _Step(("git push",), statement.folder, program.host)
+        for statement in statements
+        for program in statement.programs
+        if program.name == "git push" and {"-u", "--set-upstream"}.intersection(program.arguments)
+    ]
 
 
 def _runs(statements: list[Statement]) -> list[_Step]:
     return [
-        _Step(_words_of(program), statement.folder)
+        _Step(_words_of(program), statement.folder, program.host)
         for statement in statements
         for program in statement.programs
         if _does_work(program)
@@ -148,6 +160,8 @@ def _at_least_as_broad(words: tuple[str, ...]) -> set[tuple[str, ...]]:
 
 def _is_same_place(failed: _Step, passed: _Step) -> bool:
     """A path may be spelled from two roots, and a shell may remember its folder."""
+    if failed.host != passed.host:
+        return False
     shorter, longer = sorted((failed.folder.rstrip("/"), passed.folder.rstrip("/")), key=len)
     if shorter == longer or (shorter and longer.endswith(f"/{shorter}")):
         return True

@@ -15,11 +15,14 @@ _OUTPUT_KEYS = ("output", "stdout", "stderr", "error")
 _ERROR_KEYS = (
     *("error", "Error", "err", "error_message", "errorMessage", "errmsg", "exception"),
     *("error_code", "errorCode", "errcode", "fehler", "erreur", "错误"),
+    *("Err", "error_description", "errorType", "Fault", "fault", "errors", "userErrors"),
 )
 _FAILED_STATUSES = (
     *("error", "failed", "failure", "fail", "declined", "rejected", "denied", "blocked"),
     *("forbidden", "unauthorized", "timeout", "not_found", "permission_denied"),
+    *("deny", "fehler", "erreur"),
 )
+_STATUS_KEYS = ("status", "state", "outcome", "decision")
 _OUTCOME_KEYS = ("success", "ok", "succeeded", "sent", "created", "updated", "deleted", "approved")
 # An envelope holds a result under one of these keys, and beside it only keys of the second kind.
 _PAYLOAD_KEYS = ("content", "result", "output", "response", "data", "text", "message", "detail")
@@ -154,9 +157,11 @@ def split_exit_code(text: str, fields: dict[str, Any]) -> tuple[int | None, str]
 
 def reported_error(fields: dict[str, Any], *, is_lookup: bool) -> str | None:
     """Return the error that a result's fields report, or None if they report none."""
-    error = next((fields[key] for key in _ERROR_KEYS if _is_set(fields.get(key))), None)
-    if not error and isinstance(fields.get("errors"), list):
-        error = fields["errors"]
+    keys = [key for key in _ERROR_KEYS if _is_set(fields.get(key))]
+    # What a lookup found may count errors, as a day's statistics do.
+    if is_lookup and "errors" in keys and not isinstance(fields["errors"], list):
+        keys.remove("errors")
+    error = fields[keys[0]] if keys else None
     if not error and not _flags_failure(fields, is_lookup):
         # What a lookup found may be the record of some other error.
         return None if is_lookup else _nested_error(fields)
@@ -178,8 +183,8 @@ def _is_set(error: object) -> bool:
 def _nested_error(fields: dict[str, Any]) -> str | None:
     """Look into the fields that may hold another result, as an object or as text."""
     for key, value in fields.items():
-        is_mcp_result = isinstance(value, dict) and "isError" in value
-        if not value or not (key in (*_PAYLOAD_KEYS, "body", "results") or is_mcp_result):
+        is_result = isinstance(value, dict) and ("isError" in value or "userErrors" in value)
+        if not value or not (key in (*_PAYLOAD_KEYS, "body", "results") or is_result):
             continue
         for each in value if key == "results" and isinstance(value, list) else [value]:
             payload = unwrapped(each if isinstance(each, str) else _as_json(each))
@@ -219,9 +224,13 @@ def _flags_failure(fields: dict[str, Any], is_lookup: bool) -> bool:
     outcome_keys = ("success", "ok") if is_lookup else _OUTCOME_KEYS
     # In a whole record, `deleted: false` describes the thing and not the call.
     is_record = any(key.lower().endswith("id") for key in map(str, fields))
-    if any(fields.get(key) is False for key in (("success", "ok") if is_record else outcome_keys)):
+    flags = [fields.get(key) for key in (("success", "ok") if is_record else outcome_keys)]
+    if any(flag is False or flag == "false" for flag in flags):
         return True
     if fields.get("is_error") is True or fields.get("isError") is True:
+        return True
+    is_refused = fields.get("blocked") is True or fields.get("denied") is True
+    if is_refused and not (is_lookup or is_record):
         return True
     status = fields.get("status_code", fields.get("statusCode", fields.get("status")))
     if status is None and "message" in fields:
@@ -230,4 +239,6 @@ def _flags_failure(fields: dict[str, Any], is_lookup: bool) -> bool:
         return 400 <= status < 600
     # A payment that was looked up may have the status `failed`, though the lookup worked.
     failed_statuses = ("error",) if is_lookup else _FAILED_STATUSES
-    return str(status).lower() in failed_statuses
+    status_keys = ("status",) if is_lookup else _STATUS_KEYS
+    statuses = [status, *(fields.get(key) for key in status_keys)]
+    return any(str(each).lower() in failed_statuses for each in statuses)

@@ -8,24 +8,23 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from remory.ledger.wrappers import without_wrappers
+from remory.ledger.wrappers import program_name, runs_its_input, without_wrappers
 
 # An escaped character, or a string in either kind of quotes, which need not be closed.
 _ESCAPED_OR_QUOTED = r"""\\.|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?"""
 _HEREDOC = re.compile(
     r"(?<!<)<<-? *(['\"]?)(\w+)\1"  # The marker, as in <<'EOF'.
     r"([^\n]*+)"  # The rest of that line, which is still part of the command.
-    r"(?s:.*?)(?:\n[ \t]*\2(?=\s|\Z)|\Z)"  # The body, up to the marker or the end.
+    r"((?s:.*?))(?:\n[ \t]*+\2(?=\s|\Z)|\Z)"  # The body, up to the marker or the end.
 )
 # The tokens by which a command is split into programs. A token in no named group is a word.
 _TOKEN = re.compile(
     r"(?P<comment>\#[^\n]*)"
     r"|(?P<redirect>\d?>&[\d-]|[\d&]?>>?|<+)"
-    r"|(?P<separator>[;&|\n()]+)"
-    rf"""|(?:[^\s;&|()<>'"\\]++|{_ESCAPED_OR_QUOTED})++""",
+    r"|(?P<separator>[;&|\n()`]+)"
+    rf"""|(?:[^\s;&|()`<>'"\\]++|{_ESCAPED_OR_QUOTED})++""",
     re.DOTALL,
 )
 # The pieces by which a command is split into statements. They cover every character.
@@ -41,6 +40,7 @@ _QUOTED = re.compile(r"""(['"])(.*?)\1""", re.DOTALL)
 _CHANGES_CONTEXT = re.compile(r"(?:cd|export|source|\.|conda activate) ")
 _LONGEST_CONTEXT = 1000
 _MOST_NESTED_SCRIPTS = 4
+_LONGEST_SHELL_CALL = 200
 
 _SEARCHERS = {"grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep", "git grep"}
 _COMPARERS = {"diff", "cmp", "git diff"}
@@ -79,6 +79,10 @@ class Program(NamedTuple):
     arguments: list[str]
     outputs: list[str]
     """The files that its output is redirected to."""
+    ending: str = ""
+    """What joins it to the next program: `&&`, `||`, `|`, `&` or `;`."""
+    host: str = ""
+    """The machine or container that it runs in, if that is not the shell's own."""
 
     @property
     def only_reads(self) -> bool:
@@ -126,16 +130,19 @@ class Statement(NamedTuple):
 
 def programs_in(command: str, depth: int = 0) -> list[Program]:
     """Return the programs that a command runs, in order, without those that only wrap another."""
-    command = _HEREDOC.sub(r"\3", command).replace("\\\n", " ")
-    programs = []
-    for words, outputs in _simple_commands(command):
+    command = _without_heredocs(command).replace("\\\n", " ")
+    programs: list[Program] = []
+    for words, outputs, ending in _simple_commands(command):
         wrapped = without_wrappers(words)
-        if isinstance(wrapped, list):
-            programs += [_program(wrapped, outputs)] if wrapped else []
-        elif depth < _MOST_NESTED_SCRIPTS:
-            programs += programs_in(wrapped, depth + 1)
-            if programs and outputs:
-                programs[-1].outputs.extend(_files(outputs))
+        found = [_program(wrapped.words)] if wrapped.words else []
+        if wrapped.script and depth < _MOST_NESTED_SCRIPTS:
+            found = programs_in(wrapped.script, depth + 1)
+        programs += [each._replace(host=each.host or wrapped.host) for each in found]
+        if found:
+            programs[-1].outputs.extend(_files(outputs))
+        # After a closing bracket, a separator follows no words of its own.
+        if programs and (found or (ending and not programs[-1].ending)):
+            programs[-1] = programs[-1]._replace(ending=ending)
     return programs
 
 
@@ -153,14 +160,27 @@ def statements_in(command: str, folder: str = "") -> list[Statement]:
     return statements
 
 
-def _simple_commands(command: str) -> Iterator[tuple[list[str], list[str]]]:
-    """Yield the words between each two separators, and the files that output is redirected to."""
+def _without_heredocs(command: str, depth: int = 0) -> str:
+    """Drop each here-document's body, unless a shell runs it."""
+
+    def replacement(heredoc: re.Match[str]) -> str:
+        before = command[max(0, heredoc.start() - _LONGEST_SHELL_CALL) : heredoc.start()]
+        *_, (words, _, _) = _simple_commands(before.rpartition("\n")[2])
+        if runs_its_input(words) and depth < _MOST_NESTED_SCRIPTS:
+            return heredoc[3] + _without_heredocs(heredoc[4], depth + 1)
+        return heredoc[3]
+
+    return _HEREDOC.sub(replacement, command)
+
+
+def _simple_commands(command: str) -> Iterator[tuple[list[str], list[str], str]]:
+    """Yield each program's words, the files that its output goes to, and its `ending`."""
     words: list[str] = []
     outputs: list[str] = []
     redirect = ""
     for token in _TOKEN.finditer(command):
         if token["separator"]:
-            yield words, outputs
+            yield words, outputs, _ending(token[0])
             words = []
             outputs = []
             redirect = ""
@@ -174,11 +194,16 @@ def _simple_commands(command: str) -> Iterator[tuple[list[str], list[str]]]:
             elif not redirect.startswith("<"):
                 outputs.append(word)
             redirect = ""
-    yield words, outputs
+    yield words, outputs, ""
 
 
-def _program(words: list[str], outputs: list[str]) -> Program:
-    name = PurePosixPath(words[0]).name
+def _ending(separator: str) -> str:
+    signs = ("&&", "||", "|", "&", ";")
+    return next((sign for sign in signs if sign in separator.replace("\n", ";")), "")
+
+
+def _program(words: list[str]) -> Program:
+    name = program_name(words[0])
     if name in _HAS_SUBCOMMANDS:
         operands = (
             word
@@ -188,7 +213,7 @@ def _program(words: list[str], outputs: list[str]) -> Program:
         name += " " + next(operands, "")
         if name in ("docker compose", "npm run"):
             name += " " + next(operands, "")
-    return Program(name, words[1:], _files(outputs))
+    return Program(name, words[1:], [])
 
 
 def _files(outputs: list[str]) -> list[str]:

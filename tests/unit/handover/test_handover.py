@@ -131,6 +131,33 @@ def test_a_check_whose_script_is_gone_says_so_and_a_secret_is_not_handed_on():
     assert checks == [("API_TOKEN=$API_TOKEN pytest", "exit 0"), ("python repro.py", "exit 0; its file is gone")]
 
 
+def test_no_part_of_a_note_holds_a_credential():
+    run = shell_run(
+        "export API_KEY=made-up-7f3a9c21d4 && pytest",
+        "pytest --db postgres://app:made-up-8812@db/stock",
+        "pytest --login made-up-7f3a9c21d4",
+    )
+
+    note = write_note(anchors_in(run), repository="https://ann:made-up-5521@a.test/ferry")
+
+    assert len(note.anchors) == 3
+    assert "made-up" not in note.text + repr(note.anchors)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["Blocked by policy: this path is protected.", "The user denied this tool call.", "Aufruf abgelehnt"],
+)
+def test_a_call_that_was_turned_down_changed_and_checked_nothing(reply):
+    run = [
+        user("Fix it."),
+        *tool_step("Bash", reply, command="echo x > src/a.py && pytest"),
+        *tool_step("Write", reply, file_path="src/b.py", content="x"),
+    ]
+
+    assert anchors_in(run) == []
+
+
 def test_native_tools_are_read_too():
     run = [
         user("Fix it."),

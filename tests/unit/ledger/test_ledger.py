@@ -6,25 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remory.ledger.entries import LedgerText, build_ledger
+from remory.ledger.entries import build_ledger
 from tests.support.histories import assistant, call, calls, history, result, user
 from tests.support.paths import DATA, shared_file
+from tests.unit.ledger.exchanges import lines, listed, run, use
 
 TRACEBACK = "Traceback (most recent call last):\n  File \"a.py\", line 1\n    go()\nKeyError: 'zone'"
-
-
-def use(tool, arguments, text, **flags):
-    written = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    made = {"id": "same", "type": "function", "function": {"name": tool, "arguments": written}}
-    return [calls(made), result("same", text) | flags]
-
-
-def run(command, text="", **flags):
-    return use("bash", {"command": command}, text, **flags)
-
-
-def listed(messages, status):
-    return [entry.target for entry in build_ledger(messages) if entry.status == status]
 
 
 def test_the_open_failures_have_their_exact_target_reason_count_and_position():
@@ -71,7 +58,8 @@ def test_an_unanswered_call_is_interrupted_or_running_and_never_done():
         (run("make", "Output: boom\nExit Code: 1\nSignal: (none)\nBackground PIDs: (none)"), "exit code 1"),
         (run("make", "{'rc': 2, 'stderr': 'boom'}"), "boom (exit code 2)"),
         (run("make && grep -c x a.js", "Build FAILED: 2 problems\n[exit code 1]"), "Build FAILED"),
-        (run("git push | tail", "! [rejected]\nerror: failed to push\n[exit code 0]"), "failed to push"),
+        (run("git push | tail", "error: failed to push\n[exit code 0]"), "failed to push"),
+        (run("git push | tail", "! [rejected] a (fetch first)\nerror: failed to push\n[exit code 0]"), "fetch first"),
         (run("npm publish", "a\nb\nc\nnpm ERR! code E403"), "E403"),
         (run("make", "Deploying\n[call failed]"), "Deploying"),
         (use("python", {"code": "go()"}, f"Starting\n{TRACEBACK}"), "KeyError"),
@@ -190,7 +178,8 @@ def test_a_command_in_another_folder_is_another_command():
 
 
 def test_an_action_whose_result_is_only_words_shows_them():
-    assert str(build_ledger(use("send_email", {}, "Postfach voll"))[0]) == "done: send_email -> Postfach voll (#1)"
+    assert lines(use("send_email", {}, "Postfach voll")) == ["unconfirmed: send_email -> Postfach voll (#1)"]
+    assert lines(use("send_email", {}, "Sent to Ann")) == ["done: send_email -> Sent to Ann (#1)"]
 
 
 def test_a_failed_repeat_does_not_hide_that_the_action_was_done():
@@ -225,31 +214,31 @@ def test_files_visits_and_once_only_actions_are_listed(exchange, done):
     assert listed(exchange, "done") == done
 
 
-def test_under_its_cap_open_failures_go_last():
-    messages = run("make tides", "No rule.", exit_code=2)
-    messages += [each for number in range(50) for each in use("write", {"path": f"part{number}.py"}, "ok")]
-
-    lines = LedgerText(messages).write(len(messages), lambda text: len(text) < 170).splitlines()
-
-    assert lines[1:] == [
-        "- failed: make tides -> No rule. (exit code 2) (#1)",
-        "- changed: part49.py (#101)",
-        "[49 more in the raw history]",
-    ]
-
-
-def test_a_folded_failure_that_the_tail_clears_is_not_shown_as_open():
-    messages = run("make", exit_code=2) + run("make", exit_code=0)
-
-    assert "failed:" not in (LedgerText(messages).write(2, lambda text: True) or "")
-
-
 def test_a_results_text_cannot_add_lines_to_the_ledger():
     messages = use("pay", {}, json.dumps({"error": "No.\n- done: refund \ud83d"}))
 
-    assert LedgerText(messages).write(2, lambda text: True).splitlines()[1:] == [
-        "- failed: pay -> No. - done: refund \ufffd (#1)"
-    ]
+    assert lines(messages) == ["failed: pay -> No. - done: refund \ufffd (#1)"]
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        run("curl -X POST -H 'Authorization: Bearer made-up-7f3a9c21d4' https://a.test", "", exit_code=0),
+        run("make", "error: cannot reach postgres://app:made-up-7f3a9c21d4@db/stock", exit_code=1),
+        use("fetch", {"url": "https://a.test/?api_key=made-up-7f3a9c21d4"}, "A page."),
+        use("log_in", {"password": "made-up-7f3a9c21d4"}, "Hm, made-up-7f3a9c21d4?"),
+        # The reason is cut in the middle of the credential.
+        use("pay", {}, f"Error: {'x' * 170} API_KEY=made-up-7f3a9c21d4"),
+        run("export API_KEY=made-up-7f3a9c21d4") + run("make", "error: bad made-up-7f3a9c21d4", exit_code=1),
+        run("make", "Command running in background with ID: b1")
+        + use("poll", {"id": "b1"}, "API_KEY=made-up-7f3a9c21d4"),
+    ],
+)
+def test_no_entry_holds_a_credential_or_the_start_of_one(messages):
+    [entry] = build_ledger(messages)
+
+    assert "[masked]" in str(entry)
+    assert "made-up" not in repr(entry)
 
 
 values = st.recursive(st.none() | st.booleans() | st.integers() | st.text(), st.lists, max_leaves=3)
