@@ -13,6 +13,7 @@ from remory.jobs.log import JobLog, JobState, Request
 from remory.jobs.pending import LANES_IN_S3, Pending, clear_pending, pending_ids, read_pending
 from remory.jobs.queue import Queue, Reservation
 from remory.store.bucket import Bucket
+from remory.store.flags import flags_of
 from remory.store.keys import session_prefix, tenant_prefix
 from remory.store.records import Span
 from remory.store.removal import end_generation, purge_ended_generations
@@ -51,7 +52,8 @@ def submit(bucket: Bucket, queue: Queue, tenant: str, session: str, new: NewJob)
         else:
             stored = Session.find_or_create(bucket, tenant, session)
             history = stored.write_history(_raw_history(stored, new.messages))
-            job, state = JobLog.submit(stored, new.request(history), reservation.model)
+            request = _request_for(stored, new, history)
+            job, state = JobLog.submit(stored, request, reservation.model)
         publish(queue, job, state, reservation)
     return job
 
@@ -139,7 +141,21 @@ def _find_same_job(stored: Session | None, new: NewJob) -> JobLog | None:
     if stored is None:
         return None
     history = Span.of(_raw_history(stored, new.messages))
-    return JobLog.of(stored, new.request(history))
+    return JobLog.of(stored, _request_for(stored, new, history))
+
+
+def _request_for(stored: Session, new: NewJob, history: Span) -> Request:
+    """Return the request, or the same one as a release that recorded no flags has stored it."""
+    request = new.request(history)
+    if not history.flags:
+        return request
+    older = JobLog.of(stored, new.request(Span(count=history.count, chain=history.chain)))
+    with suppress(CorruptDataError):
+        if older.find_state():
+            older_request = older.request()
+            if flags_of(stored.read_history(older_request.history)) == history.flags:
+                return older_request
+    return request
 
 
 def _raw_history(stored: Session, messages: list[Message]) -> list[Message]:

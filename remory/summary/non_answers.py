@@ -128,7 +128,9 @@ _DELIBERATION = _any_of(
     r"let me think|thinking process:|(?:thinking|reasoning): the user (?:wants|asks)",
     r"(?:好的|嗯)[,\uff0c](?:用户|我需要|我现在需要).{0,20}(?:总结|摘要)",
 )
-_PLACEHOLDER = _any_of(r"\W*(?:null|none|undefined|n/a|(?:empty|no) (?:response|content))?\W*")
+_PLACEHOLDER = _any_of(
+    r"\W*(?:null|none|undefined|n/a|(?:empty|no) (?:response|content))\W*", r"[.…]*"
+)
 
 
 def is_placeholder(text: str) -> bool:

@@ -48,16 +48,17 @@ class CompactionWork(Work):
     ) -> None:
         self._job = pending.log(connections.bucket)
         self.session = self._job.session
-        self._submission = pending.submission
+        self._pending = pending
         self._connections = connections
         self._settings = settings
         self._must_hand_back = must_hand_back
         self._has_embedder = has_embedder
 
     def run(self) -> Outcome:
-        state = attempt(
-            self._job, self._connections.engine, self._settings, self._connections.queue
-        )
+        # A fault of the twin's must not hold up this job, which then supersedes it.
+        with suppress(CorruptDataError, UnavailableError):
+            self._attempt_older_twin()
+        state = self._attempt(self._job)
         if state.has_ended:
             return Outcome(has_ended=True, supersedes_older=state.version is not None)
         return again_after(backoff_s(state.attempt, self._settings))
@@ -69,11 +70,26 @@ class CompactionWork(Work):
         return not self._job.state_since_update().has_ended
 
     def fail_unreadable(self, error: CorruptDataError) -> None:
-        self._job.fail_unreadable(self._submission, error)
+        self._job.fail_unreadable(self._pending.submission, error)
 
     def after_end(self) -> None:
         if self._has_embedder:
             request_index(self._connections.queue, self.session)
+
+    def _attempt_older_twin(self) -> None:
+        """Run a waiting job that differs only in `soft_tokens`, which this one cannot answer."""
+        older_ids = {each.job for each in self._connections.queue.older_than(self._pending)}
+        if not older_ids:
+            return
+        request = self._job.request()
+        other_choice = request.model_copy(update={"soft_tokens": not request.soft_tokens})
+        twin = JobLog.of(self.session, other_choice)
+        if twin.id in older_ids:
+            with structlog.contextvars.bound_contextvars(job=twin.id):
+                self._attempt(twin)
+
+    def _attempt(self, job: JobLog) -> JobState:
+        return attempt(job, self._connections.engine, self._settings, self._connections.queue)
 
 
 def attempt(job: JobLog, engine: TritonClient, settings: WorkerSettings, queue: Queue) -> JobState:

@@ -117,7 +117,7 @@ def test_a_stored_list_of_steps_is_dropped_but_for_what_a_model_wrote():
 
     summary = summarise_extractively(task(steps(0, 5), previous=stored))
 
-    assert summary.startswith("- The ticket is FT-2208.\n\nMessages before")
+    assert summary.splitlines()[:-1] == ["- The ticket is FT-2208.", ""]
 
 
 def test_an_extractive_summary_is_never_empty():
