@@ -212,7 +212,7 @@ class ExampleBuilder:
             self.skipped[f"a turn leaves no room for {self.config.node_rows} soft tokens"] += 1
             return None
         num_rows = room - room % self.config.node_rows
-        return budget.fill(draft, fold, _MARKER, num_rows), room
+        return budget.fill(draft, fold, _MARKER, num_rows), num_rows
 
     def _with_task_shortened(self, messages: list[Message]) -> list[Message]:
         """Clean the messages, and shorten the task until it is no longer than the room after it.
