@@ -225,3 +225,13 @@ def test_the_api_keeps_to_its_openapi_document(gateway, job, tmp_path):
     done = subprocess.run([*command, *options, *left_out], cwd=tmp_path, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_routes_field_asks_for_text_only(http, session):
+    compact(http, session, BODY | {"soft_tokens": False})
+    shown = http.get(f"/v1/sessions/{session}/memory").json()
+    refused = http.post(f"/v1/sessions/{session}/compactions", json=BODY | {"soft_tokens": "no"})
+
+    assert (shown["num_soft_tokens"], shown["source_tokens"]) == (0, 0)
+    assert 0.9 * BODY["budget"] < shown["context_tokens"] <= BODY["budget"]
+    assert refused.status_code == 422

@@ -41,7 +41,8 @@ def test_two_versions_equal_what_the_engine_computes_in_process(client, session,
     for version, length in ((1, 42), (2, 82)):
         compact(client, session, messages[:length])
         memory = client.fetch(session)
-        end = length - len(memory.apply(messages[:length]).messages[3:])
+        _system, _task, _summary, _notes, *tail = memory.apply(messages[:length]).messages
+        end = length - len(tail)
         expected = encoder.encode(
             prefix.ids,
             prefix.ids_after(messages[start:end]),
@@ -280,7 +281,7 @@ def test_for_transformers_gives_the_checkpoints_layout(client, session, encoder,
 
 
 def test_for_transformers_refuses_another_model_or_tokenizer(client, session, encoder, tokenizer):
-    context = compact(client, session, history(20)).apply(history(20))
+    context = compact(client, session, history(20), summary="Excerpts were read.").apply(history(20))
     other = copy.deepcopy(tokenizer)
     other.add_tokens(["Excerpts"])
 

@@ -138,7 +138,7 @@ def test_a_job_whose_client_died_before_its_pending_record_ends_too(idle):
 def test_an_altered_manifest_is_refused_and_the_session_goes_on_without_it(idle):
     compact(idle, "s", history(20))
     key = stored_memory_of(compact(idle, "s", history(30))).session.versions.key(2)
-    idle.bucket.mend(key, idle.bucket.get(key).replace(b"Excerpts", b"Extracts"))
+    idle.bucket.mend(key, idle.bucket.get(key).replace(b"cat part", b"rm part"))
 
     with pytest.raises(remory.CorruptDataError, match="fails its SHA-256"):
         idle.client().fetch("s")
