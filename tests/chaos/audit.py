@@ -9,6 +9,7 @@ from remory.history.chain import hash_chain
 from remory.jobs.pending import pending_ids
 from remory.model.tokens import to_array
 from remory.store.keys import ROOT_PREFIX
+from remory.store.memory import StoredMemory
 from tests.chaos.histories import BUDGET
 
 
@@ -53,7 +54,8 @@ class Audit:
                 self._check_deleted(life)
                 memories = list({memory.version: memory for memory in seen}.values())
             else:
-                memories = [Memory(life.stored, manifest) for manifest in life.stored.versions.newest_first()]
+                manifests = life.stored.versions.newest_first()
+                memories = [Memory(StoredMemory(life.stored, manifest)) for manifest in manifests]
             memories.sort(key=lambda memory: memory.version)
             if not life.deleted_at:
                 self._check_jobs(life, [stored_memory_of(memory).manifest for memory in memories])

@@ -16,6 +16,7 @@ from remory.local import processes, programs
 from remory.local.services import Services
 from remory.local.stack import _environment
 from remory.local.state import StackState
+from remory.local.status import check_service
 from remory.settings import LocalSettings
 from remory.store.bucket import Bucket
 
@@ -43,7 +44,8 @@ class Cluster:
         self._services = Services(LocalSettings(home=folder), StackState())
         self._services.fetch_programs(print)
         self._services.state.choose_ports()
-        self.bucket, self.redis = Bucket(self._services.connection), open_redis(self._services.connection)
+        self.bucket = Bucket(self._services.state.services)
+        self.redis = open_redis(self._services.state.services)
         self._children, self._logs, self._num_starts = {}, {}, 0
         self._lock, self._is_closed = threading.Lock(), False
         for name in ("logs", "tmp"):
@@ -130,7 +132,7 @@ class Cluster:
     def passes_probe(self):
         """A real inference, since Triton's health checks pass with a dead stub."""
         try:
-            TritonClient(self._services.connection).describe(_PROBE_TIMEOUT_S)
+            TritonClient(self._services.state.services).describe(_PROBE_TIMEOUT_S)
         except RemoryError:
             return False
         return True
@@ -157,7 +159,7 @@ class Cluster:
         if name == "triton":
             return self.passes_probe()
         try:
-            self._services.check(name)
+            check_service(name, self._services.state)
         except RemoryError:
             return False
         return True
