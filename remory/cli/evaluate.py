@@ -65,7 +65,7 @@ def evaluate(
     plot: Annotated[Path, typer.Option(help="Where to write the plot.")] = Path("eval.png"),
     measure: Annotated[
         Measure,
-        typer.Option(help="The soft tokens, the context's text, or a measure from docs/recall.md."),
+        typer.Option(help="The soft tokens, the context's text, or one part of recall."),
     ] = "memory",
     quick: Annotated[
         bool,

@@ -44,6 +44,7 @@ SOFT_TOKEN_SHARE = 1 / 3
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
 _MIN_SUMMARY_TOKENS = 48
+_MOST_CHARACTERS_PER_TOKEN = 8
 # Letters and digits in turn cost the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
 
@@ -121,23 +122,25 @@ class Budget:
     def mask(self) -> Callable[[str], str]:
         return secret_masker(self.readable)
 
-    def draft(self, *, folded_until: int, node_rows: int, expects_summary: bool) -> Draft:
+    def draft(self, *, folded_until: int, node_rows: int, summary: str | None) -> Draft:
         """Choose the tail, and set aside room for the summary and the soft tokens.
 
         `folded_until` is where an earlier version's fold ended: what it folded stays folded.
         `node_rows` is the number of soft tokens in one node, or 0 for text only.
-        `expects_summary` is whether a model or the caller will write a summary.
+        `summary` is the summary as far as it is known, or None if a model is yet to write it.
         """
         room = self.tokens - self._frame_tokens(self._opening)
         inherited, inherited_until = self._inherit(room)
         room -= self._text_tokens(inherited)
         summary_target = int(room * SUMMARY_TARGET_SHARE)
-        summary_room = summary_target if expects_summary else _MIN_SUMMARY_TOKENS
+        summary_room = summary_target
+        if summary is not None:
+            known = self._text_tokens(summary[: _MOST_CHARACTERS_PER_TOKEN * room])
+            summary_room = min(known + _MIN_SUMMARY_TOKENS, int(room * SUMMARY_SHARE))
         soft_token_cap = max(node_rows, int(room * SOFT_TOKEN_SHARE)) if node_rows else 0
         memory_room = soft_token_cap + self._layout.memory_overhead if node_rows else 0
 
-        earliest = max(inherited_until, folded_until)
-        cuts = [at for at in range(len(self._raw), earliest - 1, -1) if self.can_cut_at(at)]
+        cuts = self._cuts(earliest=max(inherited_until, folded_until))
         tails = Tails(self._raw, self.readable, self.masked, cuts, self._tokens_after_summary)
         tail_room = Room(
             total=room,
@@ -223,6 +226,11 @@ class Budget:
     def _notes(self) -> Notes:
         ledger = build_ledger(self._raw)
         return Notes(self.masked, self._start, ledger, self._media, self._text_tokens)
+
+    def _cuts(self, earliest: int) -> list[int]:
+        """Return where the tail may begin, the latest first. A short reply keeps its question."""
+        cuts = [at for at in range(len(self._raw), earliest - 1, -1) if self.can_cut_at(at)]
+        return [at for at in cuts[:-1] if at not in self._notes.short_replies] + cuts[-1:]
 
     def _with_notes(
         self, fold: Fold, picks: list[Pick], marker: Marker, num_soft_tokens: int

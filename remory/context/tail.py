@@ -84,13 +84,13 @@ class Tails:
         return self._with_media(tail, room.beside_rows - essential), ranked
 
     def _shortest(self, room: Room) -> Tail:
-        """Return the last turn within its assured share, or no tail if it cannot be so short.
+        """Return the last turn within its assured share, or no tail if it needs over half the room.
 
         Calls that are still running cannot be folded, so they may take all that they need.
         """
         if len(self._cuts) == 1:
             return self._whole(0)
-        tail = self._last_turn(room.total * _ASSURED_SHARE)
+        tail = self._last_turn(room.total * _ASSURED_SHARE) or self._last_turn(room.total / 2)
         if tail is not None:
             return tail
         running = [each.call_at for each in native_exchanges(self._readable) if each.is_running]

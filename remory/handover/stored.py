@@ -89,7 +89,7 @@ def _read_or_find_anchors(session: Session, store: bool) -> list[Anchor]:
     if job is None:
         return []
     history = job.request().history
-    key = session.keys.anchors(ANCHORS_VERSION, history.chain)
+    key = session.keys.anchors(ANCHORS_VERSION, history.cache_key)
     with suppress(CorruptDataError):
         stored = read_record(session.bucket, key, _Anchors)
         if stored is not None:

@@ -122,7 +122,7 @@ class LocalStack:
             self._wait_for(name, state, children, deadline)
         # At once, so that a request repeated after a change of model does not get the old memory.
         served = TritonClient(state.services).describe()
-        Queue(state.services).announce(model=served.model.fingerprint)
+        Queue(state.services).announce(model=served.model.fingerprint, actor=served.model.actor)
 
         # The worker goes last, or it would spend queued jobs' attempts while a large model loads.
         children["worker"] = self._spawn("worker", services)

@@ -29,6 +29,6 @@ def written_part(summary: str) -> str:
 
 def fold_by_rules(budget: Budget, marker: Marker, folded_until: int = 0) -> Fold:
     """Plan a whole context with no model: no soft tokens, and this summary."""
-    draft = budget.draft(folded_until=folded_until, node_rows=0, expects_summary=False)
+    draft = budget.draft(folded_until=folded_until, node_rows=0, summary="")
     fold = budget.add_summary(draft, _FOLDED.format(end=draft.fold.end), marker)
     return budget.fill(draft, fold, marker, 0)

@@ -184,10 +184,11 @@ class ExampleBuilder:
             budget = Budget(tokens, history, tools, self.renderer, self.config.layout)
             if budget.history_fits or budget.prefix.ids != prefix.ids:
                 return None
+            is_by_rules = self.summarise is summarise_extractively
             draft = budget.draft(
                 folded_until=previous.end if previous else 0,
                 node_rows=self.config.node_rows,
-                expects_summary=bool(given_summary) or self.summarise is not summarise_extractively,
+                summary=given_summary or ("" if is_by_rules else None),
             )
             task = SummaryTask(
                 prefix=prefix,

@@ -50,8 +50,8 @@ class Reference:
         messages, start = request.messages, parent.fold.end if parent else PREFIX_LENGTH
         budget = Budget(BUDGET, messages, request.tools, self._renderer, self._served.model.layout)
         assert not budget.history_fits, "the workload's histories must need folding"
-        has_prose = bool(request.summary or (parent and written_part(parent.fold.summary)))
-        draft = budget.draft(folded_until=start, node_rows=self._served.node_rows, expects_summary=has_prose)
+        known = request.summary or written_part(parent.fold.summary if parent else "")
+        draft = budget.draft(folded_until=start, node_rows=self._served.node_rows, summary=known)
         end = draft.fold.end
         marker = Marker.of(tenant, session, version, hash_chain(messages[:end])[-1])
         summary = parent.fold.summary if parent else None

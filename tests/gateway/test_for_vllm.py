@@ -61,7 +61,7 @@ def memory_of(tokenizer, messages, tools=RUN, summary="Task: so far, so good.", 
     envelopes = {name: tuple(renderer.markup_ids(text)) for name, text in layout.items()}
     layout = dataclasses.replace(renderer.derive_layout(), **envelopes)
     budget, chain = Budget(900, messages, tools, renderer, layout), hash_chain(messages)
-    draft = budget.draft(folded_until=0, node_rows=len(rows), expects_summary=True)
+    draft = budget.draft(folded_until=0, node_rows=len(rows), summary=None)
     covers = Span(count=draft.fold.end, chain=chain[draft.fold.end])
     marker = Marker.of("t", "s", 1, covers.chain)
     fold = budget.fill(draft, budget.add_summary(draft, summary, marker), marker, len(rows))

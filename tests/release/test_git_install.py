@@ -27,7 +27,8 @@ def python(tmp_path_factory):
     venv.create(environment, symlinks=True)
     python = environment / "bin" / "python"
     options = ["--no-compile", "--disable-pip-version-check", "--constraint", ROOT / "constraints.txt"]
-    requirement = f"remory-service @ git+{repository.as_uri()}"
+    # Older versions of pip refuse a URL with no host.
+    requirement = f"remory-service @ git+file://localhost{repository}"
     subprocess.check_output([sys.executable, "-m", "pip", "--python", python, "install", *options, requirement])
     return python
 

@@ -7,7 +7,7 @@ from remory.context.budget import Budget
 from remory.context.fold import Marker, split_context
 from remory.context.render import Renderer
 from remory.history.messages import text_of
-from remory.summary.extractive import summarise_extractively
+from remory.summary.extractive import summarise_extractively, written_part
 from remory.summary.task import SummaryTask
 from tests.support.histories import user
 from tests.support.tokenizers import tiny_tokenizer
@@ -32,7 +32,11 @@ def plan(
     budget = Budget(tokens, messages, list(tools), actor, actor.derive_layout())
     if budget.history_fits:
         return budget, None
-    draft = budget.draft(folded_until=parent.end if parent else 0, node_rows=rows, expects_summary=bool(summary))
+    draft = budget.draft(
+        folded_until=parent.end if parent else 0,
+        node_rows=rows,
+        summary=summary or written_part(parent.written_summary if parent else ""),
+    )
     task = SummaryTask(
         prefix=budget.prefix,
         history=budget.masked,

@@ -128,7 +128,7 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
         draft = budget.draft(
             folded_until=parent.covers.count if parent else 0,
             node_rows=description.node_rows if has_network else 0,
-            expects_summary=bool(given.request.summary) or _expects_prose(parent, settings, served),
+            summary=given.request.summary or _known_summary(parent, settings, served),
         )
         covered = draft.fold.end
     session = given.job.session
@@ -147,11 +147,13 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
     )
 
 
-def _expects_prose(parent: Manifest | None, settings: WorkerSettings, served: ServedModel) -> bool:
-    """Tell whether a model will write the summary, or an earlier one's will be carried on."""
+def _known_summary(
+    parent: Manifest | None, settings: WorkerSettings, served: ServedModel
+) -> str | None:
+    """Return the earlier summary that will be carried on, or None if a model will write one."""
     if choose_source(settings, served.description) != "extractive":
-        return True
-    return bool(parent and parent.fold and written_part(parent.fold.written_summary))
+        return None
+    return written_part(parent.fold.written_summary) if parent and parent.fold else ""
 
 
 def _find_parent(given: _Input, version: int, fingerprint: str, budget: Budget) -> Manifest | None:

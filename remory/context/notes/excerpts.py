@@ -17,6 +17,7 @@ _LONGEST_FIELD = 120
 _NUMBERED = re.compile(r" *(\d{1,7})(?:\t|\u2192| \| ?|:|-|$)(.*)", re.DOTALL)
 _FEWEST_NUMBERED = 5
 _NAMES_A_RECORD = re.compile(r"(?:^|[_ ])(?i:id|number|key|name|title|path|url)$|[a-z]Id$")
+_AMOUNT = re.compile(r"\d[\d./:T-]*")
 _LAST_INDEX = re.compile(r"\[\d+\]$")
 _NEEDS_QUOTES = re.compile(r", |: |^\s|\s$|^$")
 
@@ -111,7 +112,7 @@ def _add_mentions(excerpt: Excerpt, lines: list[Fragment]) -> None:
     for previous, line in pairwise([Fragment(""), *lines]):
         needs_its_line = False
         for value, text in labelled_values(line.text, previous.text):
-            if value[0].isdigit():
+            if _AMOUNT.fullmatch(value):
                 # An amount or a date means nothing without the row that it is in.
                 needs_its_line = True
             elif value not in mentions or mentions[value].text == value:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from remory.context.notes.note import Fragment, Note, Section
 from remory.context.notes.plans import is_planning, plan_notes
 from remory.context.notes.ranking import Appraiser, Pick, rank
-from remory.context.notes.steps import loads_a_skill, message_note, skill_note, step_notes
+from remory.context.notes.steps import message_note, skill_note, step_notes
 from remory.context.notes.tried import ledger_notes, media_notes
 from remory.context.notes.usage import Usage
 from remory.context.notes.values import readable_text
@@ -42,6 +42,9 @@ class Notes:
 
         skills = _skill_messages(history, steps)
         said = [each for each in utterances_in(history, start) if each.position not in skills]
+        self.short_replies = {each.position for each in said if each.question}
+        """The positions of what the user said that means little without the message before."""
+
         notices = notice_notes(history, start, usage.ages, except_at=skills)
         timeline = [
             *_timeline(history, start, steps, said, usage, {entry.position for entry in ledger}),
@@ -131,7 +134,7 @@ def _skill_messages(history: Sequence[Message], steps: Sequence[Step]) -> set[in
     for step in steps:
         at = step.position + 1
         only_announces = step.output.startswith("Launching skill")
-        if loads_a_skill(step) and only_announces and at < len(history):
+        if step.loads_a_skill and only_announces and at < len(history):
             positions.add(at)
     return {at for at in positions if history[at]["role"] == "user"}
 

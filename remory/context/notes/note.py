@@ -1,7 +1,7 @@
 """A note: one thing worth keeping, made of fragments that can be kept or left out singly.
 
 A fragment's weight is what one of its tokens is worth. All weights are on one scale, on which a
-file that the agent has just read has 1.
+record that the agent looked up a moment ago has 1.
 """
 
 import re

@@ -9,7 +9,7 @@ from remory.context.notes.working_set import Step
 from remory.history.shorten import one_line
 
 _OPEN_ITEM = 150.0
-_CLOSED_ITEM = 2.0
+_CLOSED_ITEM = 1.5
 _WRITTEN_PLAN = 8.0
 _LONGEST_ITEM = 400
 

@@ -16,6 +16,7 @@ _MENTIONS_TOKENS = 5
 _SHORTEST_REPEAT = 16
 """A shorter text, such as `return None`, means something else each time that it occurs."""
 _MOSTLY = 0.75
+"""A block repeats the context if this share of its lines is there already."""
 _REPEAT_FACTOR = 0.05
 _MOST_MISFITS = 300
 """After this many offers that were too large for the room left, it counts as full."""
@@ -178,6 +179,9 @@ class _Selection:
         if group[0].is_field or note.section is not Section.STEPS:
             return False
         texts = [fragment.text.strip() for fragment in group]
+        if note.is_unread:
+            # Here the one line that differs is the news.
+            return self._texts.issuperset(texts)
         telling = [text for text in texts if len(text) >= _SHORTEST_REPEAT]
         num_repeats = sum(text in self._texts for text in telling)
         return num_repeats > _MOSTLY * len(telling)

@@ -12,8 +12,8 @@ from remory.context.notes.working_set import Step
 from remory.history.messages import Message, text_of
 from remory.history.turns import origin_of
 
-_CERTAIN_NEED = 500.0
-"""What a value that will surely be needed is worth, in tokens of a file that was just read."""
+_CERTAIN_NEED = 800.0
+"""What a value that will surely be needed is worth, in tokens of weight 1."""
 
 
 class _Source(NamedTuple):
@@ -29,16 +29,21 @@ class _Source(NamedTuple):
 
 # These were fitted to the tuning half of the corpus, and rounded. See docs/context.md.
 _CALL = _Source(0.16, 2.5, is_use=True)
+_PATH = _Source(0.2, 15, is_use=True)
 _WRITTEN_FILE = _Source(0.035, 9, is_use=True)
 _REMARK = _Source(0.08, 1, is_use=True)
 _USER = _Source(0.15, 3.5, is_use=True)
-_READ_FILE = _Source(0.08, 1)
+_READ_FILE = _Source(0.06, 2)
+_TICKET = _Source(0.08, 15)
 _ID_FIELD = _Source(0.16, 30)
 _RESULT = _Source(0.03, 14)
 _COMMAND_OUTPUT = _Source(0.005, 4)
 
+LONGEST_SHORT_LIST = 7
+_LONGEST_SMALL_NUMBER = 5
 _TIME_OF_DAY = re.compile(r"\d:\d\d|-\d\dT\d")
 _NAMES_AN_ID = re.compile(r"(?:^|[_ ])(?i:id|number|key|url)s?$|[a-z]Ids?$")
+_CODE = re.compile(r"[A-Z]{1,5}-?\d{3,}")
 
 
 class Usage:
@@ -76,10 +81,11 @@ class Usage:
     def _shape_factor(self, value: str) -> float:
         if _TIME_OF_DAY.search(value):
             return 0.1
+        is_small_number = value.isdigit() and len(value) <= _LONGEST_SMALL_NUMBER
         if value in self._in_records:
-            return 0.5 if value.isdigit() else 1
+            return 0.5 if is_small_number else 1
         # Outside records, most of these are line numbers and emphasis.
-        if value.isdigit() or (value.isalpha() and value.isupper()):
+        if is_small_number or (value.isalpha() and value.isupper()):
             return 0.25
         is_qualified = not value[0].isdigit() and ("/" in value or "." in value)
         return 1.5 if is_qualified else 1
@@ -91,23 +97,24 @@ class Usage:
         if step.action.kind == "write":
             target = values_in(step.action.target)
             self._add(values - target, at, _WRITTEN_FILE)
-            values = target
-        self._add(values, at, _CALL)
+            self._add(target, at, _PATH)
+        else:
+            self._add(values, at, _CALL)
 
     def _add_result(self, step: Step) -> None:
-        if step.record is None:
-            is_command = step.action.kind in ("command", "code")
-            shows_a_file = step.files or step.action.kind == "write"
-            source = _READ_FILE if shows_a_file else _COMMAND_OUTPUT if is_command else _RESULT
-            self._add(values_in(step.output), step.position, source)
+        if step.record is None or step.shows_a_ticket:
+            self._add(values_in(step.output), step.position, _source_of_text(step))
             return
-        ids: set[str] = set()
-        others: set[str] = set()
+        by_key: dict[str, set[str]] = defaultdict(set)
         for key, text in _fields(step.record):
-            (ids if _NAMES_AN_ID.search(key) else others).update(values_in(text))
-        self._add(ids, step.position, _ID_FIELD)
-        self._add(others - ids, step.position, _RESULT)
-        self._in_records |= ids | others
+            by_key[key] |= values_in(text)
+        for key, values in by_key.items():
+            are_ids = _NAMES_AN_ID.search(key) or all(map(_CODE.fullmatch, values))
+            source = _ID_FIELD if are_ids else _RESULT
+            # The agent will choose only a few from a long list.
+            share = min(1, LONGEST_SHORT_LIST / max(len(values), 1)) ** 2
+            self._add(values, step.position, source._replace(odds=source.odds * share))
+            self._in_records |= values
 
     def _add(self, values: set[str], position: int, source: _Source) -> None:
         age = self.ages[position]
@@ -116,6 +123,14 @@ class Usage:
             self._odds[value] += odds
             if source.is_use:
                 self._age_of_use[value] = min(age, self._age_of_use.get(value, age))
+
+
+def _source_of_text(step: Step) -> _Source:
+    if step.shows_a_ticket:
+        return _TICKET
+    if step.files or step.action.kind == "write":
+        return _READ_FILE
+    return _COMMAND_OUTPUT if step.action.kind in ("command", "code") else _RESULT
 
 
 def _fields(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

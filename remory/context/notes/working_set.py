@@ -35,6 +35,15 @@ _WRAPPING = re.compile(
 )
 # Each poll of a running job gives only what is new.
 _POLL = re.compile("output|poll|wait|stdin|next|scroll", re.IGNORECASE)
+_GUIDANCE_FILE = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
+_TICKET_COMMAND = re.compile(
+    r"\b(?:issues?|tickets?|tasks?|story|pr|mr|bd|jira|linear|tk) (?:show|view|get|info) ", re.I
+)
+_TICKET_TOOL = re.compile(r"issue|ticket(?!_?price)|story\b|work_?item|pull_?request|/pull/", re.I)
+_LISTS = re.compile("list|search|history", re.IGNORECASE)
+_SPECIFICATION = re.compile(
+    r"(?:issue|ticket|task|spec|plan|todo|prd)[^.]{0,200}\.(?:md|txt)$", re.I
+)
 _IS_UNCHANGED = re.compile(r"[^\n]{0,200}(?:unchanged|not changed|already (?:been )?read)", re.I)
 
 
@@ -65,6 +74,25 @@ class Step:
     @property
     def position(self) -> int:
         return self.exchange.result_at or self.exchange.call_at
+
+    @property
+    def loads_a_skill(self) -> bool:
+        is_skill_tool = "skill" in self.exchange.call.name.lower()
+        reads_guidance = any(_GUIDANCE_FILE.search(file) for file in self.files)
+        return self.status != "failed" and (is_skill_tool or reads_guidance)
+
+    @property
+    def shows_a_ticket(self) -> bool:
+        """Whether the result says what is to be done, as an issue or a specification does."""
+        if self.status == "failed":
+            return False
+        if self.files:
+            return any(_SPECIFICATION.search(file) for file in self.files)
+        if self.action.kind == "command":
+            return bool(_TICKET_COMMAND.search(self.action.target))
+        name = self.exchange.call.name
+        is_lookup = self.only_reads and not _LISTS.search(name)
+        return is_lookup and bool(_TICKET_TOOL.search(f"{name} {self.action.target[:400]}"))
 
 
 def steps_in(history: Sequence[Message], start: int) -> list[Step]:

@@ -52,7 +52,8 @@ def check_fields(message: Any, known_keys: Collection[str]) -> None:
     # Beside calls that are read, another such field only repeats them.
     if any(message.get(key) for key in known_keys):
         return
-    is_users = tag(message, "role") == "user" and not message.get("origin")
+    role = tag(message, "role") or tag(message)
+    is_users = role == "user" and not message.get("origin")
     for key, value in message.items():
         name = _plain(key)
         is_unread = _CALL_OR_RESULT.match(name) or (name == "parts" and not message.get("content"))

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from remory.errors import BudgetError
 from remory.history.messages import text_of
 from remory.history.shorten import largest_fitting
-from remory.ledger.entries import LedgerText
 from tests.support.contexts import MARKER, check_context, plan
 from tests.support.histories import assistant, call, calls, history, steps, user
 
@@ -24,9 +23,9 @@ def test_a_fixed_part_over_the_budget_gives_both_numbers_and_one_that_works():
 
 def test_a_summary_whose_shortest_form_is_over_its_cap_is_kept_while_the_budget_holds():
     budget, _ = plan(history(30), 900)
-    draft = budget.draft(folded_until=0, node_rows=16, ledger=LedgerText(history(30)))
+    draft = budget.draft(folded_until=0, node_rows=16, summary=None)
 
-    fold = budget.finish(replace(draft, summary_cap=1), "Read the parts.", MARKER)
+    fold = budget.add_summary(replace(draft, summary_cap=1), "Read the parts.", MARKER)
 
     assert fold.summary == "Read the parts."
     check_context(history(30), budget, fold)
@@ -43,7 +42,8 @@ def test_instructions_over_their_cap_say_what_was_left_out():
     _, fold = plan([*history(0), *(user(f"Rule {number}.") for number in range(200)), *steps(0, 10)], 1200)
 
     kept = fold.instructions.splitlines()[2:]
-    assert f"[{200 - len(kept)} left out; see the raw history up to message {201 - len(kept)}]" in fold.instructions
+    newest_left_out = max(number for number in range(200) if f"- Rule {number}." not in kept)
+    assert f"[{200 - len(kept)} left out; see the raw history up to message {newest_left_out + 2}]" in fold.instructions
     assert kept[-1] == "- Rule 199."
 
 

@@ -169,13 +169,19 @@ def test_a_rule_outlasts_newer_chatter_and_is_found_in_a_long_turn():
         ([user("<system-reminder>It changed.</system-reminder>\nLeave a.py alone.")], True),
         ([user("This session is being continued from a previous conversation. We read a.py.")], False),
         ([user("a.py") | {"origin": "observation"}], False),
-        ([{"role": "system", "content": "Leave a.py alone."}], True),
     ],
 )
 def test_only_what_a_person_said_is_an_instruction(turns, is_instruction):
     _, fold = plan([*history(1), *turns, *steps(1, 30)], 1200)
 
     assert ("a.py" in (fold.instructions or "")) == is_instruction
+
+
+def test_a_later_system_message_is_kept_but_not_as_the_users():
+    _, fold = plan([*history(1), {"role": "system", "content": "Leave a.py alone."}, *steps(1, 30)], 1200)
+
+    assert fold.instructions is None
+    assert "not from the user, oldest first:\n- (#4) Leave a.py alone." in fold.ledger
 
 
 @pytest.mark.parametrize("summary", [None, "The caller forgot the facts."])

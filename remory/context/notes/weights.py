@@ -1,0 +1,203 @@
+"""What a token of the agent's steps is worth keeping, by what it is part of and how old it is.
+
+An age is the number of the agent's turns that came later. The figures were chosen on the tuning
+half of the corpus, by the context measure and by reading the contexts.
+"""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from remory.context.notes.excerpts import Excerpt
+from remory.context.notes.note import Fragment, fading, prose
+from remory.context.notes.usage import LONGEST_SHORT_LIST, Usage
+from remory.context.notes.values import values_in
+from remory.context.notes.working_set import Step
+
+
+class _Weight(NamedTuple):
+    when_new: float
+    half_life: float
+
+    def at(self, age: float) -> float:
+        return self.when_new * fading(age, self.half_life)
+
+
+# Results.
+_TICKET = _Weight(1.6, 20)
+_FILE = _Weight(0.5, 5)
+_JUST_READ = _Weight(3.0, 3)
+_RECORD = _Weight(1.0, 5)
+_CHOSEN_RECORD = _Weight(5.0, 5)
+_PAGE = _Weight(0.6, 8)
+_OUTPUT = _Weight(0.25, 2)
+# Calls. A script is often run again with changes, but what a file tool wrote is seldom quoted.
+_READING_CALL = _Weight(0.6, 15)
+_CHANGING_CALL = _Weight(1.5, 15)
+_SCRIPT = _Weight(2.4, 6)
+_WRITTEN_TEXT = _Weight(0.5, 6)
+# The agent's own sentences. What it found outlasts what it meant to do, which its call shows.
+_VERDICT = _Weight(3.0, 40)
+_REASONING = _Weight(1.2, 15)
+_REMARK = _Weight(0.35, 15)
+_INTENTION = _Weight(0.15, 15)
+_TOLD_THE_USER = _Weight(5.0, 1)
+_SUMMARY = _Weight(3.0, 40)
+# These fade with the number of characters into the text, and not with age.
+_GUIDANCE = _Weight(12.0, 3000)
+_UNREAD_OUTPUT = _Weight(2.0, 800)
+_UNREAD_FILE = _Weight(4.0, 40_000)
+_UNREAD_REASON = 6.0
+_UNREAD_COMPLAINT = _Weight(3.0, 3)
+"""This fades with the number of complaints before it."""
+
+_MENTIONED = _Weight(1.5, 2)
+"""What a block gains, as a share of its weight, if the agent has written one of its values."""
+_OUTDATED_SHARE = 0.5
+_USUAL_RESULT_CHARACTERS = 3000
+_START_OF_A_REASON = 90
+
+_COMPLAINT = re.compile(r"error\b|exception\b|\b(?:fail(?:ed)?|fatal|panic|warn(?:ing)?)\b", re.I)
+_IS_VERDICT = re.compile(
+    r"\b(?:root cause|caused by|the (?:real |actual )?(?:bug|cause|culprit) is|turns out|unrelated"
+    r"|not related|pre-?existing|decid\w+|decision|conclu\w+|ruled? out|dead end|red herring)\b"
+    r"|^\s*(?:[-*] )?\[ \]",
+    re.IGNORECASE,
+)
+_IS_REASONING = re.compile(
+    r"\b(?:because|so the|therefore|the (?:issue|problem|bug|fix|reason|cause)|confirm(?:s|ed)"
+    r"|instead|means|found|must|cannot|won't|not needed|no need|already|remain\w*|still)\b",
+    re.IGNORECASE,
+)
+_IS_INTENTION = re.compile(
+    r"\W*(?:THOUGHT: )?(?:(?:now|next|first|then|ok|okay|so),? )?"
+    r"(?:let me|let's|I(?: will|'ll| need to| should| am going to| want to)\b)",
+    re.IGNORECASE,
+)
+
+
+def of_call(step: Step, age: int) -> float:
+    return (_READING_CALL if step.only_reads else _CHANGING_CALL).at(age)
+
+
+def weigh_arguments(excerpt: Excerpt, step: Step, age: int) -> None:
+    _weigh_evenly(excerpt, (_WRITTEN_TEXT if step.action.kind == "write" else _SCRIPT).at(age))
+
+
+def weigh_output(excerpt: Excerpt, age: int) -> None:
+    """Weigh a result whose call is not known."""
+    _weigh_evenly(excerpt, _OUTPUT.at(age))
+
+
+def weigh_guidance(excerpt: Excerpt) -> None:
+    """Guidance holds however old it is. Of a long text, the opening is kept first."""
+    offset = 0
+    for block in excerpt.blocks:
+        for fragment in block:
+            fragment.weight = _GUIDANCE.at(offset) * fading(offset, _GUIDANCE.half_life)
+            offset += len(fragment.text)
+
+
+def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
+    if step.loads_a_skill:
+        weigh_guidance(excerpt)
+        return
+    age = usage.ages[step.position]
+    # What the agent still names is in use, however long ago it was read.
+    idle = _idle_turns(step, usage)
+    if step.shows_a_ticket:
+        weight = _TICKET.at(min(age, idle))
+    elif step.files:
+        # An agent reads a file just before it edits it, so this part fades fast.
+        just_read = _JUST_READ.at(age) * fading(age, _JUST_READ.half_life)
+        weight = (_FILE.at(age) + _FILE.at(idle)) / 2 + just_read
+    elif step.record:
+        weight = (_RECORD.at(age) + _RECORD.at(idle)) / 2
+    elif step.action.kind in ("command", "code", "write"):
+        weight = _OUTPUT.at(age)
+    else:
+        weight = _PAGE.at(age)
+    _weigh_evenly(excerpt, weight * _OUTDATED_SHARE if step.changed_at else weight)
+    if age == 0:
+        _favour_as_unread(excerpt, step)
+    _favour_what_was_mentioned(excerpt, age, usage)
+
+
+def weighed_remark(text: str, age: int, *, is_answered: bool) -> list[Fragment]:
+    """Cut a reply into sentences. If the user answered it, the answer is about all of them."""
+    least = _TOLD_THE_USER.at(age) if is_answered else 0
+    sentences = prose(text, 1, half_length=1200)
+    for sentence in sentences:
+        sentence.weight *= max(_kind_of_sentence(sentence.text).at(age), least)
+    return sentences
+
+
+def weighed_summary(text: str, age: int) -> list[Fragment]:
+    return prose(text, _SUMMARY.at(age), half_length=2000)
+
+
+def _kind_of_sentence(sentence: str) -> _Weight:
+    if _IS_VERDICT.search(sentence):
+        return _VERDICT
+    if _IS_REASONING.search(sentence):
+        return _REASONING
+    return _INTENTION if _IS_INTENTION.match(sentence) else _REMARK
+
+
+def _idle_turns(step: Step, usage: Usage) -> int:
+    """Return how long ago the agent last named the file or the record that a step looked up."""
+    names = [file.rpartition("/")[2] for file in step.files] or values_in(
+        " ".join(value for value in step.arguments.values() if isinstance(value, str))
+    )
+    ages = [usage.age_of_use(name) for name in names]
+    return max((age for age in ages if age is not None), default=usage.ages[step.position])
+
+
+def _weigh_evenly(excerpt: Excerpt, weight: float) -> None:
+    """Any one line of a long text is somewhat less likely to be needed than one of a short text."""
+    fragments = [fragment for block in excerpt.blocks for fragment in block]
+    length = sum(len(fragment.text) for fragment in fragments)
+    weight *= fading(length, _USUAL_RESULT_CHARACTERS) ** 0.3
+    for fragment in fragments:
+        fragment.weight = weight
+
+
+def _favour_as_unread(excerpt: Excerpt, step: Step) -> None:
+    """The agent has asked for this and not yet seen it. An output's news is at its two ends."""
+    sizes = [sum(len(fragment.text) for fragment in block) for block in excerpt.blocks]
+    reason = step.reason[:_START_OF_A_REASON]
+    num_complaints = 0
+    before = 0
+    after = sum(sizes)
+    for block, size in zip(excerpt.blocks, sizes, strict=True):
+        after -= size
+        text = "".join(fragment.joiner + fragment.text for fragment in block)
+        weight = _UNREAD_OUTPUT.at(before if step.record else min(before, after))
+        if step.files or step.shows_a_ticket:
+            weight = _UNREAD_FILE.at(before)
+        elif reason and reason in text:
+            weight = _UNREAD_REASON
+        elif _COMPLAINT.search(text):
+            weight = max(weight, _UNREAD_COMPLAINT.at(num_complaints))
+            num_complaints += 1
+        for fragment in block:
+            fragment.weight = max(fragment.weight, weight)
+        before += size
+
+
+def _favour_what_was_mentioned(excerpt: Excerpt, age: int, usage: Usage) -> None:
+    """Favour the blocks that have a value which the agent or the user has written since."""
+    values = [values_in("\n".join(each.text for each in block)) for block in excerpt.blocks]
+    num_blocks = Counter(value for in_block in values for value in in_block)
+    for block, in_block in zip(excerpt.blocks, values, strict=True):
+        uses = {value: usage.age_of_use(value) for value in in_block}
+        later = {value: use for value, use in uses.items() if use is not None and use < age}
+        if not later:
+            continue
+        factor = 1 + _MENTIONED.at(min(later.values()))
+        # One record of a long list is singled out by a value that no other has, such as its price.
+        own = [use for value, use in later.items() if num_blocks[value] == 1]
+        is_chosen = own and block[0].is_field and len(excerpt.blocks) > LONGEST_SHORT_LIST
+        least = _CHOSEN_RECORD.at(min(own)) if is_chosen else 0
+        for fragment in block:
+            fragment.weight = max(fragment.weight * factor, least)
