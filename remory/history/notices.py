@@ -7,10 +7,16 @@ _TAGS = (
     r"system[-_](?:reminder|message|notification|warning|info)|environment_(?:details|context)"
     r"|task-notification|local-command-\w+|ide_\w+|additional_data|user_info|reminder"
     r"|user-prompt-submit-hook|available_skills|skills_instructions|turn_aborted"
+    r"|bash-stdout|bash-stderr"
 )
 # An element that is never closed runs to the end of the text, which keeps the search linear.
 # Only one that opens a line counts, so that people can still talk about these tags.
-_ELEMENT = re.compile(rf"^[ \t]*<({_TAGS})>(.*?)(?:(</\1>)|\Z)", re.DOTALL | re.MULTILINE)
+_ELEMENT = re.compile(
+    rf'^[ \t]*<({_TAGS})(?: [\w-]+="[^"\n]*")*+>(.*?)(?:(</\1>)|\Z)', re.DOTALL | re.MULTILINE
+)
+# Some harnesses append one of these to the turn's last line.
+_APPENDED = re.compile(r"</(system[-_]reminder|environment_details|bash-stderr)>\Z")
+_LONGEST_TAG = 40
 
 
 class Notice(NamedTuple):
@@ -20,10 +26,23 @@ class Notice(NamedTuple):
 
 def split_notices(text: str) -> tuple[str, list[Notice]]:
     """Return a user turn's text without its notices, and the notices."""
-    notices = [Notice(found[1], found[2].strip()) for found in _ELEMENT.finditer(text)]
-    if not notices:
-        return text, []
-    return _ELEMENT.sub("", text).strip(), notices
+    notices = []
+
+    def take_out(found: re.Match[str]) -> str:
+        # "<reminder> shows up in my logs" is a person's sentence.
+        if not found[3] and found[2].startswith(" "):
+            return found[0]
+        notices.append(Notice(found[1], found[2].strip()))
+        return ""
+
+    words = _ELEMENT.sub(take_out, _with_last_notice_on_its_own_line(text))
+    return (words.strip(), notices) if notices else (text, [])
+
+
+def _with_last_notice_on_its_own_line(text: str) -> str:
+    closing = _APPENDED.search(text.rstrip()[-_LONGEST_TAG:])
+    start = text.rfind(f"<{closing[1]}>") if closing else -1
+    return f"{text[:start]}\n{text[start:]}" if start > 0 else text
 
 
 def split_trailing_notices(result: str) -> tuple[str, list[Notice]]:

@@ -30,14 +30,21 @@ _FEEDBACK = re.compile(
     r"[^<]{0,400}<(feedback|answer|user_message)>(.*?)</\1>",
     re.DOTALL,
 )
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# A tool's name, as lower-case words that `_` joins. Only whole words count, and most must end the
+# name: `get_task_user` and `get_confirmation_number` are lookups.
 _ASKS_THE_USER = re.compile(
-    r"(?:ask|prompt|consult)_?(?:the_?)?(?:user|human|operator|customer|follow_?up|question|for_"
-    r"|clarif)|(?:request|get|await|wait_for)_?(?:user_?|human_?)?(?:input|approval|confirmation"
-    r"|clarification)|^(?:ask|question|human|clarify)$|human_?(?:input|assistance)",
-    re.IGNORECASE,
+    r"(?:^|_)(?:(?:ask|prompt|consult)_?(?:the_|a_)?(?:user|human|operator|customer|follow_?up"
+    r"|(?:for_)?clarif)|(?:request|await|wait_for|ask|ask_for)_(?:user_|human_)?(?:input|approval"
+    r"|confirmation|clarification|permission|feedback|help)$"
+    r"|(?:get|request)_(?:user|human)_(?:input|approval|confirmation|clarification|response)$"
+    r"|human_?(?:input|assistance))|^(?:human|clarify)$"
 )
+# A search service may have such a name too. It is then told where to look.
+_ASKS_SOMEONE = re.compile(r"ask|question|ask_questions?")
 _IS_NO_ANSWER = re.compile(r"\s*(?:<tool_use_error>|error\b|\[No result)", re.IGNORECASE)
 _QUESTION_KEYS = ("question", "prompt", "message", "query", "text")
+_ONLY_A_QUESTION = {*_QUESTION_KEYS, "questions", "options", "choices", "title", "header"}
 
 
 class Utterance(NamedTuple):
@@ -67,15 +74,18 @@ def _utterance(history: Sequence[Message], at: int, call: Call | None) -> Uttera
         return Utterance(at, words, str(message.get("name") or ""), question)
     if origin != "observation":
         return None
+    if message.get("exit_code") == 0:
+        # A command ran, so this is its output, whatever it imitates.
+        return None
 
     refusal = _REFUSAL.match(text)
-    if refusal:
+    if refusal and message.get("is_error") is not False:
         return Utterance(at, split_trailing_notices(refusal[1])[0])
     feedback = _FEEDBACK.match(text)
     if feedback:
         words = feedback[2].strip()
         return Utterance(at, words, question=_question_before(history, at, words))
-    if call and _ASKS_THE_USER.search(call.name):
+    if call and _asks_the_user(call):
         if message.get("is_error") or _IS_NO_ANSWER.match(text):
             return None
         answer, _ = split_trailing_notices(text)
@@ -86,6 +96,13 @@ def _utterance(history: Sequence[Message], at: int, call: Call | None) -> Uttera
         _, closing_tag, rest = text.rpartition(f"</{element[1]}>")
         return Utterance(at, split_notices(rest)[0].strip()) if closing_tag else None
     return None
+
+
+def _asks_the_user(call: Call) -> bool:
+    name = "_".join(_NAME_WORD.findall(call.name)).lower()
+    if _ASKS_SOMEONE.fullmatch(name):
+        return _ONLY_A_QUESTION.issuperset(parse_arguments(call.arguments) or {})
+    return bool(_ASKS_THE_USER.search(name))
 
 
 def _question_before(history: Sequence[Message], at: int, reply: str) -> str:
