@@ -201,6 +201,9 @@ def _inline(value: Any) -> str | None:
     if isinstance(value, str):
         if "\n" in value or len(value) > _LONGEST_FIELD:
             return None
+        if '", ' in value:
+            # Unescaped, the rest would read as the record's next field.
+            return json.dumps(value, ensure_ascii=False)
         return f'"{value}"' if _NEEDS_QUOTES.search(value) else value
     if not isinstance(value, dict | list):
         return json.dumps(value)

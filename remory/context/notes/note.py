@@ -13,7 +13,11 @@ from typing import Literal
 GAP = "[...]"
 _MENTIONS = "[... also in it:] "
 _LONGEST_FRAGMENT = 240
+_LONGEST_VALUE = 2000
 _LONGEST_PARAGRAPH = 600
+# A comma in 1,234,567 is no place to cut.
+_BREAK = re.compile(r" |,(?!\d{3}(?!\d))")
+_URL = re.compile(r"https?://")
 # The white space after a sentence or a line, which stays with the text before it.
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])[ \t]+|[\u3002\uff01\uff1f]|\n\s*")
 _BACKTICKS = re.compile("`{3,}")
@@ -133,11 +137,22 @@ def short_pieces(text: str) -> Iterator[str]:
     start = 0
     while len(text) - start > _LONGEST_FRAGMENT:
         limit = start + _LONGEST_FRAGMENT
-        last_break = max(text.rfind(" ", start, limit), text.rfind(",", start, limit))
-        end = last_break + 1 if last_break > start else limit
+        breaks = [each.end() for each in _BREAK.finditer(text[start : limit + 4])]
+        end = start + max((each for each in breaks if each <= _LONGEST_FRAGMENT), default=0)
+        if end == start:
+            end = _end_of_long_word(text, start)
+        if end == len(text):
+            break
         yield text[start:end]
         start = end
     yield text[start:]
+
+
+def _end_of_long_word(text: str, start: int) -> int:
+    """An address stays whole, since a part of it would look like another address."""
+    word = text[start : start + _LONGEST_VALUE].partition(" ")[0]
+    is_address = len(word) < _LONGEST_VALUE and _URL.search(word)
+    return start + (len(word) if is_address else _LONGEST_FRAGMENT)
 
 
 def prose(text: str, weight: float, half_length: int) -> list[Fragment]:

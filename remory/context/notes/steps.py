@@ -130,6 +130,8 @@ def _caveats(step: Step) -> str:
         caveats.append(f"with your edits up to #{step.edits[-1]}")
     if step.changed_at:
         caveats.append(f"the file was changed later, at #{step.changed_at}")
+    elif step.doubted_at:
+        caveats.append(f"the file may have changed at #{step.doubted_at}")
     return f" ({'; '.join(caveats)})" if caveats else ""
 
 

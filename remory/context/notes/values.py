@@ -8,6 +8,12 @@ from remory.history.messages import Message, calls_of, map_strings, parse_argume
 
 # Words that are joined as in a path, a date, an address or a dotted name.
 _COMPOUND = re.compile(r"\w++(?:(?:://|[./:@-]\.?)\w++)*+", re.ASCII)
+# These hold several compounds: an address with its query, and a name with a plus or an accent.
+_WIDER_VALUE = re.compile(
+    r"""https?://[^\s"'`<>()\[\]{},;|]++"""
+    r"|(?<![\w./@-])[\w./@-]*?[+%\u00c0-\u052f][\w./@+%\u00c0-\u052f-]++",
+    re.ASCII,
+)
 _SIGN_OF_A_VALUE = re.compile(r"[\d_./@]|[a-z][A-Z]|[A-Z]{2}[A-Za-z]|-\w+-")
 _SEPARATOR = re.compile("[./:@]+")
 _SHORTEST = 3
@@ -36,17 +42,20 @@ def labelled_values(line: str, previous: str) -> Iterator[tuple[str, str]]:
     line_start = len(text) - len(line.strip())
     terms = list(_COMPOUND.finditer(text))
     labels = [term for term in terms if _is_label(term[0])]
+    wider = [each.span() for each in _WIDER_VALUE.finditer(text)]
     for term in terms:
         if term.start() < line_start or not _values_of(term[0]):
             continue
+        around = (span for span in wider if span[0] <= term.start() and term.end() <= span[1])
+        start, end = next(around, term.span())
         # What opens a path or an option is part of it.
-        start = len(text[: term.start()].rstrip("/.~-@$"))
+        start = len(text[:start].rstrip("/.~-@$"))
         before = [each for each in labels if 0 <= start - each.end() <= _FARTHEST_LABEL]
-        after = [each for each in labels if 0 <= each.start() - term.end() <= _FARTHEST_LABEL]
+        after = [each for each in labels if 0 <= each.start() - end <= _FARTHEST_LABEL]
         if before and (before[-1].start() >= line_start or not after):
-            yield term[0], text[before[-1].start() : term.end()]
+            yield term[0], text[before[-1].start() : end]
         else:
-            yield term[0], text[start : after[0].end() if after else term.end()]
+            yield term[0], text[start : after[0].end() if after else end]
 
 
 def _is_label(term: str) -> bool:

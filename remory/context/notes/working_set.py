@@ -1,5 +1,6 @@
 """The latest state of what the agent has read: which results are outdated, and by what."""
 
+import json
 import posixpath
 import re
 from collections import defaultdict
@@ -15,7 +16,7 @@ from remory.ledger.actions import Action, actions_of
 from remory.ledger.effects import effects_of
 from remory.ledger.outcomes import outcome_of
 from remory.ledger.results import unwrapped
-from remory.ledger.shell import programs_in
+from remory.ledger.shell import Program, programs_in
 
 OLD_TEXT_KEYS = ("old_string", "old_str", "oldText", "oldString", "old_text")
 _NEW_TEXT_KEYS = ("new_string", "new_str", "newText", "newString", "new_text")
@@ -25,6 +26,16 @@ _MOST_VIEWS_OF_A_FILE = 8
 """Older views of one file are not kept up to date, so that the work stays linear."""
 _MOST_EDITS_APPLIED = 40
 _VIEWERS = ("cat", "sed", "nl", "head", "tail")
+# These rewrite files that their arguments need not name.
+_APPLIES_A_PATCH = ("patch", "git apply", "git am")
+_REWRITERS = {
+    *("git checkout", "git switch", "git restore", "git reset", "git stash", "git pull"),
+    *("git merge", "git rebase", "git revert", "git cherry-pick", "cargo fmt", "black", "isort"),
+    *("rustfmt", *_APPLIES_A_PATCH),
+}
+_REWRITING_WORDS = {"--fix", "--write", "format", "fmt", "-pi"}
+_HARMLESS_WORDS = {"--check", "--dry-run", "--diff", "--help", "--staged", "list", "show"}
+_FILE_NAME = re.compile(r"[^-*][^*]*\.[A-Za-z]\w*")
 # What harnesses put around an output, and say in every long one.
 _WRAPPING = re.compile(
     r"\A<returncode>0</returncode>\s*|\A(?:Observation|OBSERVATION):\n"
@@ -70,6 +81,8 @@ class Step:
     """The later edits that have been applied to `output`."""
     changed_at: int | None = None
     """The latest change to the file that could not be applied."""
+    doubted_at: int | None = None
+    """The latest call that may have changed the file, though the history does not show it."""
 
     @property
     def position(self) -> int:
@@ -101,6 +114,7 @@ def steps_in(history: Sequence[Message], start: int) -> list[Step]:
     latest: dict[tuple[Action, str], Step] = {}
     views: dict[str, list[Step]] = defaultdict(list)
     for step in steps:
+        _follow_changes(step, views)
         if step.status in ("interrupted", "running"):
             continue
         if _replaces_earlier_result(step):
@@ -110,17 +124,54 @@ def steps_in(history: Sequence[Message], start: int) -> list[Step]:
             latest[key] = step
         if step.status == "failed":
             continue
-        for file in _files_changed(step):
-            for view in views[posixpath.basename(file)]:
-                if any(_is_same_file(file, shown) for shown in view.files):
-                    _bring_up_to_date(view, step)
         for file in step.files:
             earlier = views[posixpath.basename(file)]
             for view in earlier:
                 if _shows_all_of(step, view):
                     view.is_replaced = True
             earlier[:] = [*earlier[-_MOST_VIEWS_OF_A_FILE:], step]
+    _doubt_views_before_rewrites(steps)
     return steps
+
+
+def _follow_changes(step: Step, views: dict[str, list[Step]]) -> None:
+    """Tell the earlier views of each file that a step writes to."""
+    has_ended_well = step.status not in ("failed", "interrupted", "running")
+    # An edit that fails changes nothing, but `sed -i ... && pytest` may fail after its change.
+    if not has_ended_well and step.action.kind != "command":
+        return
+    for file in _files_changed(step):
+        for view in views[posixpath.basename(file)]:
+            if has_ended_well and any(_is_same_file(file, shown) for shown in view.files):
+                _bring_up_to_date(view, step)
+            elif any(_may_be_same_file(file, shown) for shown in view.files):
+                view.doubted_at = step.position
+
+
+def _doubt_views_before_rewrites(steps: Sequence[Step]) -> None:
+    """Mark the views that came before a checkout, a patch or a formatter's run."""
+    any_file_at = 0
+    named_at: dict[str, int] = {}
+    for step in reversed(steps):
+        for file in step.files:
+            later = max(any_file_at, named_at.get(posixpath.basename(file), 0))
+            step.doubted_at = max(later, step.doubted_at or 0) or None
+        if step.action.kind != "command":
+            continue
+        for program in filter(_rewrites_files, programs_in(step.action.target)):
+            files = [word for word in program.arguments if _FILE_NAME.fullmatch(word)]
+            if not files or program.name in _APPLIES_A_PATCH:
+                any_file_at = max(any_file_at, step.position)
+            for file in files:
+                named_at.setdefault(posixpath.basename(file), step.position)
+
+
+def _rewrites_files(program: Program) -> bool:
+    if program.only_reads or not _HARMLESS_WORDS.isdisjoint(program.arguments):
+        return False
+    if program.name == "git checkout" and "-b" in program.arguments:
+        return False
+    return program.name in _REWRITERS or not _REWRITING_WORDS.isdisjoint(program.arguments)
 
 
 def _step(exchange: Exchange) -> Step:
@@ -170,7 +221,10 @@ def _json_in(text: str) -> Any:
     if not text.lstrip().startswith(("{", "[")):
         return None
     wrapped = parse_arguments(f'{{"value": {text}}}') or {}
-    return (wrapped.get("value") or None) if len(wrapped) == 1 else None
+    if len(wrapped) != 1 or not wrapped["value"]:
+        return None
+    # Decimals stay as they were written. As floats, 19.90 would lose a digit and 1.10 become 1.1.
+    return json.loads(f'{{"value": {text}}}', parse_float=str)["value"]
 
 
 def _output_of(result: Message) -> str:
@@ -198,6 +252,8 @@ def _shows_all_of(step: Step, view: Step) -> bool:
     """Tell whether a step has read the whole of the one file that an earlier view showed."""
     if view is step or len(step.files) != 1 or len(view.files) != 1:
         return False
+    if step.action.folder != view.action.folder and not posixpath.isabs(step.files[0]):
+        return False
     if step.action.kind == "read":
         is_whole = not any(step.arguments.get(key) for key in _RANGE_KEYS)
     else:
@@ -218,6 +274,13 @@ def _files_changed(step: Step) -> list[str]:
 
 
 def _is_same_file(one: str, other: str) -> bool:
+    """`utils.py` and `tests/utils.py` are two files, unless the agent has changed its folder."""
+    if posixpath.isabs(one) == posixpath.isabs(other):
+        return posixpath.normpath(one) == posixpath.normpath(other)
+    return _may_be_same_file(one, other)
+
+
+def _may_be_same_file(one: str, other: str) -> bool:
     """One of the paths may be relative to a folder that the history does not show."""
     shorter, longer = sorted((posixpath.normpath(one), posixpath.normpath(other)), key=len)
     return longer == shorter or longer.endswith(f"/{shorter}")
