@@ -14,14 +14,17 @@ _WRITTEN_PLAN = 8.0
 _LONGEST_ITEM = 400
 
 _PLANNING_TOOL = re.compile(
-    r"todo|to_do|checklist|task_?(?:tracker|create|update|list)|(?:update|set|write|create)_?plan"
+    r"todo(?!ist)|to_do|checklist|task_?(?:tracker|create|update|list)|(?:update|set|write|create)_?plan"
     r"|plan_?mode",
     re.IGNORECASE,
 )
-_TEXT_KEYS = ("content", "step", "title", "subject", "task", "text", "description")
+_TEXT_KEYS = ("content", "step", "title", "subject", "task", "text", "name", "item", "description")
+_STATUS_KEYS = ("status", "state")
+_ID_KEYS = ("id", "taskId", "task_id", "todo_id")
+_LIST_KEY = re.compile(r"todo|task|item|step|plan|list|update|change|entries", re.IGNORECASE)
 _CLOSED = ("completed", "complete", "done", "cancelled", "canceled", "deleted", "x")
 _CHECKBOX = re.compile(r"^[ \t]*(?:[-*] |\d+\. )?\[([ xX-])\] +(.+)", re.MULTILINE)
-_NEW_ID = re.compile(r"#(\w+)")
+_NEW_ID = re.compile(r'(?:#|\b(?:task_?)?id"?: ?"?)([\w-]+)', re.IGNORECASE)
 
 
 class _Item(NamedTuple):
@@ -33,7 +36,12 @@ def is_planning(step: Step) -> bool:
     """Tell whether a step only keeps the agent's plan, so that its note is made here."""
     if not _PLANNING_TOOL.search(step.exchange.call.name) or step.status == "failed":
         return False
-    return bool(_whole_list(step) or _written_plan(step) or _is_one_item(step))
+    listed = _whole_list(step)
+    # A list in an unknown form is better shown as the call that it was.
+    is_understood = any(_text_of(each) or _id_of(each) for each in listed)
+    return (
+        is_understood or _clears_the_list(step) or _is_one_item(step) or bool(_written_plan(step))
+    )
 
 
 def plan_notes(steps: Sequence[Step], ages: Sequence[int]) -> Iterator[Note]:
@@ -45,7 +53,7 @@ def plan_notes(steps: Sequence[Step], ages: Sequence[int]) -> Iterator[Note]:
             written = step
             continue
         # A list that is changed item by item is whole in no one message.
-        if not items or (_whole_list(step) and not step.arguments.get("merge")):
+        if not items or _replaces_the_list(step):
             listed_at = step.exchange.call_at
         items = _updated(items, step)
 
@@ -68,29 +76,51 @@ def plan_notes(steps: Sequence[Step], ages: Sequence[int]) -> Iterator[Note]:
 
 
 def _updated(items: dict[str, _Item], step: Step) -> dict[str, _Item]:
-    changes = _whole_list(step)
-    if changes and not step.arguments.get("merge"):
+    if _clears_the_list(step):
+        return {}
+    if _replaces_the_list(step):
         items = {}
+    changes = _whole_list(step)
     if not changes:
         created = _NEW_ID.search(step.output)
         new_id = created[1] if created else f"new {len(items)}"
-        changes = [{"id": step.arguments.get("taskId", new_id), **step.arguments}]
+        changes = [{**step.arguments, "id": _id_of(step.arguments) or new_id}]
     for index, fields in enumerate(changes):
-        key = str(fields.get("id", index))
+        key = _id_of(fields) or str(index)
         earlier = items.get(key, _Item("", "pending"))
-        texts = (fields[name] for name in _TEXT_KEYS if isinstance(fields.get(name), str))
         is_ticked = fields.get("done") is True or fields.get("completed") is True
-        status = "done" if is_ticked else str(fields.get("status") or earlier.status)
-        text = next(texts, earlier.text)
+        stated = next((fields[name] for name in _STATUS_KEYS if fields.get(name)), earlier.status)
+        text = _text_of(fields) or earlier.text
         if text:
-            items[key] = _Item(text, status)
+            items[key] = _Item(text, "done" if is_ticked else str(stated))
     return items
+
+
+def _text_of(fields: dict[str, Any]) -> str:
+    return next((fields[name] for name in _TEXT_KEYS if isinstance(fields.get(name), str)), "")
+
+
+def _id_of(fields: dict[str, Any]) -> str:
+    return next((str(fields[name]) for name in _ID_KEYS if name in fields), "")
+
+
+def _replaces_the_list(step: Step) -> bool:
+    """Items that have no text only change the status of those that are there."""
+    return any(map(_text_of, _whole_list(step))) and not step.arguments.get("merge")
+
+
+def _clears_the_list(step: Step) -> bool:
+    return len(step.arguments) == 1 and any(
+        value == [] and _LIST_KEY.search(key) for key, value in step.arguments.items()
+    )
 
 
 def _whole_list(step: Step) -> list[dict[str, Any]]:
     """Return the items of a list that the call gives as JSON or as Markdown's checkboxes."""
     for key, value in step.arguments.items():
-        if isinstance(value, list) and value and not _is_one_item(step):
+        # One item's labels are a list too.
+        holds_items = isinstance(value, list) and value and _LIST_KEY.search(key)
+        if holds_items and not _is_one_item(step):
             return [each if isinstance(each, dict) else {"text": str(each)} for each in value]
         if isinstance(value, str) and key != "plan" and not _is_one_item(step):
             boxes = _CHECKBOX.findall(value)
@@ -100,7 +130,8 @@ def _whole_list(step: Step) -> list[dict[str, Any]]:
 
 
 def _is_one_item(step: Step) -> bool:
-    return "taskId" in step.arguments or "subject" in step.arguments
+    changes_one = _id_of(step.arguments) and any(key in step.arguments for key in _STATUS_KEYS)
+    return bool(changes_one) or "taskId" in step.arguments or "subject" in step.arguments
 
 
 def _written_plan(step: Step) -> str:
