@@ -58,6 +58,24 @@ _PASSWORD_OPTIONS = {
     " login ": rf" login{_ARGUMENTS}-p ",
     "mongo": rf"mongo(?:sh|dump|restore)?{_ARGUMENTS}-p (?![\d:]+\s)",
 }
+# Places in which no sign ties the name to its value. Only a random-looking value counts there.
+_CREDENTIAL = (
+    r"(?:pass(?:word|wort|wd|phrase)|secret(?:_?(?:string|value))?|(?:api|access|secret)[_ -]?key"
+    r"|(?:api|access|auth|bot)[_ -]?token|key-data|kennwort|contraseña|senha|mot de passe)"
+)
+_LOOSE_CUES = (
+    *("pass", "secret", "api", "access", "auth", "bot", "key-data", "kennwort", "contrase"),
+    *("senha", "mot de", "identified by"),
+)
+_LOOSELY_NAMED = re.compile(
+    # A name and a value in fields of their own, as Kubernetes and AWS list variables.
+    rf"(?:{_CREDENTIAL}{_QUOTE},?(?:\s|\\n){{1,40}}+{_QUOTE}value{_QUOTE}: ?"
+    rf"|{_CREDENTIAL}{_QUOTE},{_QUOTE}value{_QUOTE}: ?"
+    # A call's arguments, a table's cells, Markdown's bold, a tab, or only a space.
+    rf"""|{_CREDENTIAL}(?:\\?["'](?:, ?(?=\\?["'])|: ?)"""
+    r"""|:?\*\*:? | {0,20}\| {1,20}|:?(?: |\t|\\t))"""
+    rf"""|identified by |auth=\(\\?["'][\w.@-]{{1,80}}\\?["'], ?){_VALUE}"""
+)
 _PROSE_CUES = ("pass", "api key", "access key", "secret key", "token", "mot de", "contrase")
 _IN_PROSE = re.compile(
     r"(?:pass(?:word|wort|phrase|code)|(?:api|access|secret) key|token|mot de passe|contraseña)"
@@ -98,8 +116,9 @@ _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\{1,4}[nr])*+"
     r"(?P<bare>(?:[\w+/=\s:,→]|\\{1,4}[nrt/]|-(?!-)){16,}+)"
 )
-_IN_CHINESE_OR_JAPANESE = re.compile(
-    "(?:密码|密碼|口令|密钥|パスワード) ?[是为は:\uff1a]{1,2} ?(?P<bare>[A-Za-z0-9!#%&*+.@^_-]{4,})"
+_IN_OTHER_SCRIPTS = re.compile(
+    "(?:密码|密碼|口令|密钥|パスワード|비밀번호|[\u041f\u043f]\u0430\u0440\u043e\u043b\u044c)"
+    " ?[是为は:\uff1a]{1,2} ?(?P<bare>[A-Za-z0-9!#%&*+.@^_-]{4,})"
 )
 
 # Names, as lower-case words that `_` joins. A sure name holds nothing but credentials.
@@ -130,6 +149,10 @@ _IDENTIFIER = re.compile(r"[!*&@:-]*[A-Za-z_]+\d?[!:.?]?")
 _PLAIN_WORD = re.compile(r"[A-Za-z_. -]+")
 _STATEMENT_END = re.compile(r"""[ ]*(?:\Z|[\r\n#"]|\\[nr"])""")
 _LINE_START = re.compile(r"""(?:\A|[\n\t→]|\\n)[ "'+-]*\Z""")
+# An address, a file, another setting, a time, or a name such as PBKDF2PasswordHasher.
+_NAMES_SOMETHING_ELSE = re.compile(
+    r"://|\.[a-z]{1,4}$|^-|=[^=]|:|(?i:password|secret|token)|(?:[A-Z][a-z]{3,}.*){2}"
+)
 _DIGIT = re.compile(r"\d")
 _LETTER = re.compile("[A-Za-z]")
 _ECHO_PART = re.compile(r"\\[nrt]|[A-Za-z0-9]+")
@@ -221,6 +244,8 @@ def _secrets_in(text: str) -> Iterator[_Secret]:
                 yield whole
     for match in _matches(_IN_PROSE, _PROSE_CUES, lowered):
         yield from _spoken_secret(text, match)
+    for match in _matches(_LOOSELY_NAMED, _LOOSE_CUES, lowered):
+        yield from _loosely_named_secret(text, match)
     yield from _shaped_secrets(text)
 
 
@@ -256,7 +281,7 @@ def _shaped_secrets(text: str) -> Iterator[_Secret]:
         if cue in text:
             yield from map(_value_of, rule.finditer(text))
     if not text.isascii():
-        yield from map(_value_of, _IN_CHINESE_OR_JAPANESE.finditer(text))
+        yield from map(_value_of, _IN_OTHER_SCRIPTS.finditer(text))
 
 
 def _value_of(match: re.Match[str]) -> _Secret:
@@ -275,6 +300,17 @@ def _spoken_secret(text: str, match: re.Match[str]) -> Iterator[_Secret]:
     else:
         is_secret = not match["bare"] or not _PLAIN_WORD.fullmatch(value.rstrip("!"))
     if is_secret and len(value) > 3 and not _PLACEHOLDER.fullmatch(value):
+        yield _to_its_end(text, _Secret(start, start + len(value)))
+
+
+def _loosely_named_secret(text: str, match: re.Match[str]) -> Iterator[_Secret]:
+    start, end, _ = _value_of(match)
+    value = text[start:end].rstrip(".:?") if match["bare"] else text[start:end]
+    is_code = match["bare"] and _is_expression(text, start, end)
+    if is_code or _PLACEHOLDER.fullmatch(value) or _NAMES_SOMETHING_ELSE.search(value):
+        return
+    # In `"password", "field_2a"` the second string is as likely the next item of a list.
+    if _looks_random(value) and not value.islower() and not value.isupper():
         yield _to_its_end(text, _Secret(start, start + len(value)))
 
 
