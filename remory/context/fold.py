@@ -13,6 +13,7 @@ from remory.envelopes import SUMMARY_HEADING
 from remory.hashing import hash_json
 from remory.history.chain import hash_message
 from remory.history.messages import (
+    FLAGS,
     RESULT_ROLES,
     SIGNED_REASONING,
     Message,
@@ -226,6 +227,7 @@ def _restore_originals(
             candidates = unclaimed[message_gist(message)]
             traced.append(Placed(message, candidates.popleft() if candidates else ()))
 
+    originals = _with_corrected_flags(originals, traced)
     all_came_back = not any(sources for left in unclaimed.values() for sources in left)
     last_ours = max((index for index, each in enumerate(traced) if each.sources), default=0)
     # Repair moves a new result up to its call. Anything else among our messages is an edit.
@@ -243,6 +245,16 @@ def _restore_originals(
         else:
             restored.append(_as_submitted(each.message))
     return restored
+
+
+def _with_corrected_flags(originals: Sequence[Message], traced: Sequence[Placed]) -> list[Message]:
+    """We hand out no flags, so any on a message that comes back is the agent's correction."""
+    corrected = list(originals)
+    for each in traced:
+        flags = {name: each.message[name] for name in FLAGS if each.message.get(name) is not None}
+        if flags and len(each.sources) == 1:
+            corrected[each.sources[0]] = originals[each.sources[0]] | flags
+    return corrected
 
 
 def _as_submitted(message: Message) -> Message:

@@ -13,7 +13,8 @@ Tool = dict[str, Any]
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 SIGNED_REASONING = "signed_reasoning"
-ANNOTATIONS = ("is_error", "exit_code", "origin", SIGNED_REASONING)
+FLAGS = ("is_error", "exit_code", "origin")
+ANNOTATIONS = (*FLAGS, SIGNED_REASONING)
 """Fields for what other formats know and OpenAI's cannot say.
 
 A result may have `is_error` and `exit_code`. A user turn that no user wrote has an `origin`:

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from remory.history.messages import Message
-
-_NAMES = ("is_error", "exit_code", "origin")
+from remory.history.messages import FLAGS, Message
 
 _Value = bool | int | str
 
@@ -27,7 +25,7 @@ class Flag(BaseModel, frozen=True):
 def flags_of(messages: Sequence[Message]) -> list[Flag]:
     positions: dict[tuple[str, _Value], list[int]] = defaultdict(list)
     for position, message in enumerate(messages):
-        for name in _NAMES:
+        for name in FLAGS:
             if message.get(name) is not None:
                 positions[name, message[name]].append(position)
     return [Flag(name=name, value=value, positions=at) for (name, value), at in positions.items()]
@@ -43,6 +41,6 @@ def with_flags(messages: Sequence[Message], flags: Sequence[Flag]) -> list[Messa
 
 
 def _flagged(message: Message, stated: Message) -> Message:
-    if all(message.get(name) == stated.get(name) for name in _NAMES):
+    if all(message.get(name) == stated.get(name) for name in FLAGS):
         return message
-    return {key: value for key, value in message.items() if key not in _NAMES} | stated
+    return {key: value for key, value in message.items() if key not in FLAGS} | stated

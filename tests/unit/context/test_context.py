@@ -249,6 +249,15 @@ def test_a_later_results_flag_reaches_the_model_and_comes_back(flag, content):
     assert fold.unfold(context, 2, history(30)) == grown
 
 
+@pytest.mark.parametrize("flag", [{"is_error": True}, {"exit_code": 3}])
+def test_a_flag_put_on_a_message_of_the_context_corrects_the_original(flag):
+    messages = history(30)
+    _, fold = plan(messages, 1200)
+    *context, last = fold.context(messages, MARKER)
+
+    assert fold.unfold([*context, last | flag], 2, messages) == [*messages[:-1], messages[-1] | flag]
+
+
 def test_a_shortened_message_leads_back_though_a_framework_added_fields():
     messages = [*history(5), calls(call("a", "cat log")), result("a", "invoice " * 5000)]
     _, fold = plan(messages, 1200)
