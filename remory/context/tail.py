@@ -8,9 +8,10 @@ from remory.context.notes.note import Fragment, Note
 from remory.context.notes.ranking import Pick
 from remory.errors import BudgetError
 from remory.history.exchanges import native_exchanges
-from remory.history.messages import MEDIA_PARTS, Message, has_media, text_of
+from remory.history.messages import MEDIA_PARTS, Message, calls_of, has_media, text_of
 from remory.history.notices import split_trailing_notices
 from remory.history.shorten import archived_at, largest_fitting, shorten_message, shrink
+from remory.history.turns import origin_of
 
 _ASSURED_SHARE = 1 / 4
 """The last turn may take this share of the room before it has to compete with the notes."""
@@ -18,6 +19,8 @@ _UNSEEN = 3.0
 """The weight of the rest of that turn, unless it is a result that has a note to weigh it."""
 _CONTINUITY_SHARE = 1 / 20
 """The share of the room that is spent on showing turns whole, beyond what notes of them take."""
+_PICTURED_SHARE = 2 / 3
+"""The most that the tail may grow by, as a share of the room, to show the request's image."""
 
 
 class Tail(NamedTuple):
@@ -81,7 +84,9 @@ class Tails:
             tail = longer
         elif not tail.messages or tail != self._whole(1):
             tail = self._grown(tail, kept, unread, room.beside_rows)
-        return self._with_media(tail, room.beside_rows - essential), ranked
+        cap = room.beside_rows - essential
+        tail = self._with_media(tail, cap)
+        return self._with_pictured_request(tail, cap), ranked
 
     def _shortest(self, room: Room) -> Tail:
         """Return the last turn within its assured share, or no tail if it needs over half the room.
@@ -162,6 +167,25 @@ class Tails:
         num_more = largest_fitting(len(self._cuts) - 2, is_worth_it)
         return None if num_more is None else self._whole(1 + num_more)
 
+    def _with_pictured_request(self, tail: Tail, cap: int) -> Tail:
+        """Reach back to the current request if it has an image, which no note could stand for."""
+        requests = (at for at in reversed(range(len(self._raw))) if self._is_request(at))
+        at = next(requests, -1)
+        if at < self._cuts[-1] or not has_media(self._raw[at]):
+            return tail
+        is_answered = any(_is_final_reply(message) for message in self._raw[at:])
+        start = min(tail.start, next(cut for cut in self._cuts if cut <= at))
+        messages = [*self._readable[start : tail.start], *tail.messages]
+        if is_answered or has_media(messages[at - start]):
+            return tail
+        messages[at - start] = _with_parts_of(self._raw[at], messages[at - start])
+        tokens = self._count_tokens(messages)
+        fits = tokens <= min(cap, tail.tokens + cap * _PICTURED_SHARE)
+        return Tail(start, messages, tokens) if fits else tail
+
+    def _is_request(self, at: int) -> bool:
+        return self._raw[at]["role"] == "user" and origin_of(self._raw, at) == "user"
+
     def _with_media(self, tail: Tail, cap: int) -> Tail:
         """Put back the images that the model has not yet answered, the newest first."""
         for at in reversed(range(tail.start, len(self._raw))):
@@ -176,6 +200,10 @@ class Tails:
             if tokens <= cap:
                 tail = Tail(tail.start, messages, tokens)
         return tail
+
+
+def _is_final_reply(message: Message) -> bool:
+    return message["role"] == "assistant" and not calls_of(message)
 
 
 def _fitting(ranked: Sequence[Pick], room: int) -> list[Pick]:

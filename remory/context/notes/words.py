@@ -11,6 +11,8 @@ from remory.history.notices import Notice, split_notices, split_trailing_notices
 from remory.history.shorten import is_rule, one_line
 from remory.history.speech import Utterance
 from remory.history.turns import origin_of
+from remory.ledger.actions import actions_of
+from remory.ledger.outcomes import outcome_of
 
 _CURRENT_REQUEST = 1000.0
 _RULE = 40.0
@@ -29,6 +31,12 @@ _OPENING_WORDS = 4
 _MOST_TURNS_WITH_ONE_OPENING = 2
 _MOST_NOTICES = 20
 _MODE = re.compile(r"\b(\w{1,20})[ _-]mode\b", re.IGNORECASE)
+_IN_A_MODE = re.compile(
+    r"\A\W*(?:you are (?:now |currently )?in [\w-]{1,20} mode|[\w-]{1,20} mode is (?:active|on)\b)",
+    re.IGNORECASE,
+)
+_SWITCHES_MODE = ("switchmode", "setmode", "changemode")
+_ANY_MODE = ""
 
 
 def user_notes(said: Sequence[Utterance]) -> Iterator[Note]:
@@ -95,6 +103,9 @@ def notice_notes(
         mode = _MODE.search(notice.text)
         if mode and left_at.get(mode[1].lower(), 0) > at:
             continue
+        # A switch does not say which mode it leaves, but a notice says which one is on.
+        if _IN_A_MODE.search(notice.text) and left_at.get(_ANY_MODE, 0) > at:
+            continue
         if notice.tag == "system":
             weight = _SYSTEM_MESSAGE
         elif notice.tag == "harness" or notice.tag.startswith("environment"):
@@ -144,9 +155,16 @@ def _modes_left(history: Sequence[Message]) -> dict[str, int]:
     left_at = {}
     for exchange in native_exchanges(history):
         name = exchange.call.name.lower().replace("_", "")
-        result = exchange.result or {"is_error": True}
-        if name.startswith("exit") and name.endswith("mode") and not result.get("is_error"):
+        if not name.endswith("mode") or exchange.result is None:
+            continue
+        # A refusal does not always come with `is_error`.
+        outcome = outcome_of(actions_of(exchange.call)[0], exchange.result)
+        if outcome.status in ("failed", "interrupted"):
+            continue
+        if name.startswith("exit"):
             left_at[name.removeprefix("exit").removesuffix("mode")] = exchange.call_at
+        elif name in _SWITCHES_MODE:
+            left_at[_ANY_MODE] = exchange.call_at
     return left_at
 
 
