@@ -17,6 +17,8 @@ _ASSURED_SHARE = 1 / 4
 """The last turn may take this share of the room before it has to compete with the notes."""
 _UNSEEN = 3.0
 """The weight of the rest of that turn, unless it is a result that has a note to weigh it."""
+_OWN_CALLS = 1.0
+"""The same, if that rest is only what the model itself wrote."""
 _CONTINUITY_SHARE = 1 / 20
 """The share of the room that is spent on showing turns whole, beyond what notes of them take."""
 _PICTURED_SHARE = 2 / 3
@@ -145,7 +147,14 @@ class Tails:
         excerpts = {note.position: _excerpt(note, fragments) for note in unread}
         folded = [pick for pick in kept if pick.note not in unread]
         won = sum(pick.tokens for pick in kept) - sum(pick.tokens for pick in folded)
-        urgent = [pick for pick in folded if pick.note.is_essential or pick.priority > _UNSEEN]
+        cut_short = [
+            message
+            for at, message in enumerate(tail.messages, tail.start)
+            if message != self._readable[at] and at not in excerpts
+        ]
+        is_own = all(message["role"] == "assistant" for message in cut_short)
+        weight = _OWN_CALLS if is_own else _UNSEEN
+        urgent = [pick for pick in folded if pick.note.is_essential or pick.priority > weight]
         cap = max(room - sum(pick.tokens for pick in urgent), tail.tokens + won)
         return self._last_turn(cap, excerpts) or self._last_turn(cap) or tail
 

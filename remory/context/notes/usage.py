@@ -12,7 +12,7 @@ from remory.context.notes.working_set import Step
 from remory.history.messages import Message, text_of
 from remory.history.turns import origin_of
 
-_CERTAIN_NEED = 800.0
+_CERTAIN_NEED = 1200.0
 """What a value that will surely be needed is worth, in tokens of weight 1."""
 
 

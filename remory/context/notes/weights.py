@@ -26,28 +26,28 @@ class _Weight(NamedTuple):
 # Results.
 _TICKET = _Weight(1.6, 20)
 _FILE = _Weight(0.5, 5)
-_JUST_READ = _Weight(3.0, 3)
+_JUST_READ = _Weight(4.0, 3)
 _RECORD = _Weight(1.0, 5)
-_CHOSEN_RECORD = _Weight(5.0, 5)
+_CHOSEN_RECORD = _Weight(7.0, 5)
 _PAGE = _Weight(0.6, 8)
 _OUTPUT = _Weight(0.25, 2)
 # Calls. A script is often run again with changes, but what a file tool wrote is seldom quoted.
 _READING_CALL = _Weight(0.6, 15)
 _CHANGING_CALL = _Weight(1.5, 15)
-_SCRIPT = _Weight(2.4, 6)
+_SCRIPT = _Weight(3.5, 6)
 _WRITTEN_TEXT = _Weight(0.5, 6)
 # The agent's own sentences. What it found outlasts what it meant to do, which its call shows.
-_VERDICT = _Weight(3.0, 40)
+_VERDICT = _Weight(4.0, 40)
 _REASONING = _Weight(1.2, 15)
 _REMARK = _Weight(0.35, 15)
 _INTENTION = _Weight(0.15, 15)
 _TOLD_THE_USER = _Weight(5.0, 1)
 _SUMMARY = _Weight(3.0, 40)
 # These fade with the number of characters into the text, and not with age.
-_GUIDANCE = _Weight(12.0, 3000)
+_GUIDANCE = _Weight(16.0, 3000)
 _UNREAD_OUTPUT = _Weight(2.0, 800)
-_UNREAD_FILE = _Weight(4.0, 40_000)
-_UNREAD_REASON = 6.0
+_UNREAD_FILE = _Weight(5.0, 40_000)
+_UNREAD_REASON = 9.0
 _UNREAD_COMPLAINT = _Weight(3.0, 3)
 """This fades with the number of complaints before it."""
 

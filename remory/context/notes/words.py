@@ -15,12 +15,12 @@ from remory.ledger.actions import actions_of
 from remory.ledger.outcomes import outcome_of
 
 _CURRENT_REQUEST = 1000.0
-_RULE = 40.0
-_OTHER_WORDS = 20.0
-_LEAST_WORDS = 1.5
+_RULE = 60.0
+_OTHER_WORDS = 30.0
+_LEAST_WORDS = 2.5
 _CHATTER = 3.0
-_SYSTEM_MESSAGE = 40.0
-_NOTICE = 6.0
+_SYSTEM_MESSAGE = 60.0
+_NOTICE = 9.0
 _PASSING_NOTICE = 0.5
 
 _LONGEST_UNCUT = 400

@@ -90,7 +90,8 @@ class Step:
 
     @property
     def loads_a_skill(self) -> bool:
-        is_skill_tool = "skill" in self.exchange.call.name.lower()
+        name = self.exchange.call.name
+        is_skill_tool = "skill" in name.lower() and not _LISTS.search(name)
         reads_guidance = any(_GUIDANCE_FILE.search(file) for file in self.files)
         return self.status != "failed" and (is_skill_tool or reads_guidance)
 
