@@ -17,6 +17,9 @@ _LONGEST_FIELD = 120
 _NUMBERED = re.compile(r" *(\d{1,7})(?:\t|\u2192| \| ?|:|-|$)(.*)", re.DOTALL)
 _FEWEST_NUMBERED = 5
 _NAMES_A_RECORD = re.compile(r"(?:^|[_ ])(?i:id|number|key|name|title|path|url)$|[a-z]Id$")
+_UNUSUAL_STATE = re.compile(
+    r"(?:status|state):? (?![A-Z]{2}$|(?i:ok|active|available|success)$)|available false$"
+)
 _AMOUNT = re.compile(r"\d[\d./:T-]*")
 _LAST_INDEX = re.compile(r"\[\d+\]$")
 _NEEDS_QUOTES = re.compile(r", |: |^\s|\s$|^$")
@@ -167,6 +170,11 @@ def _add_record(
     name = fragments.pop(next(names, 0))
     name.needs = opening
     name.joiner = " "
+    # A record that has been cancelled or suspended must not be shown as if it were like any other.
+    states = [each for each in fragments if _UNUSUAL_STATE.match(each.text)]
+    for state in states[:1]:
+        fragments.remove(state)
+        name.text += state.joiner + state.text
     for fragment in fragments:
         fragment.needs = name
     line = [name, *fragments]

@@ -14,10 +14,12 @@ from remory.history.messages import Message, calls_of, text_of
 from remory.history.shorten import one_line
 from remory.history.turns import origin_of
 
-_LONGEST_CALL_IN_A_HEADING = 160
+_LONGEST_CALL_IN_A_HEADING = 240
+_LONGEST_LAST_LINE = 120
 _BRIEF_CALL = 90
 # What marks a call that is written as text.
 _CALL_MARKUP = re.compile(r"```[\w-]*\s*(?:```|\Z)|^THOUGHT: *|<(\w+)>\s*</\1>", re.IGNORECASE)
+_FENCE_LINE = re.compile(r"^ {0,8}```[\w-]* *(?:\n|\Z)", re.MULTILINE)
 _CALL_OPENING = re.compile(r"<(?:function|invoke|tool_call|\w{1,40}_files?>)|^Action ?\d*:", re.M)
 
 
@@ -41,6 +43,9 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
     heading = Fragment(f"#{step.position} {call}{_caveats(step)}", weight)
     excerpt = _excerpt_of_output(step, call)
     weights.weigh_result(excerpt, step, usage)
+    heading.needs = _last_word(step, excerpt)
+    if heading.needs:
+        heading.needs.weight = max(heading.needs.weight, weight)
     yield Note(
         section=Section.STEPS,
         position=step.position,
@@ -123,6 +128,17 @@ def _brief_call(step: Step) -> str:
     return f"{one_line(lines[0], _BRIEF_CALL)} ... {one_line(lines[-1], _BRIEF_CALL)}"
 
 
+def _last_word(step: Step, excerpt: Excerpt) -> Fragment | None:
+    """Return the line without which a command tells nothing, such as "5 passed"."""
+    if step.action.kind != "command" or excerpt.style != "lines" or step.files:
+        return None
+    lines = [each for block in excerpt.blocks for each in block if each.text.strip()]
+    is_listing = step.only_reads and len(lines) > 1
+    if not lines or is_listing or len(lines[-1].text) > _LONGEST_LAST_LINE:
+        return None
+    return lines[-1]
+
+
 def _caveats(step: Step) -> str:
     """Say what the reader would otherwise get wrong about a result."""
     caveats = [step.status] if step.status in ("failed", "interrupted") else []
@@ -178,4 +194,5 @@ def _remark(reply: Message, steps: Sequence[Step]) -> str:
         for step in steps:
             before, _, after = text.rpartition(step.action.target)
             text = before + after
-    return _CALL_MARKUP.sub("", text).strip()
+    # Half of a fenced block would put the rest of the notes inside or outside the wrong fence.
+    return _FENCE_LINE.sub("", _CALL_MARKUP.sub("", text)).strip()

@@ -12,7 +12,7 @@ from remory.context.notes.working_set import Step
 from remory.history.messages import Message, text_of
 from remory.history.turns import origin_of
 
-_CERTAIN_NEED = 1200.0
+_CERTAIN_NEED = 1000.0
 """What a value that will surely be needed is worth, in tokens of weight 1."""
 
 
@@ -41,6 +41,7 @@ _COMMAND_OUTPUT = _Source(0.005, 4)
 
 LONGEST_SHORT_LIST = 7
 _LONGEST_SMALL_NUMBER = 5
+_LOOKS_LIKE_PROSE = re.compile(r"[A-Z]+s?|[A-Za-z]+(?:-[a-z]+)+|[A-Za-z]+/[a-z]+")
 _TIME_OF_DAY = re.compile(r"\d:\d\d|-\d\dT\d")
 _NAMES_AN_ID = re.compile(r"(?:^|[_ ])(?i:id|number|key|url)s?$|[a-z]Ids?$")
 _CODE = re.compile(r"[A-Z]{1,5}-?\d{3,}")
@@ -84,9 +85,9 @@ class Usage:
         is_small_number = value.isdigit() and len(value) <= _LONGEST_SMALL_NUMBER
         if value in self._in_records:
             return 0.5 if is_small_number else 1
-        # Outside records, most of these are line numbers and emphasis.
-        if is_small_number or (value.isalpha() and value.isupper()):
-            return 0.25
+        # Outside records, most of these are line numbers, emphasis and "and/or".
+        if is_small_number or _LOOKS_LIKE_PROSE.fullmatch(value):
+            return 0.25 if value in self._age_of_use else 0.1
         is_qualified = not value[0].isdigit() and ("/" in value or "." in value)
         return 1.5 if is_qualified else 1
 

@@ -20,6 +20,8 @@ _SHORTEST = 3
 _LONGEST = 200
 _FARTHEST_LABEL = 40
 """In characters, between a value and the word that labels it."""
+_QUOTES = re.compile("[\"'`]")
+_SIMPLE_GAP = re.compile(r" ?(?:[:=]|=>|from|as|in|is|of|to)? ?[#:]?")
 _FILLER = re.compile(
     r".|a[nst]|and|are|be|by|do|for|from|i[fnst]|not?|o[fnr]|that|the|this|to|was|with", re.I
 )
@@ -34,7 +36,7 @@ def values_in(text: str) -> set[str]:
 
 
 def labelled_values(line: str, previous: str) -> Iterator[tuple[str, str]]:
-    """Yield each value of a line, with the nearest word that labels it and all between the two.
+    """Yield each value of a line, with the nearest word that labels it.
 
     A line that has no such word, as in a chain of calls, takes it from the `previous` one.
     """
@@ -52,10 +54,19 @@ def labelled_values(line: str, previous: str) -> Iterator[tuple[str, str]]:
         start = len(text[:start].rstrip("/.~-@$"))
         before = [each for each in labels if 0 <= start - each.end() <= _FARTHEST_LABEL]
         after = [each for each in labels if 0 <= each.start() - end <= _FARTHEST_LABEL]
+        value = text[start:end].rstrip(".")
         if before and (before[-1].start() >= line_start or not after):
-            yield term[0], text[before[-1].start() : end]
+            yield term[0], before[-1][0] + _short_gap(text[before[-1].end() : start]) + value
+        elif after:
+            yield term[0], value + _short_gap(text[end : after[0].start()]) + after[0][0]
         else:
-            yield term[0], text[start : after[0].end() if after else end]
+            yield term[0], value
+
+
+def _short_gap(gap: str) -> str:
+    """Keep what joins a label to its value, unless it would leave a bracket or a quote open."""
+    bare = _QUOTES.sub("", gap)
+    return bare if bare and _SIMPLE_GAP.fullmatch(bare) else " .. "
 
 
 def _is_label(term: str) -> bool:

@@ -24,6 +24,7 @@ class _Weight(NamedTuple):
 
 
 # Results.
+_LATEST_TICKET = _Weight(7.0, 40)
 _TICKET = _Weight(1.6, 20)
 _FILE = _Weight(0.5, 5)
 _JUST_READ = _Weight(4.0, 3)
@@ -45,10 +46,10 @@ _TOLD_THE_USER = _Weight(5.0, 1)
 _SUMMARY = _Weight(3.0, 40)
 # These fade with the number of characters into the text, and not with age.
 _GUIDANCE = _Weight(16.0, 3000)
-_UNREAD_OUTPUT = _Weight(2.0, 800)
-_UNREAD_FILE = _Weight(5.0, 40_000)
+_UNREAD_OUTPUT = _Weight(4.0, 800)
+_UNREAD_FILE = _Weight(8.0, 40_000)
 _UNREAD_REASON = 9.0
-_UNREAD_COMPLAINT = _Weight(3.0, 3)
+_UNREAD_COMPLAINT = _Weight(5.0, 3)
 """This fades with the number of complaints before it."""
 
 _MENTIONED = _Weight(1.5, 2)
@@ -106,7 +107,7 @@ def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
     # What the agent still names is in use, however long ago it was read.
     idle = _idle_turns(step, usage)
     if step.shows_a_ticket:
-        weight = _TICKET.at(min(age, idle))
+        weight = (_LATEST_TICKET if step.is_latest_ticket else _TICKET).at(min(age, idle))
     elif step.files:
         # An agent reads a file just before it edits it, so this part fades fast.
         just_read = _JUST_READ.at(age) * fading(age, _JUST_READ.half_life)

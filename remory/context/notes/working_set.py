@@ -75,6 +75,7 @@ class Step:
     reason: str
     """The line that says why the call failed."""
     first_line_number: int | None
+    is_latest_ticket: bool = False
     is_replaced: bool = False
     """Whether a later call has given a newer version of the same result."""
     edits: list[int] = field(default_factory=list)
@@ -130,8 +131,13 @@ def steps_in(history: Sequence[Message], start: int) -> list[Step]:
             for view in earlier:
                 if _shows_all_of(step, view):
                     view.is_replaced = True
+                elif _contradicts(step, view):
+                    view.doubted_at = step.position
             earlier[:] = [*earlier[-_MOST_VIEWS_OF_A_FILE:], step]
     _doubt_views_before_rewrites(steps)
+    tickets = [step for step in steps if step.shows_a_ticket]
+    if tickets:
+        tickets[-1].is_latest_ticket = True
     return steps
 
 
@@ -263,6 +269,18 @@ def _shows_all_of(step: Step, view: Step) -> bool:
     is_past_its_end = (view.first_line_number or 0) > step.output.count("\n") + 1
     is_complete = 2 * len(step.output) >= len(view.output) and not is_past_its_end
     return is_whole and is_complete and _is_same_file(step.files[0], view.files[0])
+
+
+def _contradicts(step: Step, view: Step) -> bool:
+    """Tell whether two views differ in a numbered line, as they do after a script's edit."""
+    if view.edits or not step.first_line_number or not view.first_line_number:
+        return False
+    if len(step.files) != 1 or step.files != view.files:
+        return False
+    # The last line may be the viewer's own.
+    earlier = dict(enumerate(view.output.split("\n")[:-1], view.first_line_number))
+    later = enumerate(step.output.split("\n")[:-1], step.first_line_number)
+    return any(earlier.get(number, line) != line for number, line in later)
 
 
 def _files_changed(step: Step) -> list[str]:

@@ -187,3 +187,32 @@ def test_soft_tokens_do_not_push_out_what_must_not_be_forgotten():
     text = context_of(turns, 700, rows=256)
 
     assert [each for each in ("done: git push", "failed: make tides", "harbour master") if each not in text] == []
+
+
+def test_a_record_is_never_shown_without_a_state_that_sets_it_apart():
+    orders = [
+        {"order_id": f"W{4100 + n}", "note": "left at the side door " * 4, "status": "cancelled"} for n in range(6)
+    ]
+
+    text = context_of([*tool("o", "get_orders", orders, customer="ann"), *chatter(20)], 700)
+
+    assert set(re.findall(r"order_id W\d+(, status cancelled)?", text)) == {", status cancelled"}
+
+
+def test_a_command_is_shown_with_the_line_that_says_how_it_went():
+    output = "".join(f"collecting the {'x' * n} part\n" for n in range(40)) + "== 7 passed =="
+    run = [calls(call("t", "pytest tests/test_tides.py")), result("t", output)]
+
+    assert "7 passed" in context_of([*run, *chatter(20)], 700)
+
+
+def test_a_view_that_a_later_one_contradicts_says_so():
+    def view(call_id, last, limit):
+        lines = [f"{n:6}\t    step_{n}(limit={limit if n == 3 else 0})" for n in range(1, last + 1)]
+        return [calls(call(call_id, f"nl -ba run.py | head -{last}")), result(call_id, "\n".join(lines))]
+
+    script = [calls(call("s", "python fix.py")), result("s", "")]
+
+    text = context_of([*view("a", 9, 1), *script, *view("b", 6, 2), *chatter(20)])
+
+    assert "head -9 (the file may have changed at #7)" in text
