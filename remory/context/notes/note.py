@@ -20,6 +20,7 @@ _BREAK = re.compile(r" |,(?!\d{3}(?!\d))")
 _URL = re.compile(r"https?://")
 # The white space after a sentence or a line, which stays with the text before it.
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])[ \t]+|[\u3002\uff01\uff1f]|\n\s*")
+_BREAKS_A_SPAN = re.compile("[\n`]")
 _BACKTICKS = re.compile("`{3,}")
 
 
@@ -78,6 +79,8 @@ class Note:
             return text if is_whole or names_its_message else f"{text} (all in #{self.position})"
 
         text = self.excerpt(kept)
+        if is_whole and self.heading.needs and not _BREAKS_A_SPAN.search(text):
+            return f"{self.heading.text} -> `{text}`"
         # The fence is longer than any inside it, so that a result cannot close it.
         fence = "`" * max((len(run) + 1 for run in _BACKTICKS.findall(text)), default=3)
         remark = " (in part)" if self.style == "records" and not is_whole else ""

@@ -189,7 +189,8 @@ class _Selection:
     def _marks(self, note: Note, group: list[Fragment]) -> int:
         """Estimate the tokens of the fence and of the mark for a gap that the group would add."""
         if group[0] is note.heading:
-            return _FENCE_TOKENS if note.heading.needs and note.style == "lines" else 0
+            has_result = note.heading.needs and note.style == "lines"
+            return _GAP_TOKENS if has_result else 0
         is_first = note not in self._fenced
         fence = _FENCE_TOKENS if is_first and note.style != "prose" else 0
         if group[0].quotes:

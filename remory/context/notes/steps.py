@@ -129,12 +129,14 @@ def _brief_call(step: Step) -> str:
 
 
 def _last_word(step: Step, excerpt: Excerpt) -> Fragment | None:
-    """Return the line without which a command tells nothing, such as "5 passed"."""
-    if step.action.kind != "command" or excerpt.style != "lines" or step.files:
+    """Return the line without which a call tells nothing, such as "5 passed"."""
+    if step.action.kind == "write" or excerpt.style != "lines" or step.files:
         return None
     lines = [each for block in excerpt.blocks for each in block if each.text.strip()]
-    is_listing = step.only_reads and len(lines) > 1
-    if not lines or is_listing or len(lines[-1].text) > _LONGEST_LAST_LINE:
+    ends_with_its_outcome = step.action.kind == "command" and not step.only_reads
+    if not lines or (len(lines) > 1 and not ends_with_its_outcome):
+        return None
+    if len(lines[-1].text) > _LONGEST_LAST_LINE:
         return None
     return lines[-1]
 

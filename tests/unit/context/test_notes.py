@@ -216,3 +216,12 @@ def test_a_view_that_a_later_one_contradicts_says_so():
     text = context_of([*view("a", 9, 1), *script, *view("b", 6, 2), *chatter(20)])
 
     assert "head -9 (the file may have changed at #7)" in text
+
+
+def test_a_call_is_never_shown_without_its_one_line_result():
+    turns = [message for n in range(60) for message in tool(f"b{n}", "get_build", f"Build {n} passed.", id=n)]
+
+    shown = re.findall(r"get_build\(id (\d+)\)(.*)", context_of(turns, 900))
+
+    assert len(shown) > 5
+    assert all(rest == f" -> `Build {number} passed.`" for number, rest in shown)
