@@ -59,7 +59,7 @@ def plan_notes(steps: Sequence[Step], ages: Sequence[int]) -> Iterator[Note]:
 
     if written:
         at = written.exchange.call_at
-        weight = _WRITTEN_PLAN * fading(ages[at], 40)
+        weight = _WRITTEN_PLAN * fading(ages[at], 15)
         body = prose(_written_plan(written), weight, half_length=2000)
         heading = Fragment(f"- (#{at}) ")
         yield Note(

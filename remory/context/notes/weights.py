@@ -22,6 +22,9 @@ class _Weight(NamedTuple):
     def at(self, age: float) -> float:
         return self.when_new * fading(age, self.half_life)
 
+    def steeply_at(self, age: float) -> float:
+        return self.at(age) * fading(age, self.half_life)
+
 
 # Results.
 _LATEST_TICKET = _Weight(7.0, 40)
@@ -35,6 +38,8 @@ _OUTPUT = _Weight(0.25, 2)
 # Calls. A script is often run again with changes, but what a file tool wrote is seldom quoted.
 _READING_CALL = _Weight(0.6, 15)
 _CHANGING_CALL = _Weight(1.5, 15)
+_CHECK = _Weight(5.0, 40)
+_JUST_WRITTEN = _Weight(3.0, 3)
 _SCRIPT = _Weight(3.5, 6)
 _WRITTEN_TEXT = _Weight(0.5, 6)
 # The agent's own sentences. What it found outlasts what it meant to do, which its call shows.
@@ -58,6 +63,7 @@ _OUTDATED_SHARE = 0.5
 _USUAL_RESULT_CHARACTERS = 3000
 _START_OF_A_REASON = 90
 
+_IS_CHECK = re.compile(r"tests?\b|\b(?:make|build|compile|lint|check|mypy|ruff|tsc|credo|clippy)\b")
 _COMPLAINT = re.compile(r"error\b|exception\b|\b(?:fail(?:ed)?|fatal|panic|warn(?:ing)?)\b", re.I)
 _IS_VERDICT = re.compile(
     r"\b(?:root cause|caused by|the (?:real |actual )?(?:bug|cause|culprit) is|turns out|unrelated"
@@ -78,11 +84,19 @@ _IS_INTENTION = re.compile(
 
 
 def of_call(step: Step, age: int) -> float:
+    is_check = step.action.kind == "command" and _IS_CHECK.search(step.action.target)
+    if is_check and not step.only_reads:
+        # The agent will run it again, and had to find out how.
+        return _CHECK.at(age)
     return (_READING_CALL if step.only_reads else _CHANGING_CALL).at(age)
 
 
 def weigh_arguments(excerpt: Excerpt, step: Step, age: int) -> None:
-    _weigh_evenly(excerpt, (_WRITTEN_TEXT if step.action.kind == "write" else _SCRIPT).at(age))
+    if step.action.kind == "write":
+        # A new text is often corrected within a few turns.
+        _weigh_evenly(excerpt, _WRITTEN_TEXT.at(age) + _JUST_WRITTEN.steeply_at(age))
+    else:
+        _weigh_evenly(excerpt, _SCRIPT.at(age))
 
 
 def weigh_output(excerpt: Excerpt, age: int) -> None:
@@ -95,7 +109,7 @@ def weigh_guidance(excerpt: Excerpt) -> None:
     offset = 0
     for block in excerpt.blocks:
         for fragment in block:
-            fragment.weight = _GUIDANCE.at(offset) * fading(offset, _GUIDANCE.half_life)
+            fragment.weight = _GUIDANCE.steeply_at(offset)
             offset += len(fragment.text)
 
 
@@ -110,7 +124,7 @@ def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
         weight = (_LATEST_TICKET if step.is_latest_ticket else _TICKET).at(min(age, idle))
     elif step.files:
         # An agent reads a file just before it edits it, so this part fades fast.
-        just_read = _JUST_READ.at(age) * fading(age, _JUST_READ.half_life)
+        just_read = _JUST_READ.steeply_at(age)
         weight = (_FILE.at(age) + _FILE.at(idle)) / 2 + just_read
     elif step.record:
         weight = (_RECORD.at(age) + _RECORD.at(idle)) / 2

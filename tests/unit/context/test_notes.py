@@ -225,3 +225,9 @@ def test_a_call_is_never_shown_without_its_one_line_result():
 
     assert len(shown) > 5
     assert all(rest == f" -> `Build {number} passed.`" for number, rest in shown)
+
+
+def test_the_command_that_checks_the_work_outlasts_newer_calls():
+    check = [calls(call("t", "mix compile --force")), result("t", "Compiled")]
+
+    assert "mix compile --force" in context_of([*check, *chatter(60)], 700)
