@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from remory.history.media import without_base64
 from remory.history.messages import Message, flags_from_text, text_of
 from remory.history.secrets import mask_secrets
 from remory.history.shorten import one_line
@@ -111,7 +112,9 @@ def _excerpt(text: str, result: Message) -> str:
 
 
 def _payload_of(action: Action, result: Message) -> Payload:
-    text = _WRAPPING.sub("", as_displayed(text_of(result)).replace("\r\n", "\n")).strip()
+    # A screenshot has no words to judge it by, and would take most of the time.
+    text = without_base64(text_of(result))
+    text = _WRAPPING.sub("", as_displayed(text).replace("\r\n", "\n")).strip()
     payload = unwrapped(text)
     # A file may hold JSON that looks like an envelope.
     is_files_own_text = action.kind == "read" and '"text"' not in text
