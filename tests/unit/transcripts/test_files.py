@@ -32,7 +32,7 @@ def read(tmp_path, data, conversation=None):
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
-        lambda text: gzip.compress(text.encode()),
+        lambda text: gzip.compress(text.encode(), mtime=0),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode("utf-16-le"),
         lambda text: f"// My agent, /* first */ run\n{text}\n/* The\nend */".encode(),
@@ -55,7 +55,7 @@ def test_windows_1252_is_read_with_a_note(tmp_path):
 
 
 def test_a_dash_is_standard_input(monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(LINES.encode("utf-16")))))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(LINES.encode("utf-16"), mtime=0))))
 
     assert read_transcript(Path("-")).messages == MESSAGES
 
@@ -125,8 +125,8 @@ def test_a_request_body_brings_its_tools(tmp_path):
         (LINES + '\n\n{"role": "user", "content": 7}', "line 6: its content is a number"),
         ("[" * 100_000, "nested hundreds of levels deep; the limit is 100"),
         (bytes(range(256)) * 4, "it is binary, or text in an unknown encoding"),
-        (gzip.compress(DOCUMENT.encode())[:-20], "gzip stream is cut off"),
-        (gzip.compress(DOCUMENT.encode())[:-8] + bytes(8), "cannot be read"),
+        (gzip.compress(DOCUMENT.encode(), mtime=0)[:-20], "gzip stream is cut off"),
+        (gzip.compress(DOCUMENT.encode(), mtime=0)[:-8] + bytes(8), "cannot be read"),
         (json.dumps({"messages": "hello"}), "messages is text, not a list"),
         (json.dumps({"messages": MESSAGES, "tools": [{}]}), "tool 0"),
         ('[{"role": "user", "content": "a"}, {"role": "robot", "content": "b"}]', "message 1: its role is 'robot'"),
