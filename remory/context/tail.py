@@ -59,6 +59,7 @@ class Tails:
         self._masked = masked
         self._cuts = cuts
         self._count_tokens = count_tokens
+        self._whole_tails: dict[int, Tail] = {}
 
     def choose(self, notes: Notes, opening: list[Message], room: Room) -> tuple[Tail, list[Pick]]:
         """Return the tail, and the notes that text alone would have room for, the best first.
@@ -120,9 +121,12 @@ class Tails:
         return not notices and tail.messages[at - tail.start] != self._readable[at]
 
     def _whole(self, num_turns: int) -> Tail:
-        start = self._cuts[num_turns]
-        messages = self._readable[start:]
-        return Tail(start, messages, self._count_tokens(messages))
+        """Return the last turns as they are. A huge result is slow to count, so each is kept."""
+        if num_turns not in self._whole_tails:
+            start = self._cuts[num_turns]
+            messages = self._readable[start:]
+            self._whole_tails[num_turns] = Tail(start, messages, self._count_tokens(messages))
+        return self._whole_tails[num_turns]
 
     def _last_turn(self, cap: float, excerpts: Mapping[int, str] | None = None) -> Tail | None:
         """Return the last turn, shortened to `cap` tokens. `excerpts` stand for some results."""
