@@ -72,13 +72,10 @@ class Entry:
         return f"{self.status}{times}: {tool}{target}{folder}{reason} (#{self.position})"
 
 
-def build_ledger(
-    history: Sequence[Message], mask: Callable[[str], str] | None = None
-) -> list[Entry]:
+def build_ledger(history: Sequence[Message]) -> list[Entry]:
     """Return the history's ledger, oldest entry first, with credentials masked.
 
     It is made anew from the whole history each time, so no compaction can lose an entry.
-    A caller that has the history's `secret_masker` may pass it as `mask`.
     """
     # A harness's demonstration shows calls that were never made.
     exchanges = [
@@ -93,7 +90,7 @@ def build_ledger(
     for exchange in exchanges:
         ending_at[_position(exchange)].append(exchange)
 
-    ledger = _Ledger(mask or secret_masker(history), reporting_tools)
+    ledger = _Ledger(secret_masker(history), reporting_tools)
     for at, message in enumerate(history):
         for exchange in ending_at.get(at, ()):
             ledger.add(exchange)
