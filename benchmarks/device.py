@@ -18,11 +18,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from remory.envelopes import PromptLayout
 from remory.model.actor import Actor
-from remory.model.checkpoint import Checkpoint
+from remory.model.checkpoint import Checkpoint, build_network
 from remory.model.config import parse_config
 from remory.model.encoder import Encoder
 from remory.model.loading import choose_device, choose_dtype
-from remory.model.network import MemoryNetwork
 from remory.model.untrained import Shape, sized_config
 
 PREFIX_TOKENS = 256
@@ -101,7 +100,7 @@ def build_encoder(
         raw_config = sized_config(actor, "random", None, _LAYOUT, Shape(architecture="q2"))
         raw_config["compressor"] |= geometry.network
         checkpoint_config = parse_config(raw_config)
-        network = MemoryNetwork(checkpoint_config.network).to(dtype).eval()
+        network = build_network(checkpoint_config.network).to(dtype).eval()
     return Encoder(actor, Checkpoint(config=checkpoint_config, network=network, digest=""))
 
 
@@ -111,7 +110,7 @@ def count_flops(encoder: Encoder, tokens: int) -> float:
     They are those of its matrices and its full attention, up to the deepest layer that the network
     reads. Everything else counts as overhead.
     """
-    deepest_tap = max(encoder.config.network.taps)
+    deepest_tap = max(encoder.network.config.taps)
     layers = encoder.actor.layers[: deepest_tap + 1]
     num_weights = sum(each.numel() for each in layers.parameters() if each.ndim == 2)
 

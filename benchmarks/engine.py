@@ -13,12 +13,14 @@ import numpy as np
 from pydantic import BaseModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from benchmarks.checkpoint import reading_checkpoint
 from benchmarks.histories import first_run
 from benchmarks.plain import compact_plainly, read_to_layer
 from benchmarks.timing import Figure, Rounds, ratio, ratio_of, seconds
 from remory.context.render import Renderer
 from remory.engine import protocol
 from remory.engine.service import Engine
+from remory.model.encoder import Encoder
 from remory.model.tokens import to_array
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.summary.task import SummaryTask
@@ -48,7 +50,9 @@ class LocalEngine:
     """The engine with the default actor on the CPU, called without Triton."""
 
     def __init__(self, **settings: Any) -> None:
-        self.engine = Engine(ModelSettings(actor=DEFAULT_ACTOR, device="cpu", **settings))
+        self.engine = Engine(
+            ModelSettings(checkpoint=reading_checkpoint(), device="cpu", **settings)
+        )
         self.fingerprint = self.engine.description.model.fingerprint
 
     def call(self, request: protocol.EngineRequest, kind: type[R]) -> tuple[R, dict[str, Array]]:
@@ -94,6 +98,7 @@ def against_baselines(rounds: Rounds) -> Iterator[Figure]:
     """Compare the engine with a compaction on stock Transformers, and with one bare pass."""
     ours = LocalEngine()
     encoder = ours.engine.encoder
+    assert isinstance(encoder, Encoder)
     renderer = default_renderer()
     stock = AutoModelForCausalLM.from_pretrained(DEFAULT_ACTOR, dtype=encoder.actor.dtype)
     run = first_run(renderer, RUNS, SOURCE_TOKENS)
@@ -129,7 +134,7 @@ def against_baselines(rounds: Rounds) -> Iterator[Figure]:
     yield Figure("difference_from_plain", difference, detail)
 
     summary, _ = results[0]
-    deepest_tap = max(encoder.config.network.taps)
+    deepest_tap = max(encoder.network.config.taps)
     yield ratio(
         "share_of_floor",
         lambda: seconds(lambda: read_to_layer(stock, prefix + history, deepest_tap)),

@@ -36,7 +36,7 @@ def compact_plainly(
 
     states = _read(model, prefix + history).hidden_states
     # The first hidden state is the embeddings, which only the picker reads.
-    layers = [tap + 1 for tap in config.network.taps]
+    layers = [tap + 1 for tap in network.config.taps]
     if network.picker:
         layers.append(0)
     features = torch.cat([states[layer][0, len(prefix) :] for layer in layers], dim=-1)

@@ -14,6 +14,7 @@ from itertools import count
 import numpy as np
 
 import remory
+from benchmarks.checkpoint import reading_checkpoint
 from benchmarks.engine import RUNS, SUMMARY, TOLERANCE, LocalEngine, default_renderer
 from benchmarks.histories import Beginning, beginnings, first_run
 from benchmarks.stack import idle, running_stack
@@ -42,7 +43,7 @@ INDEXING_TIMEOUT_S = 600
 
 def whole_service(rounds: Rounds) -> Iterator[Figure]:
     renderer = default_renderer()
-    with running_stack() as stack:
+    with running_stack(checkpoint=reading_checkpoint()) as stack:
         yield _against_engine(stack, renderer, rounds)
         with idle(stack):
             yield from _behind_a_long_job(renderer)

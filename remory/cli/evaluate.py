@@ -31,10 +31,16 @@ from remory.training.conversations import read_conversations
 from remory.training.options import Lengths, SummarySource
 
 _ROOMS_OF_HISTORY = 8
+_WHOLE_REPLY = 256
 _FEWEST_TASKS = 20
 _TOO_FEW_TASKS = (
     f"Note: with fewer than {_FEWEST_TASKS} tasks the intervals are too narrow to trust."
 )
+_VALUE_TITLES = {
+    "needed": "Values that the next action took from the folded history",
+    "planted_one": "Planted values, after one compaction",
+    "planted_five": "Planted values, after five compactions",
+}
 _NOT_SUMMHAY = "This is a probe on SummHay's documents, not the published SummHay score."
 
 
@@ -58,7 +64,7 @@ def evaluate(
     actor: ActorName = None,
     room: Room = Lengths.room,
     max_history: MaxHistory = None,
-    max_targets: MaxTargets = Lengths.max_targets,
+    max_targets: MaxTargets = _WHOLE_REPLY,
     summary_source: Annotated[
         SummarySource | None, typer.Option(help="Default: the checkpoint's.")
     ] = None,
@@ -172,9 +178,37 @@ def _show_turns(results: dict[str, Any]) -> None:
         closed = part["gap_closed"]
         if closed is not None:
             say(f"Gap closed in {name} compactions: {closed:.1%} ({part['examples']} examples)")
+    openings = results["first_48"]
+    if openings["share_of_gain"] is not None:
+        say(
+            f"Replies' first 48 tokens are {openings['share_of_targets']:.0%} of the targets, "
+            f"and give {openings['share_of_gain']:.0%} of the gain."
+        )
+    if results["kl"]["text_only"] <= results["kl"]["memory"]:
+        say("Text alone did better than these soft tokens, at the same budget.")
+    _show_values(results["values"])
     for reason, count in results["skipped"].items():
         say(f"Skipped {count}: {reason}")
     say(f"The plot is in {results['plot']}")
+
+
+def _show_values(values: dict[str, Any]) -> None:
+    for key, title in _VALUE_TITLES.items():
+        probe = values[key]
+        if probe is None:
+            say(f"\n{title}: the data gives none.")
+            continue
+        say(f"\n{title} ({probe['values']}, from {probe['tasks']} tasks):\n")
+        say(f"{'':<18}{'Right':>7}{'Near miss':>11}{'Plausible':>11}  Memory's lead (95%)")
+        for name, right in probe["right"].items():
+            row = f"{name:<18}{right:>7.0%}"
+            row += f"{probe['near_miss'][name]:>11.0%}{probe['plausible'][name]:>11.0%}"
+            lead = probe["advantage"].get(name)
+            if lead and lead["ci95"]:
+                low, high = lead["ci95"]
+                row += f"  {lead['mean']:+.0%} ({low:+.0%} to {high:+.0%})"
+            say(row)
+    say("")
 
 
 def _show_probe(probe: dict[str, Any]) -> None:

@@ -21,12 +21,14 @@ from remory.cli.options import (
 )
 from remory.settings import ModelSettings, load
 from remory.training.conversations import read_conversations
-from remory.training.options import Architecture, Lengths, Recipe, SummarySource
+from remory.training.options import PASS_TOKENS, Architecture, Lengths, Recipe, SummarySource
 
 _ROOMS_OF_HISTORY = 4
+_PACKED_RATIO = 3
 
 
 def train(
+    context: typer.Context,
     data: Annotated[
         list[Path],
         typer.Option(metavar="FILE...", help="Conversations as JSON Lines, gzipped or not."),
@@ -37,10 +39,10 @@ def train(
     more_files: MoreFiles = None,
     actor: ActorName = None,
     architecture: Annotated[
-        Architecture, typer.Option(help="q1 and q2 are the paper's.")
+        Architecture, typer.Option(help="packs is the starter's. q1 and q2 are the paper's.")
     ] = Recipe.architecture,
     ratio: Annotated[
-        int, typer.Option(min=2, help="History tokens for each soft token.")
+        int, typer.Option(min=2, help="History tokens for each soft token. With packs, 3.")
     ] = Recipe.ratio,
     block_tokens: Annotated[
         int, typer.Option(min=16, help="History tokens for each node.")
@@ -59,12 +61,12 @@ def train(
     ] = Recipe.holdout,
     limit: Annotated[int | None, typer.Option(min=1, help="Most training examples.")] = None,
     picker_epochs: Annotated[
-        int, typer.Option(min=1, help="Epochs of the picker.")
+        int, typer.Option(min=0, help="Epochs of the picker.")
     ] = Recipe.picker_epochs,
     stage1_epochs: Annotated[
         int | None, typer.Option(min=0, help="Epochs of reconstruction: 1, or 0 with picks.")
     ] = None,
-    epochs: Annotated[int, typer.Option(min=1, help="Epochs of Stage II.")] = Recipe.epochs,
+    epochs: Annotated[int, typer.Option(min=0, help="Epochs of Stage II.")] = Recipe.epochs,
     learning_rate: Annotated[
         float, typer.Option(help="The peak of each stage.")
     ] = Recipe.learning_rate,
@@ -72,6 +74,19 @@ def train(
     batch_targets: Annotated[
         int, typer.Option(min=1, help="Fewest targets in an update.")
     ] = Recipe.batch_targets,
+    stage1_tokens: Annotated[
+        int, typer.Option(min=48, help="With packs: tokens of text in an update of Stage I.")
+    ] = Recipe.stage1_tokens,
+    pass_tokens: Annotated[
+        int, typer.Option(min=1, help="Most tokens in a batch. Raise it to fill a GPU.")
+    ] = PASS_TOKENS,
+    validation_examples: Annotated[
+        int, typer.Option(min=1, help="Most examples that choose the weights to keep.")
+    ] = Recipe.validation_examples,
+    start_from: Annotated[
+        str | None,
+        typer.Option(help="With packs: a checkpoint to go on training, such as starter."),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = Recipe.seed,
     cache: Annotated[
         Path | None, typer.Option(help="The teacher's states, for several runs to share.")
@@ -83,6 +98,9 @@ def train(
     max_history = max_history or _ROOMS_OF_HISTORY * room
     if stage1_epochs is None:
         stage1_epochs = 0 if architecture == "picks" else 1
+    source = context.get_parameter_source("ratio")
+    if architecture == "packs" and source and source.name == "DEFAULT":
+        ratio = _PACKED_RATIO
     with clear_errors(as_json):
         recipe = Recipe(
             lengths=Lengths(room=room, max_history=max_history, max_targets=max_targets),
@@ -99,6 +117,9 @@ def train(
             learning_rate=learning_rate,
             batch=batch,
             batch_targets=batch_targets,
+            stage1_tokens=stage1_tokens,
+            validation_examples=validation_examples,
+            start_from=start_from,
             seed=seed,
         )
         conversations = read_conversations([*data, *(more_files or ())])
@@ -107,7 +128,7 @@ def train(
             from remory.training.run import Run
         settings = load(ModelSettings, **given(actor=actor))
         run = Run(conversations, recipe, settings, Reporter(stderr))
-        report = run.train(out, cache, save_every)
+        report = run.train(out, cache, save_every, pass_tokens)
     if not run.accelerator.is_main_process:
         return
     if as_json:

@@ -40,6 +40,7 @@ INHERITED_SHARE = 1 / 3
 SUMMARY_TARGET_SHARE = 1 / 4
 SUMMARY_SHARE = 1 / 2
 SOFT_TOKEN_SHARE = 1 / 3
+"""For a checkpoint that records no share of its own."""
 
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
@@ -122,12 +123,21 @@ class Budget:
     def mask(self) -> Callable[[str], str]:
         return secret_masker(self.readable)
 
-    def draft(self, *, folded_until: int, node_rows: int, summary: str | None) -> Draft:
+    def draft(
+        self,
+        *,
+        folded_until: int,
+        node_rows: int,
+        summary: str | None,
+        share: float | None = None,
+        max_soft_tokens: int | None = None,
+    ) -> Draft:
         """Choose the tail, and set aside room for the summary and the soft tokens.
 
         `folded_until` is where an earlier version's fold ended: what it folded stays folded.
         `node_rows` is the number of soft tokens in one node, or 0 for text only.
         `summary` is the summary as far as it is known, or None if a model is yet to write it.
+        `share` and `max_soft_tokens` are the checkpoint's, and limit the soft tokens.
         """
         room = self.tokens - self._frame_tokens(self._opening)
         inherited, inherited_until = self._inherit(room)
@@ -137,7 +147,8 @@ class Budget:
         if summary is not None:
             known = self._text_tokens(summary[: _MOST_CHARACTERS_PER_TOKEN * room])
             summary_room = min(known + _MIN_SUMMARY_TOKENS, int(room * SUMMARY_SHARE))
-        soft_token_cap = max(node_rows, int(room * SOFT_TOKEN_SHARE)) if node_rows else 0
+        earned = min(int(room * (share or SOFT_TOKEN_SHARE)), max_soft_tokens or room)
+        soft_token_cap = max(node_rows, earned) if node_rows else 0
         memory_room = soft_token_cap + self._layout.memory_overhead if node_rows else 0
 
         cuts = self._cuts(earliest=max(inherited_until, folded_until))
@@ -214,13 +225,19 @@ class Budget:
 
         One form is chat messages with a marker. The other is envelopes with soft tokens.
         """
-        after_prefix = fold.context(self._raw, marker)[len(fold.prefix(self._raw)) :]
-        as_messages = self.prefix.ids_after(after_prefix, for_reply=True)
+        as_messages = self.message_ids(fold, marker)
         envelopes, _ = self._layout.wrap(self._renderer.encode(fold.summary), num_soft_tokens)
-        continuation = fold.continuation(self._raw)
-        after_envelopes = self.prefix.ids_after(continuation, for_reply=True)
-        longer = max(len(as_messages), len(envelopes) + len(after_envelopes))
-        return len(self.prefix.ids) + longer + _media_tokens(continuation)
+        longer = max(len(as_messages), len(envelopes) + len(self.continuation_ids(fold)))
+        return len(self.prefix.ids) + longer + _media_tokens(fold.continuation(self._raw))
+
+    def message_ids(self, fold: Fold, marker: Marker) -> list[int]:
+        """Return the context as chat messages, from the end of the prefix to the reply's start."""
+        after_prefix = fold.context(self._raw, marker)[len(fold.prefix(self._raw)) :]
+        return self.prefix.ids_after(after_prefix, for_reply=True)
+
+    def continuation_ids(self, fold: Fold) -> list[int]:
+        """Return what the actor reads after the soft tokens, up to the start of its reply."""
+        return self.prefix.ids_after(fold.continuation(self._raw), for_reply=True)
 
     @cached_property
     def _notes(self) -> Notes:

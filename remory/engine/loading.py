@@ -12,9 +12,9 @@ from remory.errors import ConfigError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.model import loading
 from remory.model.actor import Actor
+from remory.model.architectures import AnyEncoder, make_encoder
 from remory.model.checkpoint import Checkpoint, load_checkpoint
 from remory.model.config import CheckpointConfig
-from remory.model.encoder import Encoder
 from remory.model.loading import is_folder, locate
 from remory.model.untrained import untrained_checkpoint
 from remory.settings import DEFAULT_ACTOR, ModelSettings
@@ -24,7 +24,7 @@ STARTER = "starter"
 _STARTER_FOLDER = Path(__file__).parents[1] / "starter"
 
 
-def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Renderer]:
+def load_encoder(settings: ModelSettings) -> tuple[AnyEncoder, Description, Renderer]:
     """Load the actor and its checkpoint. An actor that has none gets an untrained network."""
     device = loading.choose_device(settings.device)
     dtype = loading.choose_dtype(settings.dtype, device)
@@ -33,7 +33,7 @@ def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Rendere
     checkpoint = None
     checkpoint_name = choose_checkpoint(settings)
     if checkpoint_name:
-        location = str(_STARTER_FOLDER) if checkpoint_name == STARTER else checkpoint_name
+        location = checkpoint_location(checkpoint_name)
         checkpoint = load_checkpoint(
             location, settings.checkpoint_revision, device=device, dtype=dtype
         )
@@ -44,7 +44,7 @@ def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Rendere
 
     # On a CPU a larger batch takes more memory and is no faster.
     blocks_per_batch = settings.blocks_per_batch or (2 if device.type == "cpu" else 8)
-    encoder = Encoder(actor, checkpoint, blocks_per_batch=blocks_per_batch)
+    encoder = make_encoder(actor, checkpoint, blocks_per_batch)
 
     dtype_name = str(dtype).removeprefix("torch.")
     model = ModelInfo(
@@ -60,6 +60,11 @@ def load_encoder(settings: ModelSettings) -> tuple[Encoder, Description, Rendere
         layout=checkpoint.config.layout,
     )
     return encoder, _describe(model, encoder, device, folder), renderer
+
+
+def checkpoint_location(name: str) -> str:
+    """Return the folder or the hub name of a checkpoint, which may be the starter."""
+    return str(_STARTER_FOLDER) if name == STARTER else name
 
 
 def choose_checkpoint(settings: ModelSettings) -> str | None:
@@ -137,7 +142,7 @@ def _fingerprint(actor_folder: Path, checkpoint: Checkpoint, dtype_name: str) ->
 
 
 def _describe(
-    model: ModelInfo, encoder: Encoder, device: torch.device, actor_folder: Path
+    model: ModelInfo, encoder: AnyEncoder, device: torch.device, actor_folder: Path
 ) -> Description:
     config = encoder.config
     tokenizer_files = {
@@ -151,6 +156,9 @@ def _describe(
         context_limit=encoder.actor.context_limit,
         node_rows=config.node_rows,
         keeps_frontier=config.keeps_frontier,
+        packs=config.variant == "packs",
+        budget_share=config.budget_share,
+        max_soft_tokens=config.memory_budget,
         actor_summarises=model.trained and not config.summary.extractive,
         summary_prompt=config.summary.prompt,
         summary_schema=config.summary.output_schema,

@@ -10,9 +10,11 @@ from remory.engine import protocol
 from remory.errors import InvalidInputError
 from remory.hashing import hash_bytes, hash_json
 from remory.model.actor import WORK_PER_WRITTEN_TOKEN
+from remory.model.architectures import AnyEncoder
 from remory.model.cache import DeviceCache, read_prefix
-from remory.model.encoder import Encoder
-from remory.model.source import SoftMemory, check_ids, check_rows
+from remory.model.encoder import Encoding
+from remory.model.packing.encoder import PackingEncoder
+from remory.model.source import SoftMemory, check_ids, check_inputs, check_rows
 from remory.model.state import ActorState
 from remory.model.tokens import Tokens, to_array, to_tensor
 from remory.tensors import SOFT_TOKENS, Array
@@ -30,7 +32,7 @@ class Operation:
     """One attempt at an `Encode`, `Summarise` or `Generate` call."""
 
     request: protocol.EngineRequest
-    encoder: Encoder
+    encoder: AnyEncoder
     cache: DeviceCache
     stop_ids: Collection[int]
     on_cached: Callable[[int], None]
@@ -46,22 +48,7 @@ class Operation:
         return self._generate(call)
 
     def _encode(self, call: protocol.Encode) -> Answer:
-        ids = self.request.ids
-        # A `Summarise` of the same source leaves its blocks behind, but it reads no branches.
-        blocks = None
-        if not call.branches:
-            blocks = self.cache.pop(call.tenant, _source_key(call, self.request))
-        self.on_cached(sum(len(block) for block in blocks or ()))
-        encoding = self.encoder.encode(
-            ids["PREFIX_IDS"],
-            ids["HISTORY_IDS"],
-            ids["SUMMARY_IDS"],
-            previous=self._memory(call.previous) if call.previous else None,
-            branches=[self._memory(branch) for branch in call.branches],
-            max_soft_tokens=call.max_soft_tokens,
-            read_prefix=partial(self._read_prefix, call),
-            blocks=blocks,
-        )
+        encoding = self._encoding(call)
         if not encoding.memory.rows.isfinite().all():
             raise OverflowedError(
                 "the soft tokens overflowed; set REMORY_DTYPE to bfloat16 or float32"
@@ -75,8 +62,38 @@ class Operation:
         )
         return result, {SOFT_TOKENS: to_array(encoding.memory.rows)}
 
+    def _encoding(self, call: protocol.Encode) -> Encoding:
+        ids = self.request.ids
+        encode = partial(
+            self.encoder.encode,
+            ids["PREFIX_IDS"],
+            ids["HISTORY_IDS"],
+            ids["SUMMARY_IDS"],
+            previous=self._memory(call.previous) if call.previous else None,
+            branches=[self._memory(branch) for branch in call.branches],
+            max_soft_tokens=call.max_soft_tokens,
+        )
+        if isinstance(self.encoder, PackingEncoder):
+            return encode(continuation_ids=ids["PROMPT_IDS"])
+        # A `Summarise` of the same source leaves its blocks behind, but it reads no branches.
+        blocks = None
+        if not call.branches:
+            blocks = self.cache.pop(call.tenant, _source_key(call, self.request))
+        self.on_cached(sum(len(block) for block in blocks or ()))
+        return encode(read_prefix=partial(self._read_prefix, call), blocks=blocks)
+
     def _summarise(self, call: protocol.Summarise) -> Answer:
         ids = self.request.ids
+        if isinstance(self.encoder, PackingEncoder):
+            # Packing has no use for the actor's pass. Only an older worker asks for this.
+            prompt = Tokens(ids["PREFIX_IDS"])
+            if call.previous:
+                earlier = self._memory(call.previous)
+                check_inputs(self.encoder.config, self.encoder.actor, [], [earlier], [])
+                prompt += earlier.in_envelopes(self.encoder.config.layout)
+            prompt += Tokens(ids["HISTORY_IDS"] + ids["PROMPT_IDS"])
+            check_ids("the prompt", prompt.ids, self.encoder.actor)
+            return self._reply(prompt, call.max_new_tokens)
         summary = self.encoder.summarise(
             ids["PREFIX_IDS"],
             ids["HISTORY_IDS"],
@@ -100,7 +117,10 @@ class Operation:
             if call.soft_start + len(rows) > len(prompt):
                 raise InvalidInputError("the soft tokens run past the end of the prompt")
             prompt = Tokens(prompt.ids, ((call.soft_start, rows),))
-        token_ids, finished = actor.generate(prompt, call.max_new_tokens, self.stop_ids)
+        return self._reply(prompt, call.max_new_tokens)
+
+    def _reply(self, prompt: Tokens, max_new_tokens: int) -> Answer:
+        token_ids, finished = self.encoder.actor.generate(prompt, max_new_tokens, self.stop_ids)
         return protocol.Generated(token_ids=token_ids, finished=finished), {}
 
     def _read_prefix(self, call: protocol.ReadsSource, ids: Sequence[int]) -> ActorState:

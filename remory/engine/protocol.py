@@ -58,7 +58,11 @@ class ReadsSource(BaseModel, frozen=True):
 
 
 class Encode(ReadsSource, frozen=True):
-    """Asks for the soft tokens that go with SUMMARY_IDS. The answer is an `Encoded`."""
+    """Asks for the soft tokens that go with SUMMARY_IDS. The answer is an `Encoded`.
+
+    PROMPT_IDS, if sent, are the text that will follow the soft tokens. A network that packs leaves
+    out what that text holds.
+    """
 
     operation: Literal["encode"] = "encode"
     max_soft_tokens: PositiveInt | None = None
@@ -100,6 +104,11 @@ class Description(BaseModel, frozen=True):
     node_rows: int
     keeps_frontier: bool = False
     """Whether a later compaction reads the earlier soft tokens without their summary."""
+    packs: bool = False
+    """Whether the network chooses anew from the whole folded history at each compaction."""
+    budget_share: float | None = None
+    """The share of the room that the checkpoint has earned, if it records one."""
+    max_soft_tokens: int | None = None
     actor_summarises: bool
     """Whether the network was trained on summaries that a model wrote."""
     summary_prompt: str | None

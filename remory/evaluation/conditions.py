@@ -1,7 +1,6 @@
 """Scoring the next assistant turn under each condition, which is a way of filling the same room.
 
-The summary is followed by nothing, by the latest folded text, by another task's memory or by its
-own. Each is compared with the condition "full", which is the whole history.
+Each is compared with the condition "full", which is the whole history.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,16 +10,22 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from remory.model.encoder import Encoder
+from remory.evaluation.values import Value, ValueMark, mark_value
+from remory.model.actor import Actor
+from remory.model.architectures import AnyEncoder
+from remory.model.packing.encoder import PackingEncoder
 from remory.model.source import SoftMemory
 from remory.model.state import ActorState
+from remory.model.tokens import Tokens
 from remory.training.examples import Example
-from remory.training.objectives import POSITIONS_AT_ONCE, divergence, log_probabilities
-from remory.training.student import PrefixCache, Student
+from remory.training.losses import POSITIONS_AT_ONCE, divergence, log_probabilities
+from remory.training.student import PrefixCache, read_targets
 from remory.training.teacher import read_as_teacher
 
-CONTROLS = ("summary", "summary_plus_text", "wrong_memory")
+CONTROLS = ("summary", "summary_plus_text", "text_only", "wrong_memory", "untrained")
 CONDITIONS = (*CONTROLS, "memory", "full")
+OPENING_TOKENS = 48
+"""A reply's opening is mostly form, so its part in a gain is reported apart."""
 MEASURES = ("kl", "forward_kl", "nll", "top1")
 
 
@@ -30,6 +35,8 @@ class Case:
 
     example: Example
     rows: Tensor
+    untrained_rows: Tensor
+    """The same choice of text, written by the network as it was before training."""
     is_later: bool
     """Whether its memory was built on an earlier one."""
 
@@ -57,26 +64,53 @@ class Score:
     num_targets: int
     sums: dict[str, dict[str, float]]
     """Sums over the targets, by condition and then by measure."""
+    opening_kl: dict[str, float]
+    """The sum of `kl` over the reply's opening, by condition."""
     positions: dict[str, int]
+    values: list[ValueMark]
 
 
 def compact_in_turn(
-    encoder: Encoder, prefixes: PrefixCache, examples: Sequence[Example]
+    encoder: AnyEncoder, untrained: AnyEncoder, prefixes: PrefixCache, examples: Sequence[Example]
 ) -> list[Case]:
-    """Make one conversation's memories as the service does, each built on the one before."""
-    cases: list[Case] = []
-    previous: SoftMemory | None = None
+    """Make one conversation's memories as the service does, one compaction after another."""
+    all_rows = zip(
+        _rows_in_turn(encoder, prefixes, examples),
+        _rows_in_turn(untrained, prefixes, examples),
+        strict=True,
+    )
+    return [
+        Case(
+            example=examples[number], rows=rows, untrained_rows=untrained_rows, is_later=number > 0
+        )
+        for number, (rows, untrained_rows) in enumerate(all_rows)
+    ]
+
+
+def _rows_in_turn(
+    encoder: AnyEncoder, prefixes: PrefixCache, examples: Sequence[Example]
+) -> Iterator[Tensor]:
+    memory: SoftMemory | None = None
     for example in examples:
-        previous = encoder.encode(
-            example.prefix_ids,
-            example.new_ids,
-            example.summary_ids,
-            previous=previous,
-            max_soft_tokens=example.max_soft_tokens,
-            read_prefix=partial(prefixes.state_of, example),
-        ).memory
-        cases.append(Case(example=example, rows=previous.rows.cpu(), is_later=bool(cases)))
-    return cases
+        if isinstance(encoder, PackingEncoder):
+            encoding = encoder.encode(
+                example.prefix_ids,
+                example.history_ids,
+                example.summary_ids,
+                continuation_ids=example.continuation_ids,
+                max_soft_tokens=example.max_soft_tokens,
+            )
+        else:
+            encoding = encoder.encode(
+                example.prefix_ids,
+                example.new_ids,
+                example.summary_ids,
+                previous=memory,
+                max_soft_tokens=example.max_soft_tokens,
+                read_prefix=partial(prefixes.state_of, example),
+            )
+        memory = encoding.memory
+        yield memory.rows.cpu()
 
 
 def wrong_rows(case: Case, cases: Sequence[Case]) -> Tensor:
@@ -105,7 +139,10 @@ def wrong_rows(case: Case, cases: Sequence[Case]) -> Tensor:
 
 
 def read_conditions(
-    encoder: Encoder, prefixes: PrefixCache, cases: Sequence[Case], wrong: Callable[[Case], Tensor]
+    encoder: AnyEncoder,
+    prefixes: PrefixCache,
+    cases: Sequence[Case],
+    wrong: Callable[[Case], Tensor],
 ) -> Iterator[dict[str, Reading]]:
     """Yield the readings, by condition, for each case of one conversation."""
     prefix = prefixes.state_of(cases[0].example)
@@ -118,50 +155,85 @@ def read_conditions(
 
 
 @torch.no_grad()
-def score(encoder: Encoder, case: Case, readings: dict[str, Reading]) -> Score:
+def score(
+    actor: Actor,
+    case: Case,
+    readings: dict[str, Reading],
+    values: Sequence[Value],
+    spell: Callable[[int], str],
+) -> Score:
     """Compare each condition's predictions with the full history's, and with the real reply."""
     example = case.example
-    sums = {name: dict.fromkeys(MEASURES, 0.0) for name in readings}
+    parts: dict[str, list[Tensor]] = {name: [] for name in readings}
+    choices: dict[str, list[int]] = {name: [] for name in readings}
     for start in range(0, len(example.target_ids), POSITIONS_AT_ONCE):
         part = slice(start, start + POSITIONS_AT_ONCE)
-        teacher = log_probabilities(encoder.actor, readings["full"].final_states[part])
+        teacher = log_probabilities(actor, readings["full"].final_states[part])
         targets = torch.tensor(example.target_ids[part], device=teacher.device)[:, None]
         for name, reading in readings.items():
-            if name == "full":
-                student = teacher
-            else:
-                student = log_probabilities(encoder.actor, reading.final_states[part])
-            sums[name]["kl"] += float(divergence(student, teacher).sum())
-            sums[name]["forward_kl"] += float(divergence(teacher, student).sum())
-            sums[name]["nll"] -= float(student.gather(1, targets).sum())
-            sums[name]["top1"] += float((student.argmax(dim=1) == teacher.argmax(dim=1)).sum())
+            student = (
+                teacher if name == "full" else log_probabilities(actor, reading.final_states[part])
+            )
+            chosen = student.argmax(dim=1)
+            measured = {
+                "kl": divergence(student, teacher),
+                "forward_kl": divergence(teacher, student),
+                "nll": -student.gather(1, targets)[:, 0],
+                "top1": chosen == teacher.argmax(dim=1),
+            }
+            parts[name].append(torch.stack([measured[measure] for measure in MEASURES]).cpu())
+            choices[name] += chosen.tolist()
+
+    by_target = {
+        name: dict(zip(MEASURES, torch.cat(each, dim=1), strict=True))
+        for name, each in parts.items()
+    }
     return Score(
         task=example.conversation.task,
         file=example.conversation.file.name,
         is_later=case.is_later,
         num_targets=len(example.target_ids),
-        sums=sums,
+        sums={
+            name: {measure: float(figures.sum()) for measure, figures in measured.items()}
+            for name, measured in by_target.items()
+        },
+        opening_kl={
+            name: float(each["kl"][:OPENING_TOKENS].sum()) for name, each in by_target.items()
+        },
         positions={name: reading.positions for name, reading in readings.items()},
+        values=[mark_value(value, example.target_ids, choices, spell) for value in values],
     )
 
 
 @torch.no_grad()
 def _read_as_student(
-    encoder: Encoder, prefix: ActorState, case: Case, wrong: Tensor
+    encoder: AnyEncoder, prefix: ActorState, case: Case, wrong: Tensor
 ) -> dict[str, Reading]:
     """Return the readings under every condition but "full"."""
     example = case.example
-    student = Student(encoder, prefix, example)
-    text_ids = example.history_ids[-len(case.rows) :]
+    layout = encoder.config.layout
+    continuation = Tokens(example.continuation_ids)
 
-    def reading(final_states: Tensor, memory_length: int) -> Reading:
-        envelopes, _ = encoder.config.layout.wrap(example.summary_ids, memory_length)
-        positions = prefix.length + len(envelopes) + len(example.continuation_ids)
-        return Reading(final_states=final_states, positions=positions)
+    def with_rows(rows: Tensor) -> Tokens:
+        return SoftMemory(example.summary_ids, rows, ()).in_envelopes(layout) + continuation
 
+    def with_text(text_ids: list[int]) -> Tokens:
+        ids, start = layout.wrap(example.summary_ids, len(text_ids))
+        ids[start : start + len(text_ids)] = text_ids
+        return Tokens(ids) + continuation
+
+    contexts = {
+        "summary": with_text([]),
+        "summary_plus_text": with_text(example.history_ids[-len(case.rows) :]),
+        "text_only": Tokens(example.text_only_ids),
+        "wrong_memory": with_rows(wrong),
+        "untrained": with_rows(case.untrained_rows),
+        "memory": with_rows(case.rows),
+    }
     return {
-        "summary": reading(student.final_states(), 0),
-        "summary_plus_text": reading(student.final_states(text_ids=text_ids), len(text_ids)),
-        "wrong_memory": reading(student.final_states(wrong), len(case.rows)),
-        "memory": reading(student.final_states(case.rows), len(case.rows)),
+        name: Reading(
+            final_states=read_targets(encoder.actor, prefix.fork(), context, example.target_ids),
+            positions=prefix.length + len(context),
+        )
+        for name, context in contexts.items()
     }

@@ -1,8 +1,9 @@
 """One evaluation of the checkpoint that the settings name."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -15,22 +16,32 @@ from remory.evaluation import summhay
 from remory.evaluation.conditions import (
     Case,
     Reading,
+    Score,
     compact_in_turn,
     read_conditions,
     score,
     wrong_rows,
 )
-from remory.evaluation.statistics import summarise_marks, with_breakdowns
+from remory.evaluation.planting import plant_values, planted_values
+from remory.evaluation.statistics import summarise_marks, summarise_values, with_breakdowns
+from remory.evaluation.values import Value, needed_values
+from remory.model.architectures import make_encoder
+from remory.model.checkpoint import Checkpoint
+from remory.model.untrained import as_before_training
 from remory.settings import ModelSettings
 from remory.training.conversations import Conversation
+from remory.training.cutting import Cutter, Order
 from remory.training.example_builder import ExampleBuilder
 from remory.training.examples import Example, take
-from remory.training.objectives import log_probabilities
+from remory.training.losses import log_probabilities
 from remory.training.options import Lengths, SummarySource
 from remory.training.processes import join_processes
 from remory.training.reporting import Reporter
 from remory.training.student import PrefixCache
 from remory.training.summaries import choose_summariser
+
+_EXAMPLES_PER_PLANTED_RUN = 10
+_PLANTED_COMPACTIONS = {"one": 1, "five": 5}
 
 
 class Evaluation:
@@ -52,12 +63,17 @@ class Evaluation:
             summary_source = "actor" if self.description.actor_summarises else "extractive"
         self.summary_source: SummarySource = summary_source
         self._prefixes = PrefixCache(actor)
+        checkpoint = Checkpoint(config=config, network=self._encoder.network, digest="")
+        self._untrained = make_encoder(actor, as_before_training(checkpoint, actor))
+        self._spell = cache(lambda token: self._renderer.decode([token]))
         self._builder = ExampleBuilder(
             renderer=self._renderer,
             config=config,
             context_limit=actor.context_limit,
             lengths=lengths,
             summarise=choose_summariser(self.summary_source, actor, config),
+            shares=(config.budget_share,),
+            with_text_only=True,
         )
 
     def next_turns(
@@ -71,18 +87,76 @@ class Evaluation:
         num_seen = len(conversations) - len(unseen)
         if num_seen:
             self._builder.skipped["the checkpoint was trained or tuned on the task"] = num_seen
-        with self._reporter.step("Cutting examples", limit or len(unseen)) as advance:
+        with Cutter.for_data(self._builder, len(unseen), self.accelerator.num_processes) as cutter:
+            groups = self._cut(cutter, unseen, limit)
+            skipped = dict(self._builder.skipped)
+            num_runs = max(2, sum(map(len, groups)) // _EXAMPLES_PER_PLANTED_RUN)
+            planted = self._cut_planted(cutter, unseen, num_runs)
 
-            def cut(conversation: Conversation) -> list[Example]:
-                examples = self._builder.compactions(conversation, self._builder.lengths.room // 2)
+        scores = self._scores(groups, lambda example: needed_values(example, self._renderer))
+        values = {"needed": summarise_values(scores)}
+        for name, chains in planted.items():
+            marked = self._scores(
+                chains, partial(planted_values, renderer=self._renderer), last_only=True
+            )
+            values[f"planted_{name}"] = summarise_values(marked)
+        return with_breakdowns(scores) | {"values": values, "skipped": skipped}
+
+    def _cut(
+        self, cutter: Cutter, conversations: Sequence[Conversation], limit: int | None
+    ) -> list[list[Example]]:
+        spacing = self._builder.lengths.room // 2
+        with self._reporter.step("Cutting examples", limit or len(conversations)) as advance:
+
+            def counted(examples: list[Example]) -> list[Example]:
                 # With a limit the bar counts examples, and without one it counts conversations.
                 for _ in range(len(examples) if limit else 1):
                     advance("")
                 return examples
 
-            groups = self._take_with_donors(map(cut, unseen), limit)
-        scores = [score(self._encoder, case, readings) for case, readings in self._read(groups)]
-        return with_breakdowns(gather_object(scores)) | {"skipped": dict(self._builder.skipped)}
+            groups = cutter.cut(Order(each, spacing) for each in conversations)
+            return self._take_with_donors(map(counted, groups), limit)
+
+    def _cut_planted(
+        self, cutter: Cutter, conversations: Sequence[Conversation], num_runs: int
+    ) -> dict[str, list[list[Example]]]:
+        """Plant values in some runs, and return each one's compactions, by how many there are.
+
+        The same runs are in both lists, and each is of a task of its own.
+        """
+        one_for_each_task = {each.task: each for each in reversed(conversations)}
+        in_order = [each for each in conversations if one_for_each_task[each.task] is each]
+        planted = filter(None, (plant_values(each, self._builder) for each in in_order))
+        counts = _PLANTED_COMPACTIONS
+        orders = (
+            Order(each, None, count, max_targets=self._builder.context_limit)
+            for each in planted
+            for count in counts.values()
+        )
+        cut = cutter.cut(orders)
+        chains: dict[str, list[list[Example]]] = {name: [] for name in counts}
+        for first in cut:
+            groups = dict(zip(counts, [first, *islice(cut, len(counts) - 1)], strict=True))
+            if all(len(groups[name]) == count for name, count in counts.items()):
+                for name, group in groups.items():
+                    chains[name].append(group)
+            if len(chains["one"]) == num_runs:
+                break
+        # A wrong memory takes a second run.
+        return chains if len(chains["one"]) > 1 else {name: [] for name in counts}
+
+    def _scores(
+        self,
+        groups: list[list[Example]],
+        find_values: Callable[[Example], list[Value]],
+        *,
+        last_only: bool = False,
+    ) -> list[Score]:
+        scores = [
+            score(self._encoder.actor, case, readings, find_values(case.example), self._spell)
+            for case, readings in self._read(groups, last_only=last_only)
+        ]
+        return list(gather_object(scores))
 
     def attribution(
         self, questions: Sequence[summhay.Question], limit: int | None
@@ -148,7 +222,9 @@ class Evaluation:
             raise InvalidInputError(f"the data gives no examples: {reasons}")
         return taken
 
-    def _read(self, groups: list[list[Example]]) -> Iterator[tuple[Case, dict[str, Reading]]]:
+    def _read(
+        self, groups: list[list[Example]], *, last_only: bool = False
+    ) -> Iterator[tuple[Case, dict[str, Reading]]]:
         """Compact this process's share of the conversations, and yield each case's readings."""
         # Sorted, so that neighbours share their system prompt's cache.
         groups = sorted(groups, key=lambda group: group[0].prefix_ids)
@@ -156,7 +232,8 @@ class Evaluation:
         compacted = []
         with self._reporter.step("Compacting", len(groups)) as advance:
             for group in groups:
-                compacted.append(compact_in_turn(self._encoder, self._prefixes, group))
+                cases = compact_in_turn(self._encoder, self._untrained, self._prefixes, group)
+                compacted.append(cases[-1:] if last_only else cases)
                 advance("")
         ours = [case for cases in compacted for case in cases]
         # In an order that the number of processes does not change.

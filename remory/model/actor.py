@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
@@ -118,18 +119,50 @@ class Actor:
                 final = self._final_states(chunk, state)
             yield join_taps(found, taps), final
 
+    def read_batch(self, batch: Sequence[Tokens], positions: Tensor | None = None) -> Tensor:
+        """Return the last-layer states of several inputs, read from their starts in one pass.
+
+        Shorter ones are padded at the end, which a causal model cannot see. `positions` has a row
+        for each input, and may skip ahead to stand for text that is left out.
+        """
+        device = self._input_device
+        ids = np.zeros((len(batch), max(len(tokens) for tokens in batch)), dtype=np.int64)
+        is_soft = np.zeros(ids.shape, dtype=bool)
+        for row, tokens in enumerate(batch):
+            ids[row, : len(tokens)] = tokens.ids
+            for start, rows in tokens.soft:
+                is_soft[row, start : start + len(rows)] = True
+        soft_places = torch.from_numpy(np.flatnonzero(is_soft)).to(device)
+        soft = [rows for tokens in batch for _, rows in tokens.soft]
+
+        def add_soft_tokens(_module: nn.Module, _inputs: object, embeddings: Tensor) -> Tensor:
+            flat = embeddings.flatten(0, 1)
+            return flat.index_copy(0, soft_places, torch.cat(soft).to(flat)).view_as(embeddings)
+
+        options = {"input_ids": torch.from_numpy(ids).to(device)}
+        if positions is not None and self._takes_positions:
+            options["position_ids"] = positions.to(device)
+            # Without a mask, Transformers takes a skip for the start of another text.
+            options["attention_mask"] = torch.ones_like(options["input_ids"])
+        with self._embedding.register_forward_hook(add_soft_tokens):
+            final: Tensor = self._decoder(**options, use_cache=False).last_hidden_state
+        return final
+
     def embed(self, tokens: Tokens) -> Tensor:
         """Return the tokens' input embeddings, with the soft tokens in their places."""
         embeddings: Tensor = self._embedding(torch.tensor([tokens.ids], device=self._input_device))
         _write_soft_tokens(tokens, embeddings)
         return embeddings[0]
 
-    def embedding_rms(self) -> float:
-        """Return the root mean square of the input embeddings, over a sample of the vocabulary."""
-        ids = torch.arange(0, self.vocabulary_size, max(1, self.vocabulary_size // 4096))
+    def embeddings_of(self, ids: Tensor) -> Tensor:
         # Call the module, and do not index its weight: some models scale inside it.
-        embeddings = self._embedding(ids.to(self._input_device))
-        return float(embeddings.float().square().mean().sqrt())
+        embeddings: Tensor = self._embedding(ids.to(self._input_device))
+        return embeddings
+
+    def sample_embeddings(self) -> Tensor:
+        """Return the input embeddings of an even sample of the vocabulary, in float32."""
+        ids = torch.arange(0, self.vocabulary_size, max(1, self.vocabulary_size // 4096))
+        return self.embeddings_of(ids).float()
 
     def logits_of(self, final: Tensor) -> Tensor:
         """Return the logits for states that `read_final` gave."""

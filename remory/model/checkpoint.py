@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,12 @@ from safetensors import SafetensorError, safe_open
 
 from remory.errors import ConfigError
 from remory.hashing import hash_bytes, hash_file, hash_json
-from remory.model.config import CheckpointConfig, NetworkConfig, parse_config
+from remory.model.config import CheckpointConfig, NetworkConfig, PackerConfig, parse_config
 from remory.model.loading import locate
 from remory.model.network import MemoryNetwork
+from remory.model.packing.network import PackingNetwork
+
+Network = MemoryNetwork | PackingNetwork
 
 _FILES = ("config.json", "manifest.json", "model.safetensors")
 
@@ -24,10 +27,11 @@ class Checkpoint:
     """A memory network with its config."""
 
     config: CheckpointConfig
-    network: MemoryNetwork
+    network: Network
     digest: str
     """Identifies the config and the weights, wherever they were loaded from."""
     trained: bool = True
+    raw_config: Mapping[str, Any] = field(default_factory=dict)
 
 
 def load_checkpoint(
@@ -54,7 +58,9 @@ def load_checkpoint(
             )
     config = parse_config(raw_config)
     network = _load_network(weights, config.network, device, dtype)
-    return Checkpoint(config=config, network=network, digest=hash_json(hashes))
+    return Checkpoint(
+        config=config, network=network, digest=hash_json(hashes), raw_config=raw_config
+    )
 
 
 def save_checkpoint(
@@ -73,6 +79,10 @@ def save_checkpoint(
         (folder / name).write_text(json.dumps(value, indent=2) + "\n")
 
 
+def build_network(config: NetworkConfig | PackerConfig) -> Network:
+    return PackingNetwork(config) if isinstance(config, PackerConfig) else MemoryNetwork(config)
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
@@ -84,10 +94,10 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _load_network(
-    path: Path, config: NetworkConfig, device: torch.device | str, dtype: torch.dtype
-) -> MemoryNetwork:
+    path: Path, config: NetworkConfig | PackerConfig, device: torch.device | str, dtype: torch.dtype
+) -> Network:
     with torch.device("meta"):
-        network = MemoryNetwork(config)
+        network = build_network(config)
     try:
         with safe_open(path, framework="pt") as file:
             names = file.keys()

@@ -1,6 +1,7 @@
-"""A checkpoint's `config.json`, in any of the three released variants.
+"""A checkpoint's `config.json`, in any of the three released variants or in ours.
 
 Q1 and Q2 were released for Qwen, and Q2 adds convolutions over the slots. G was released for GLM.
+"packs" is our own architecture, in the same layout.
 """
 
 from collections.abc import Mapping
@@ -10,11 +11,13 @@ from typing import Any, Literal
 from remory.envelopes import PromptLayout
 from remory.errors import ConfigError
 
-Variant = Literal["Q1", "Q2", "G"]
+Variant = Literal["Q1", "Q2", "G", "packs"]
 TapKind = Literal["layer_output", "stream_mix"]
 
 Q2_ARCHITECTURE = "DFlash2SummaryResidualCompressor"
+PACKS_ARCHITECTURE = "RemoryPacker"
 
+_VARIANTS: dict[str, Variant] = {Q2_ARCHITECTURE: "Q2", PACKS_ARCHITECTURE: "packs"}
 _G_SCHEMA = "remory_glm53_local_evaluation_v1"
 # The GLM release keeps these in code, not in its config.
 _G_RESIDUAL = {"block_tokens": 1024, "memory_budget": 4096}
@@ -107,6 +110,28 @@ class NetworkConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PackerConfig:
+    """The sizes of a network that packs."""
+
+    width: int
+    vocabulary_size: int
+    ratio: int
+    """The most tokens in one soft token."""
+    hidden_size: int
+    mlp_width: int
+    num_layers: int
+    scorer_size: int
+    value_worth: float
+    """What a value's token is worth, on the scale of the chance that a token is soon repeated."""
+
+    def __post_init__(self) -> None:
+        _require_positive(
+            **{name: size for name, size in vars(self).items() if name != "value_worth"}
+        )
+        _require_share("value_worth", self.value_worth)
+
+
+@dataclass(frozen=True, kw_only=True)
 class SummaryContract:
     """How the summaries that the network was trained on were asked for."""
 
@@ -124,7 +149,7 @@ class CheckpointConfig:
     variant: Variant
     target_model: str
     target_revision: str | None
-    network: NetworkConfig
+    network: NetworkConfig | PackerConfig
     tap_kind: TapKind
     block_tokens: int
     memory_budget: int
@@ -133,8 +158,14 @@ class CheckpointConfig:
     summary: SummaryContract
     seen_tasks: frozenset[str] = frozenset()
     """Hashes of the tasks that trained or tuned it, which an evaluation leaves out."""
+    budget_share: float | None = None
+    """The share of the room at which its soft tokens did best, if that was measured."""
+    seed: int = 0
+    """What its weights were drawn with before training."""
 
     def __post_init__(self) -> None:
+        if self.budget_share is not None:
+            _require_share("budget_share", self.budget_share)
         _require_positive(block_tokens=self.block_tokens, memory_budget=self.memory_budget)
         if self.network.ratio < 2 or self.block_tokens % self.network.ratio:
             raise ValueError(
@@ -172,18 +203,21 @@ def _parse(raw: Mapping[str, Any]) -> CheckpointConfig:
         contract = raw["token_contract"]
         stop_ids: tuple[int, ...] = _G_STOP_IDS
     else:
-        variant = "Q2" if compressor.get("architecture") == Q2_ARCHITECTURE else "Q1"
+        variant = _VARIANTS.get(compressor.get("architecture"), "Q1")
         residual = raw["residual"]
         contract = raw["summary_contract"]
         stop_ids = (contract["end_token_id"],)
     ratio = compressor["compression_ratio"]
     if residual.get("compression_ratio", ratio) != ratio:
         raise ValueError("compressor.compression_ratio and residual.compression_ratio differ")
+    network = (
+        _parse_packer(compressor) if variant == "packs" else _parse_network(compressor, variant)
+    )
     return CheckpointConfig(
         variant=variant,
         target_model=raw["target_model"],
         target_revision=raw.get("target_revision"),
-        network=_parse_network(compressor, variant),
+        network=network,
         tap_kind="stream_mix" if variant == "G" else "layer_output",
         block_tokens=residual["block_tokens"],
         memory_budget=residual["memory_budget"],
@@ -202,6 +236,21 @@ def _parse(raw: Mapping[str, Any]) -> CheckpointConfig:
             extractive=contract.get("source") == "extractive",
         ),
         seen_tasks=frozenset(raw.get("seen_tasks", ())),
+        budget_share=raw.get("budget_share"),
+        seed=int(raw.get("seed", 0)),
+    )
+
+
+def _parse_packer(compressor: Mapping[str, Any]) -> PackerConfig:
+    return PackerConfig(
+        width=compressor["target_hidden_size"],
+        vocabulary_size=compressor["vocab_size"],
+        ratio=compressor["compression_ratio"],
+        hidden_size=compressor["hidden_size"],
+        mlp_width=compressor["intermediate_size"],
+        num_layers=compressor["num_hidden_layers"],
+        scorer_size=compressor["scorer_size"],
+        value_worth=compressor["value_worth"],
     )
 
 
@@ -242,3 +291,8 @@ def _require_positive(**sizes: object) -> None:
     for name, size in sizes.items():
         if type(size) is not int or size < 1:
             raise ValueError(f"{name} must be a positive integer, got {size!r}")
+
+
+def _require_share(name: str, share: object) -> None:
+    if not isinstance(share, int | float) or not 0 < share < 1:
+        raise ValueError(f"{name} must be between 0 and 1, got {share!r}")

@@ -19,6 +19,7 @@ from remory.model.checkpoint import Checkpoint
 from remory.model.hierarchy import Hierarchy, plan_hierarchy
 from remory.model.layers import KeysValues
 from remory.model.loading import check_fit
+from remory.model.network import MemoryNetwork
 from remory.model.source import SoftMemory, Source, build_source, check_ids
 from remory.model.state import ActorState
 from remory.model.tokens import Tokens
@@ -33,11 +34,11 @@ class Encoding:
 
     memory: SoftMemory
     source_tokens: int
-    block_input_depths: tuple[int, ...]
+    block_input_depths: tuple[int, ...] = ()
     # Each of the rest marks a departure from the published method, which would fail instead.
-    num_windows: int
-    merged_short_runs: bool
-    prefix_tokens_skipped: int
+    num_windows: int = 1
+    merged_short_runs: bool = False
+    prefix_tokens_skipped: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Encoder:
 
     def __init__(self, actor: Actor, checkpoint: Checkpoint, *, blocks_per_batch: int = 8) -> None:
         check_fit(checkpoint.config, actor)
+        assert isinstance(checkpoint.network, MemoryNetwork)
         self.actor = actor
         self.config = checkpoint.config
         self.network = checkpoint.network
@@ -91,7 +93,7 @@ class Encoder:
         state = read_prefix(prefix_ids).fork()
         self.actor.read(source.lead, state)
         chunks = self.actor.read_taps_and_final(
-            source.tokens, state, self.config.network.taps, self.config.tap_kind
+            source.tokens, state, self.network.config.taps, self.config.tap_kind
         )
         blocks = list(self._cut_into_blocks(source.tokens, (taps for taps, _ in chunks)))
         ids, finished = self.actor.generate(Tokens(request_ids), max_new_tokens, stop_ids, state)
@@ -124,7 +126,7 @@ class Encoder:
         read_prefix = read_prefix or self._read_prefix
         prefix = read_prefix(fitted_prefix)
         summary = []
-        if self.config.network.reads_summary:
+        if self.network.config.reads_summary:
             summary = self.network.read_summary(self.summary_states(prefix.fork(), summary_ids))
 
         windows = self._windows(source, len(fitted_prefix))
@@ -189,7 +191,7 @@ class Encoder:
         block_pass = len(source.lead) + min(len(source.tokens), config.block_tokens)
         parent_pass = max(map(len, hierarchy.parents), default=0) * config.node_rows
         summary_pass = 0
-        if config.network.reads_summary:
+        if self.network.config.reads_summary:
             summary_pass = len(config.layout.summary_before) + len(summary_ids)
         longest = max(block_pass, parent_pass, summary_pass)
         room = self.actor.context_limit - longest
@@ -218,7 +220,7 @@ class Encoder:
         return source.tokens.split(room - room % self.config.block_tokens)
 
     def _read_taps(self, tokens: Tokens, state: ActorState) -> Iterator[Tensor]:
-        return self.actor.read_taps(tokens, state, self.config.network.taps, self.config.tap_kind)
+        return self.actor.read_taps(tokens, state, self.network.config.taps, self.config.tap_kind)
 
     def _read_blocks(
         self, prefix: ActorState, lead: Tokens, windows: Iterable[Tokens]

@@ -19,7 +19,7 @@ from transformers import (
 from remory.errors import ConfigError, ModelMismatchError
 from remory.hashing import hash_file, hash_json
 from remory.model.actor import Actor
-from remory.model.config import CheckpointConfig
+from remory.model.config import CheckpointConfig, NetworkConfig
 from remory.model.taps import has_stream_mix
 
 TOKENIZER_FILES = (
@@ -142,13 +142,19 @@ def _why_it_does_not_fit(config: CheckpointConfig, actor: Actor) -> str | None:
     if config.network.width != actor.width:
         return f"its width is {config.network.width} and the actor's is {actor.width}"
 
-    deepest_tap = max(config.network.taps)
-    # The last layer's output is never a tap, but what enters that layer can be.
-    layers_needed = deepest_tap + (1 if config.tap_kind == "stream_mix" else 2)
-    if layers_needed > actor.num_layers:
+    if isinstance(config.network, NetworkConfig):
+        deepest_tap = max(config.network.taps)
+        # The last layer's output is never a tap, but what enters that layer can be.
+        layers_needed = deepest_tap + (1 if config.tap_kind == "stream_mix" else 2)
+        if layers_needed > actor.num_layers:
+            return (
+                f"its tap {deepest_tap} needs {layers_needed} layers "
+                f"and the actor has {actor.num_layers}"
+            )
+    elif config.network.vocabulary_size != actor.vocabulary_size:
         return (
-            f"its tap {deepest_tap} needs {layers_needed} layers "
-            f"and the actor has {actor.num_layers}"
+            f"its vocabulary has {config.network.vocabulary_size} tokens "
+            f"and the actor's has {actor.vocabulary_size}"
         )
     if config.tap_kind == "stream_mix" and not has_stream_mix(actor.layers[0]):
         return "it reads hyper-connection streams and the actor has none"

@@ -54,7 +54,7 @@ def build_source(
 ) -> Source:
     """Check a compaction's inputs, and lay them out in the order that the actor reads them."""
     memories = [previous, *branches] if previous else branches
-    _check_inputs(config, actor, history_ids, memories, branches)
+    check_inputs(config, actor, history_ids, memories, branches)
     history = Tokens(history_ids)
     if previous and config.keeps_frontier:
         return Source(
@@ -92,13 +92,14 @@ def check_rows(rows: Tensor, actor: Actor) -> None:
         raise InvalidInputError("the soft tokens hold NaN or infinite values")
 
 
-def _check_inputs(
+def check_inputs(
     config: CheckpointConfig,
     actor: Actor,
     history_ids: Sequence[int],
     memories: Sequence[SoftMemory],
     branches: Sequence[SoftMemory],
 ) -> None:
+    """Refuse a history or `memories`, of which `branches` are the sub-agents', that are unsound."""
     if history_ids or not memories:
         check_ids("the history", history_ids, actor)
     if branches and config.keeps_frontier:

@@ -1,10 +1,12 @@
 """Cutting conversations into examples, with the code that plans the service's own contexts."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 from remory.context.budget import Budget
 from remory.context.fold import Fold, Marker
@@ -23,11 +25,19 @@ from remory.training.examples import Example
 from remory.training.options import Lengths
 
 _MARKER = Marker.of("default", "example", 1, "")
+_REFUSED = "the actor's chat template refuses the conversation"
 _REPEAT = "\nRepeat the compressed text exactly."
 # Estimates of what a chat template puts around the task, and around any one message.
 _TASK_FRAMING_TOKENS = 64
 _MESSAGE_FRAMING_TOKENS = 4
 _ROLE_TOKENS = 2
+_LATER_REPLIES = 4
+
+
+class _Plan(NamedTuple):
+    fold: Fold
+    num_rows: int
+    text_only_ids: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,21 +49,27 @@ class ExampleBuilder:
     context_limit: int
     lengths: Lengths
     summarise: Callable[[SummaryTask], str]
+    shares: tuple[float | None, ...] = (None,)
+    """The soft tokens' share of the room. Several take turns, and None is the planner's own."""
+    with_text_only: bool = False
     skipped: Counter[str] = field(default_factory=Counter)
     """How often a conversation or a turn was skipped, by reason."""
 
-    def compactions(self, conversation: Conversation, spacing: int | None) -> list[Example]:
+    def compactions(
+        self, conversation: Conversation, spacing: int | None, count: int = 1
+    ) -> list[Example]:
         """Return Stage II's examples: one each time `spacing` more tokens have arrived.
 
-        If `spacing` is None, or the conversation brings a summary, only its last turn is used.
+        If `spacing` is None, there are `count` of them at even steps, up to the last turn. A
+        conversation that brings a summary gives its last turn alone.
         """
         if not conversation.messages:
             self.skipped["a document has no turns, and Stage II needs conversations"] += 1
             return []
         try:
-            examples = list(self._compactions(conversation, spacing))
+            examples = list(self._compactions(conversation, spacing, count))
         except InvalidInputError:
-            self.skipped["the actor's chat template refuses the conversation"] += 1
+            self.skipped[_REFUSED] += 1
             return []
         if not examples:
             reason = (
@@ -65,35 +81,84 @@ class ExampleBuilder:
         return examples
 
     def reconstructions(self, conversation: Conversation) -> list[Example]:
-        """Return Stage I's example, a passage to repeat, unless there is no text at all."""
+        """Return Stage I's examples: all of the text, cut into passages to repeat."""
         before, request = self.renderer.around_user_text(_REPEAT)
         messages = conversation.messages[prefix_length(conversation.messages) :]
         text = conversation.text or "\n".join(_plain_text(message) for message in messages)
         # The context must hold the passage twice, and an end token.
         room = self.context_limit - len(before) - len(request) - 1
         longest = min(self.lengths.max_history, room // 2)
-        passage = self.renderer.encode(text)[:longest]
-        if not passage:
+        ids = self.renderer.encode(text)
+        passages = [ids[start : start + longest] for start in range(0, len(ids), longest)]
+        return [
+            Example(
+                conversation=conversation,
+                prefix_ids=before,
+                history_ids=passage,
+                continuation_ids=request,
+                teacher_ids=passage + request,
+                target_ids=[*passage, self.config.layout.placeholder],
+            )
+            for passage in passages
+        ]
+
+    def rendered(self, conversation: Conversation) -> list[int]:
+        """Return all that could be folded of a conversation, as the encoder would read it."""
+        if conversation.text:
+            return self.renderer.encode(conversation.text)
+        messages = self._with_task_shortened(conversation.messages)
+        start = prefix_length(messages)
+        try:
+            return self._prefix(messages, conversation.tools).ids_after(messages[start:])
+        except InvalidInputError:
+            self.skipped[_REFUSED] += 1
             return []
-        example = Example(
-            conversation=conversation,
-            prefix_ids=before,
-            history_ids=passage,
-            continuation_ids=request,
-            teacher_ids=passage + request,
-            target_ids=[*passage, self.config.layout.placeholder],
+
+    def episodes(self, conversation: Conversation) -> list[Conversation]:
+        """Cut a conversation that is too long for the teacher into ones that it can read.
+
+        Each has the prefix, and overlaps the one before by the history that a first example needs.
+        So every later turn can be scored in one of them.
+        """
+        messages = conversation.messages
+        if not messages or conversation.summary:
+            return [conversation]
+        start = prefix_length(messages)
+        opening = self._with_task_shortened(messages[:start])
+        prefix_tokens = sum(self.sizes(opening)) + len(
+            self.renderer.encode(str(conversation.tools))
         )
-        return [example]
+        reach = min(self.lengths.max_history, self.context_limit - prefix_tokens)
+        offsets = list(accumulate(self.sizes(messages[start:]), initial=0))
+        turns = [at for at in range(start, len(messages)) if _opens_reply(messages, at)]
+        turn_offsets = [offsets[at - start] for at in turns]
+
+        episodes = []
+        first = start
+        while True:
+            out_of_reach = bisect_right(turn_offsets, offsets[first - start] + reach)
+            end = turns[out_of_reach] if out_of_reach < len(turns) else len(messages)
+            episodes.append(replace(conversation, messages=messages[:start] + messages[first:end]))
+            if out_of_reach == len(turns):
+                return episodes
+            latest_offset = turn_offsets[out_of_reach] - 2 * self.lengths.room
+            with_enough_history = bisect_right(turn_offsets, latest_offset) - 1
+            first = turns[max(with_enough_history, bisect_right(turns, first))]
+
+    def sizes(self, messages: list[Message]) -> list[int]:
+        """Estimate the tokens of each message in a prompt."""
+        return [self._count_tokens(message) + _MESSAGE_FRAMING_TOKENS for message in messages]
 
     def explain_skips(self) -> str:
         return "; ".join(f"{count} x {reason}" for reason, count in self.skipped.most_common())
 
-    def _compactions(self, conversation: Conversation, spacing: int | None) -> Iterator[Example]:
+    def _compactions(
+        self, conversation: Conversation, spacing: int | None, count: int
+    ) -> Iterator[Example]:
         messages = self._with_task_shortened(conversation.messages)
         tools = conversation.tools
         start = prefix_length(messages)
-        opening_turns = repair_prefix(messages[:start], alternates=self.renderer.alternates)
-        prefix = self.renderer.prefix([turn.message for turn in opening_turns], tools)
+        prefix = self._prefix(messages, tools)
         num_shared = shared_length(prefix, messages[:start], tools)
 
         @cache
@@ -101,18 +166,28 @@ class ExampleBuilder:
             return prefix.ids_after(messages[start:position])
 
         replies = list(self._replies(messages, start, len(prefix.ids)))
-        last_only = spacing is None or conversation.summary
+        due_turns = None
+        if spacing is None or conversation.summary:
+            long_enough = [at for at, length in replies if length > self.lengths.room]
+            earlier = [
+                long_enough[len(long_enough) * step // count]
+                for step in range(count - 1)
+                if long_enough
+            ]
+            due_turns = {*earlier, len(messages) - 1}
         previous: Fold | None = None
         due_at = 2 * self.lengths.room
-        for reply, length in replies:
-            is_last = reply == len(messages) - 1
-            is_due = is_last if last_only else length >= due_at
+        for number, (reply, length) in enumerate(replies):
+            is_due = length >= due_at if due_turns is None else reply in due_turns
             if not is_due:
                 continue
-            planned = self._plan(messages[:reply], tools, prefix, conversation.summary, previous)
-            if planned is None:
+            share = self.shares[number % len(self.shares)]
+            plan = self._plan(
+                messages[:reply], tools, prefix, conversation.summary, previous, share
+            )
+            if plan is None:
                 continue
-            fold, room = planned
+            fold = plan.fold
 
             prompt_ids = prefix.ids_after(messages[start:reply], for_reply=True)
             answered_ids = prefix.ids_after(messages[start : reply + 1])
@@ -137,14 +212,26 @@ class ExampleBuilder:
                 history_ids=history_ids,
                 new_ids=prefix.ids_after(messages[first_new : fold.end]),
                 summary_ids=self.renderer.encode(fold.summary),
-                max_soft_tokens=room,
+                max_soft_tokens=plan.num_rows,
                 continuation_ids=continuation[: len(continuation) - num_left_off],
                 teacher_ids=prompt_ids[:num_agreeing],
                 target_ids=targets,
                 reply_starts=_reply_starts(history_ids, before_replies, framing),
+                reply=messages[reply],
+                later_ids=self._later_replies(messages, reply),
+                text_only_ids=plan.text_only_ids[: len(plan.text_only_ids) - num_left_off],
             )
             previous = fold
             due_at = length + (spacing or 0)
+
+    def _prefix(self, messages: list[Message], tools: list[Tool]) -> Prefix:
+        opening = messages[: prefix_length(messages)]
+        turns = repair_prefix(opening, alternates=self.renderer.alternates)
+        return self.renderer.prefix([turn.message for turn in turns], tools)
+
+    def _later_replies(self, messages: list[Message], reply: int) -> list[list[int]]:
+        later = [message for message in messages[reply + 1 :] if message["role"] == "assistant"]
+        return [self.renderer.encode(_plain_text(message)) for message in later[:_LATER_REPLIES]]
 
     def _targets(self, reply_ids: list[int]) -> list[int]:
         """Return the tokens of a reply that are scored: none that follow its end token."""
@@ -162,12 +249,10 @@ class ExampleBuilder:
         The tokens are counted from the end of the prefix.
         """
         reach = min(self.lengths.max_history, self.context_limit - prefix_tokens)
-        sizes = (self._count_tokens(each) + _MESSAGE_FRAMING_TOKENS for each in messages[start:])
+        sizes = self.sizes(messages[start:])
         lengths = takewhile(lambda length: length <= reach, accumulate(sizes, initial=0))
         for at, length in zip(range(start, len(messages)), lengths, strict=False):
-            is_assistant = messages[at]["role"] == "assistant"
-            follows_assistant = messages[at - 1]["role"] == "assistant"
-            if is_assistant and not follows_assistant and _plain_text(messages[at]):
+            if _opens_reply(messages, at) and _plain_text(messages[at]):
                 yield at, length
 
     def _plan(
@@ -177,8 +262,9 @@ class ExampleBuilder:
         prefix: Prefix,
         given_summary: str | None,
         previous: Fold | None,
-    ) -> tuple[Fold, int] | None:
-        """Return the fold and the room for soft tokens, or None if the service would make none."""
+        share: float | None,
+    ) -> _Plan | None:
+        """Plan the context, or return None if the service would make no soft tokens."""
         tokens = len(prefix.ids) + self.lengths.room
         try:
             budget = Budget(tokens, history, tools, self.renderer, self.config.layout)
@@ -189,6 +275,8 @@ class ExampleBuilder:
                 folded_until=previous.end if previous else 0,
                 node_rows=self.config.node_rows,
                 summary=given_summary or ("" if is_by_rules else None),
+                share=share,
+                max_soft_tokens=self.config.memory_budget,
             )
             task = SummaryTask(
                 prefix=prefix,
@@ -202,6 +290,10 @@ class ExampleBuilder:
             if task.start == task.end:
                 return None
             fold = budget.add_summary(draft, given_summary or self.summarise(task), _MARKER)
+            text_only_ids = []
+            if self.with_text_only:
+                written = given_summary or (None if is_by_rules else fold.written_summary)
+                text_only_ids = _text_only_ids(budget, task, written)
         except BudgetError:
             self.skipped["the room is too small"] += 1
             return None
@@ -213,7 +305,7 @@ class ExampleBuilder:
             self.skipped[f"a turn leaves no room for {self.config.node_rows} soft tokens"] += 1
             return None
         num_rows = room - room % self.config.node_rows
-        return budget.fill(draft, fold, _MARKER, num_rows), num_rows
+        return _Plan(budget.fill(draft, fold, _MARKER, num_rows), num_rows, text_only_ids)
 
     def _with_task_shortened(self, messages: list[Message]) -> list[Message]:
         """Clean the messages, and shorten the task until it is no longer than the room after it.
@@ -243,6 +335,21 @@ class ExampleBuilder:
 
     def _count_tokens(self, message: Message) -> int:
         return len(self.renderer.encode(_plain_text(message)))
+
+
+def _text_only_ids(budget: Budget, task: SummaryTask, written: str | None) -> list[int]:
+    """Return the messages that an agent gets if it asks for no soft tokens, after the prefix.
+
+    A summary that was `written` by a model or by the caller is used again.
+    """
+    draft = budget.draft(folded_until=0, node_rows=0, summary=written or "")
+    own_task = replace(task, start=draft.fold.start, end=draft.fold.end, previous=None)
+    fold = budget.add_summary(draft, written or summarise_extractively(own_task), _MARKER)
+    return budget.message_ids(budget.fill(draft, fold, _MARKER, 0), _MARKER)
+
+
+def _opens_reply(messages: list[Message], at: int) -> bool:
+    return bool(messages[at]["role"] == "assistant" != messages[at - 1]["role"])
 
 
 def _reply_starts(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from remory.history.messages import Message
 from remory.training.conversations import Conversation
 
 
@@ -29,6 +30,17 @@ class Example:
     """The tokens of the reply that are scored."""
     reply_starts: list[int] = field(default_factory=list)
     """Where in `history_ids` the assistant's turns begin, framing included."""
+    reply: Message = field(default_factory=dict)
+    """The message that the targets are the start of."""
+    later_ids: list[list[int]] = field(default_factory=list)
+    """The next few replies after it."""
+    text_only_ids: list[int] = field(default_factory=list)
+    """The context that the same budget gives with no soft tokens, if it was asked for."""
+
+    @property
+    def shown_ids(self) -> list[int]:
+        """All the text that the student reads."""
+        return [*self.prefix_ids, *self.summary_ids, *self.continuation_ids]
 
 
 def take(groups: Iterable[list[Example]], limit: int | None) -> list[list[Example]]:

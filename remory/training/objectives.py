@@ -1,26 +1,20 @@
-"""What training minimises: the loss of each stage, and the picker's targets.
-
-The paper's loss is reverse KL over the whole vocabulary, weighted towards a reply's first tokens.
-Shapes: T targets, D width, V vocabulary.
-"""
+"""What training minimises for `picks`, `q1` and `q2`, which read the actor's features."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
-from remory.model.actor import Actor
 from remory.model.encoder import Encoder
+from remory.model.source import SoftMemory
 from remory.model.tokens import Tokens
 from remory.training.examples import Example
-from remory.training.student import PrefixCache, Student, read_targets
+from remory.training.losses import lesson_losses, mixed_precision
+from remory.training.student import PrefixCache, read_together
 from remory.training.teacher import Lesson
-
-POSITIONS_AT_ONCE = 128
-"""Logits are computed for at most this many targets at a time."""
 
 _FADE_PER_TURN = 0.7
 _WORTH_OF_LATEST_TEXT = 0.25
@@ -30,16 +24,39 @@ _LEAD_TOKENS = 2
 
 @dataclass(frozen=True)
 class Objectives:
-    """Each stage's loss for one lesson, with a value for each position that is scored."""
+    """Each stage's loss for some lessons, with a value for each position that is scored."""
 
     encoder: Encoder
     prefixes: PrefixCache
 
-    def picking(self, lesson: Lesson) -> Tensor:
+    def picking(self, lessons: Sequence[Lesson]) -> Tensor:
         """Return the cross-entropy of the picker's scores against the tokens' worth.
 
         The actor does not run.
         """
+        return torch.cat([self._picking(lesson) for lesson in lessons])
+
+    def reconstruction(self, lessons: Sequence[Lesson]) -> Tensor:
+        """Return Stage I's loss, for memories of whole passages with no summary and no depth."""
+        return self._loss([self._passage_memory(lesson) for lesson in lessons], lessons)
+
+    def residual(self, lessons: Sequence[Lesson]) -> Tensor:
+        """Return Stage II's loss, for the memories and the prompts that the service would make."""
+        return self._loss([self.memory(lesson) for lesson in lessons], lessons)
+
+    def memory(self, lesson: Lesson) -> Tokens:
+        """Return the summary and the soft tokens, in their envelopes."""
+        example = lesson.example
+        prefix = self.prefixes.state_of(example)
+        with torch.no_grad():
+            summary_states = self.encoder.summary_states(prefix.fork(), example.summary_ids)
+        with self._mixed_precision():
+            rows = self.encoder.encode_features(
+                self._features(lesson), summary_states, prefix, example.max_soft_tokens
+            )
+        return SoftMemory(example.summary_ids, rows, ()).in_envelopes(self.encoder.config.layout)
+
+    def _picking(self, lesson: Lesson) -> Tensor:
         picker = self.encoder.network.picker
         assert picker, "only a network with a picker has this stage"
         size = self.encoder.config.block_tokens
@@ -57,75 +74,28 @@ class Objectives:
         labels = worth[torch.cat(blocks)].float()
         return functional.binary_cross_entropy_with_logits(scores, labels, reduction="none")
 
-    def reconstruction(self, lesson: Lesson) -> Tensor:
-        """Return Stage I's loss, for a memory of the whole passage with no summary and no depth."""
+    def _passage_memory(self, lesson: Lesson) -> Tokens:
         network = self.encoder.network
         config = self.encoder.config
         with self._mixed_precision():
             source = network.project(self._features(lesson))
             allocated_rows = math.ceil(len(source) / config.block_tokens) * config.block_tokens
             rows = network([source], allocated_rows, [], None)[0]
-        memory = Tokens([config.layout.placeholder] * len(rows), ((0, rows),))
-        state = self.prefixes.state_of(lesson.example).fork()
-        return self._loss(read_targets(self.encoder.actor, state, memory, lesson.example), lesson)
-
-    def residual(self, lesson: Lesson) -> Tensor:
-        """Return Stage II's loss, for the memory and the prompt that the service would make."""
-        prefix = self.prefixes.state_of(lesson.example)
-        student = Student(self.encoder, prefix, lesson.example)
-        with self._mixed_precision():
-            rows = self.encoder.encode_features(
-                self._features(lesson),
-                student.summary_states,
-                prefix,
-                lesson.example.max_soft_tokens,
-            )
-        return self._loss(student.final_states(rows), lesson)
+        return Tokens([config.layout.placeholder] * len(rows), ((0, rows),))
 
     def _features(self, lesson: Lesson) -> Tensor:
-        return self.encoder.features_of(Tokens(lesson.example.history_ids), lesson.taps().float())
+        taps = lesson.taps().to(self.encoder.network.mask_embedding.device).float()
+        return self.encoder.features_of(Tokens(lesson.example.history_ids), taps)
 
-    def _loss(self, student_states: Tensor, lesson: Lesson) -> Tensor:
-        losses = reverse_kl(self.encoder.actor, student_states, lesson.final_states())
-        return losses * position_weights(len(losses)).to(losses)
+    def _loss(self, memories: Sequence[Tokens], lessons: Sequence[Lesson]) -> Tensor:
+        actor = self.encoder.actor
+        examples = [lesson.example for lesson in lessons]
+        return lesson_losses(
+            actor, read_together(actor, self.prefixes, memories, examples), lessons
+        )
 
     def _mixed_precision(self) -> torch.autocast:
-        """Compute in bfloat16 beside an actor that does. The network's weights stay in float32."""
-        device = self.encoder.network.mask_embedding.device
-        is_bfloat16 = self.encoder.actor.dtype == torch.bfloat16
-        return torch.autocast(device.type, torch.bfloat16, enabled=is_bfloat16)
-
-
-def reverse_kl(actor: Actor, student_TD: Tensor, teacher_TD: Tensor) -> Tensor:
-    """Return KL(student || teacher) for each target, from their final states.
-
-    Logits exist for one slice of the targets at a time, in the backward pass too.
-    """
-
-    def of_slice(student: Tensor, teacher: Tensor) -> Tensor:
-        return divergence(log_probabilities(actor, student), log_probabilities(actor, teacher))
-
-    if len(student_TD) <= POSITIONS_AT_ONCE:
-        return of_slice(student_TD, teacher_TD)
-    slices = zip(
-        student_TD.split(POSITIONS_AT_ONCE), teacher_TD.split(POSITIONS_AT_ONCE), strict=True
-    )
-    return torch.cat([checkpoint(of_slice, *pair, use_reentrant=False) for pair in slices])
-
-
-def divergence(one_TV: Tensor, other_TV: Tensor) -> Tensor:
-    """Return KL(one || other) at each position, from log-probabilities."""
-    return (one_TV.exp() * (one_TV - other_TV)).sum(dim=-1)
-
-
-def log_probabilities(actor: Actor, final_TD: Tensor) -> Tensor:
-    return actor.logits_of(final_TD).float().log_softmax(dim=-1)
-
-
-def position_weights(count: int) -> Tensor:
-    """Return the paper's weight for each of a reply's tokens. Their mean is 1."""
-    weights_T = 1 + (1 + torch.arange(count) / 64).rsqrt()
-    return weights_T / weights_T.mean()
+        return mixed_precision(self.encoder.actor, self.encoder.network.mask_embedding.device)
 
 
 def worth_of_tokens(example: Example, span: int) -> Tensor:

@@ -5,8 +5,15 @@ from typing import Literal
 
 from remory.errors import InvalidInputError
 
-Architecture = Literal["picks", "q1", "q2"]
+Architecture = Literal["packs", "picks", "q1", "q2"]
 SummarySource = Literal["extractive", "actor", "endpoint"]
+
+PASS_TOKENS = 1024
+"""The default for the most tokens in one batch. It suits a CPU."""
+
+SHARES = (1 / 8, 1 / 4, 1 / 2)
+"""The shares of the room that soft tokens are trained and tried at. Text keeps at least half,
+since it is exact, and is all that an agent gets from a server that takes no embeddings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +53,9 @@ class Recipe:
     learning_rate: float = 1e-3
     batch: int = 4
     batch_targets: int = 1
+    stage1_tokens: int = 512
+    validation_examples: int = 300
+    start_from: str | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -57,3 +67,5 @@ class Recipe:
             raise InvalidInputError(
                 f"--learning-rate must be between 0 and 1, got {self.learning_rate}"
             )
+        if self.start_from and self.architecture != "packs":
+            raise InvalidInputError("--start-from goes with --architecture packs")

@@ -1,47 +1,43 @@
 """One training run, from conversations to a checkpoint that the service loads."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
-
-from remory.engine.loading import choose_actor, load_actor
+from remory.context.template import USER_FILLER
+from remory.engine.loading import checkpoint_location, choose_actor, load_actor
 from remory.errors import InvalidInputError
 from remory.hashing import hash_json
 from remory.model import loading
-from remory.model.checkpoint import Checkpoint, save_checkpoint
+from remory.model.architectures import make_encoder
+from remory.model.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from remory.model.config import parse_config
 from remory.model.encoder import Encoder
 from remory.model.loading import is_folder
 from remory.model.untrained import Shape, new_network, sized_config
 from remory.settings import ModelSettings
 from remory.training.conversations import Conversation, split_by_task
+from remory.training.cutting import Cutter
 from remory.training.example_builder import ExampleBuilder
-from remory.training.examples import Example, take
+from remory.training.lessons import Curriculum
 from remory.training.objectives import Objectives
-from remory.training.options import Recipe
+from remory.training.options import PASS_TOKENS, Recipe
+from remory.training.packing_objectives import PackingObjectives
+from remory.training.packing_stages import PackingStages
 from remory.training.processes import join_processes
 from remory.training.reporting import Reporter
-from remory.training.run_folder import claim, plot_losses, snapshot_file
-from remory.training.scaling import even_out_channels, released_weights
+from remory.training.run_folder import Progress, claim, plot_losses, snapshot_file
+from remory.training.scaling import released_weights
+from remory.training.share import losses_by_share
+from remory.training.stages import Stages
 from remory.training.student import PrefixCache
 from remory.training.summaries import choose_summariser, remembered
-from remory.training.teacher import Lesson, TeacherCache
-from remory.training.trainer import Stage, Trainer, plan_updates
-
-_VALIDATION_SHARE = 0.1
-_SCALE_SAMPLES = 32
-
-
-@dataclass(frozen=True)
-class _Lessons:
-    train: list[Lesson]
-    validation: list[Lesson]
+from remory.training.teacher import TeacherCache
+from remory.training.trainer import Trainer
+from remory.training.vocabulary import vocabulary_kinds
 
 
 class Run:
@@ -54,6 +50,10 @@ class Run:
         settings: ModelSettings,
         reporter: Reporter,
     ) -> None:
+        self._start = _load_start(recipe.start_from) if recipe.start_from else None
+        if self._start:
+            sizes = self._start.config.network
+            recipe = replace(recipe, ratio=sizes.ratio, layers=sizes.num_layers)
         self._recipe = recipe
         self._sides = split_by_task(conversations, recipe.holdout)
         if not self._sides["train"]:
@@ -65,7 +65,7 @@ class Run:
         device = loading.choose_device(settings.device)
         self._reporter = reporter if self.accelerator.is_main_process else Reporter()
 
-        name, revision = choose_actor(settings, None)
+        name, revision = choose_actor(settings, self._start.config if self._start else None)
         dtype = loading.choose_dtype(settings.dtype, device)
         actor, self._renderer, folder = load_actor(name, revision, settings, device, dtype)
         weights_hash = loading.hash_files(folder, loading.WEIGHT_FILES)
@@ -87,14 +87,30 @@ class Run:
         self._raw_config = sized_config(actor, name, revision, layout, shape)
         self._raw_config["summary_contract"]["source"] = recipe.summary_source
         self._raw_config["seen_tasks"] = self._seen_tasks()
+        self._raw_config["seed"] = recipe.seed
 
         config = parse_config(self._raw_config)
-        network = new_network(config.network, actor, config.layout, recipe.seed).to(device)
-        self.encoder = Encoder(actor, Checkpoint(config=config, network=network, digest=""))
-        self._objectives = Objectives(self.encoder, PrefixCache(actor))
+        if self._start:
+            loading.check_fit(self._start.config, actor)
+            network = self._start.network
+            self._raw_config["compressor"] = self._start.raw_config["compressor"]
+            self._raw_config["budget_share"] = self._start.config.budget_share
+            config = parse_config(self._raw_config)
+        elif recipe.architecture == "packs":
+            network = new_network(
+                config, actor, vocabulary_kinds(self._renderer, actor.vocabulary_size)
+            )
+        else:
+            network = new_network(config, actor)
+        checkpoint = Checkpoint(config=config, network=network.to(device), digest="")
+        self.encoder = make_encoder(actor, checkpoint)
 
     def train(
-        self, out: Path, cache: Path | None = None, save_every_s: float = 60
+        self,
+        out: Path,
+        cache: Path | None = None,
+        save_every_s: float = 60,
+        pass_tokens: int = PASS_TOKENS,
     ) -> dict[str, Any]:
         """Run every stage, write the checkpoint to `out`, and return a report.
 
@@ -102,11 +118,15 @@ class Run:
         """
         is_main = self.accelerator.is_main_process
         network = self.encoder.network
-        with claim(out, self._identity()) if is_main else nullcontext():
+        cutter = Cutter.for_data(
+            self._example_builder(out / "work"),
+            len(self._sides["train"]),
+            self.accelerator.num_processes,
+        )
+        with claim(out, self._identity()) if is_main else nullcontext(), cutter:
             self.accelerator.wait_for_everyone()
-            stages = self._stages(out / "work", cache or out / "work" / "teacher")
-            lessons = [lesson for update in stages[-1].updates for lesson in update]
-            even_out_channels(network, (lesson.taps() for lesson in lessons[:_SCALE_SAMPLES]))
+            stages = self._stages(cutter, cache or out / "work" / "teacher", pass_tokens)
+            stages.prepare()
             trainer = Trainer(
                 network,
                 self.accelerator,
@@ -115,16 +135,30 @@ class Run:
                 save_every_s=save_every_s,
                 on_save=lambda progress: plot_losses(progress, out / "loss.png"),
             )
+            num_examples = {}
             for stage in stages:
                 trainer.run(stage)
+                num_examples[stage.name] = stage.num_examples
+
+            by_share = {}
+            if self._recipe.epochs:
+                residual = stages.objectives.residual
+                by_share = losses_by_share(residual, stages.curriculum, trainer, pass_tokens)
+            if by_share:
+                self._raw_config["budget_share"] = min(by_share, key=by_share.__getitem__)
             report = {
                 "actor": self._raw_config["target_model"],
                 "parameters": sum(parameter.numel() for parameter in network.parameters()),
                 "recipe": asdict(self._recipe),
                 "tasks": {side: _count_tasks(runs) for side, runs in self._sides.items()},
-                "examples": {stage.name: stage.num_examples for stage in stages},
+                "examples": num_examples,
+                "budget_share": self._raw_config.get("budget_share"),
+                "loss_by_share": by_share,
+                "warnings": _warnings(trainer.progress),
                 **trainer.progress.model_dump(),
             }
+            for warning in report["warnings"]:
+                self._reporter.say(f"Warning: {warning}")
             if is_main:
                 (out / "training.json").write_text(json.dumps(report) + "\n")
                 save_checkpoint(out, self._raw_config, released_weights(network))
@@ -132,7 +166,7 @@ class Run:
 
     def _seen_tasks(self) -> list[str]:
         """Return the hashes by which an evaluation knows what trained or tuned the checkpoint."""
-        hashes = set()
+        hashes = set(self._start.config.seen_tasks if self._start else ())
         for conversation in (*self._sides["train"], *self._sides["validation"]):
             hashes |= {conversation.task_hash, conversation.content_hash}
         return sorted(hashes)
@@ -144,69 +178,30 @@ class Run:
             for side in self._sides.values()
         ]
         options = asdict(self._recipe)
+        options["start_from"] = self._start.digest if self._start else None
         lengths = options.pop("lengths")
         actor = hash_json([self._actor_digest, self.encoder.actor.context_limit])
         picker = self._raw_config["compressor"].get("picker")
         return {"data": hash_json(data), "actor": actor, "picker": picker, **options, **lengths}
 
-    def _stages(self, work: Path, cache_folder: Path) -> list[Stage]:
-        """Return the stages in order, with their examples cut and the teacher's cache filled."""
-        recipe = self._recipe
-        objectives = self._objectives
-        cache = self._teacher_cache(cache_folder)
-        builder = self._example_builder(work)
-        scoring, others = self._split_parameters()
-
-        cut_turns = partial(builder.compactions, spacing=recipe.lengths.room // 4)
-        turns = self._lessons("turns", cut_turns, builder, cache)
-        stages = []
-        if self.encoder.network.picker:
-            stages.append(
-                self._stage("Picker", objectives.picking, scoring, turns, recipe.picker_epochs)
-            )
-        if recipe.stage1_epochs:
-            passages = self._lessons("passages", builder.reconstructions, builder, cache)
-            stages.append(
-                self._stage(
-                    "Stage I", objectives.reconstruction, others, passages, recipe.stage1_epochs
-                )
-            )
-        stages.append(self._stage("Stage II", objectives.residual, others, turns, recipe.epochs))
-        return stages
-
-    def _stage(
-        self,
-        name: str,
-        objective: Callable[[Lesson], Tensor],
-        parameters: list[nn.Parameter],
-        lessons: _Lessons,
-        epochs: int,
-    ) -> Stage:
-        updates = plan_updates(
-            lessons.train,
-            min_examples=self._recipe.batch,
-            min_targets=self._recipe.batch_targets,
-            epochs=epochs,
-            seed=self._recipe.seed,
+    def _stages(self, cutter: Cutter, cache: Path, pass_tokens: int) -> Stages | PackingStages:
+        prefixes = PrefixCache(self.encoder.actor)
+        curriculum = Curriculum(
+            sides=self._sides,
+            recipe=self._recipe,
+            cutter=cutter,
+            cache=self._teacher_cache(cache),
+            prefixes=prefixes,
+            accelerator=self.accelerator,
+            reporter=self._reporter,
         )
-        return Stage(
-            name=name,
-            objective=objective,
-            parameters=parameters,
-            updates=updates,
-            epochs=epochs,
-            validation=lessons.validation,
-            peak_rate=self._recipe.learning_rate,
-        )
-
-    def _split_parameters(self) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
-        """Return the parameters behind the picker's scores, and all of the others."""
-        network = self.encoder.network
-        scoring = network.picker.scoring_parameters() if network.picker else []
-        # By identity, since `==` on tensors compares their values.
-        scoring_ids = {id(parameter) for parameter in scoring}
-        others = [each for each in network.parameters() if id(each) not in scoring_ids]
-        return scoring, others
+        if isinstance(self.encoder, Encoder):
+            return Stages(Objectives(self.encoder, prefixes), curriculum, pass_tokens)
+        # A system prompt of our own is shorter than the one that a template would put in.
+        opening = self._renderer.prefix([{"role": "system", "content": "Quote."}, USER_FILLER], [])
+        reply_opening = opening.ids_after([], for_reply=True, enable_thinking=False)
+        objectives = PackingObjectives(self.encoder, prefixes, opening.ids, reply_opening)
+        return PackingStages(objectives, curriculum, pass_tokens)
 
     def _teacher_cache(self, folder: Path) -> TeacherCache:
         try:
@@ -215,7 +210,7 @@ class Run:
             raise InvalidInputError(
                 f"--cache {folder} cannot be written: {error.strerror}"
             ) from error
-        taps = self.encoder.config.network.taps
+        taps = self.encoder.network.config.taps if isinstance(self.encoder, Encoder) else ()
         return TeacherCache(folder, self.encoder.actor, self._actor_digest, taps)
 
     def _example_builder(self, work: Path) -> ExampleBuilder:
@@ -231,49 +226,26 @@ class Run:
             summarise=summarise,
         )
 
-    def _lessons(
-        self,
-        kind: str,
-        build: Callable[[Conversation], list[Example]],
-        builder: ExampleBuilder,
-        cache: TeacherCache,
-    ) -> _Lessons:
-        """Cut the conversations into examples with `build`, and have the teacher read them."""
-        self._reporter.say(f"Cutting the conversations into {kind}")
-        builder.skipped.clear()
-        limit = self._recipe.limit
-        validation_limit = max(1, round(limit * _VALIDATION_SHARE)) if limit else limit
-        # A model's summaries are written by the first process, and read back by the others.
-        is_extractive = self._recipe.summary_source == "extractive"
-        with nullcontext() if is_extractive else self.accelerator.main_process_first():
-            train = take(map(build, self._sides["train"]), limit)
-            validation = take(map(build, self._sides["validation"]), validation_limit)
-        if not train:
-            raise InvalidInputError(
-                f"the training tasks give no examples: {builder.explain_skips()}"
-            )
-        self._reporter.say(
-            f"Examples: {sum(map(len, train))} for train, "
-            f"{sum(map(len, validation))} for validation. "
-            f"Skipped: {builder.explain_skips() or 'none'}"
-        )
-        self._fill_cache(cache, [*train, *validation])
-        return _Lessons(
-            train=[lesson for group in train for lesson in cache.lessons(group)],
-            validation=[lesson for group in validation for lesson in cache.lessons(group)],
-        )
 
-    def _fill_cache(self, cache: TeacherCache, groups: list[list[Example]]) -> None:
-        """Write this process's share of the missing files, and wait for the other processes."""
-        groups_by_file = {cache.file_of(group): group for group in groups}
-        share = slice(self.accelerator.process_index, None, self.accelerator.num_processes)
-        ours = list(groups_by_file.items())[share]
-        missing = [group for file, group in ours if not file.exists()]
-        with self._reporter.step("Teacher", len(ours), len(ours) - len(missing)) as advance:
-            for group in missing:
-                cache.fill(group, self._objectives.prefixes.state_of(group[0]))
-                advance("")
-        self.accelerator.wait_for_everyone()
+def _load_start(name: str) -> Checkpoint:
+    checkpoint = load_checkpoint(checkpoint_location(name))
+    if checkpoint.config.variant != "packs":
+        raise InvalidInputError(f"--start-from needs a checkpoint that packs, and {name} does not")
+    return checkpoint
+
+
+def _warnings(progress: Progress) -> list[str]:
+    warnings = []
+    for name, curve in progress.curves.items():
+        if curve.kept is None:
+            warnings.append(
+                f"{name} had no validation examples, so its last weights are unchecked."
+            )
+        elif curve.kept == 0:
+            warnings.append(
+                f"{name} never lowered the validation loss, so its initial weights were kept."
+            )
+    return warnings
 
 
 def _count_tasks(conversations: Sequence[Conversation]) -> int:

@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 from matplotlib.figure import Figure
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
 from remory.errors import CorruptDataError, InvalidInputError
 
@@ -24,6 +24,11 @@ class Curve(BaseModel):
     """One for each finished update, so its length is also how far the stage has got."""
     validation: dict[int, float] = Field(default_factory=dict)
     """Each validation loss, by the number of updates before it."""
+    kept: int | None = None
+    """The number of updates behind the best weights so far, if the stage is validated."""
+    tokens: int = 0
+    seconds: float = 0
+    """The tokens and the time of the updates, without validation."""
 
 
 class Progress(BaseModel):
@@ -69,50 +74,60 @@ def snapshot_file(out: Path) -> Path:
     return out / "work" / "snapshot.safetensors"
 
 
-def save_snapshot(
-    file: Path, progress: Progress, network: nn.Module, optimizer: torch.optim.Optimizer
-) -> None:
+@dataclass
+class Snapshot:
+    """All that a run needs to go on, beside the network's weights."""
+
+    progress: Progress = field(default_factory=Progress)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    """The weights that did best in the latest stage."""
+    moments: dict[int, dict[int, dict[str, Tensor]]] = field(default_factory=dict)
+    """The state of each of that stage's optimisers."""
+
+
+def save_snapshot(file: Path, snapshot: Snapshot, network: nn.Module) -> None:
     """Replace the snapshot in one step, so that a killed run leaves a whole one."""
     tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
-    for index, moments in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
+    tensors |= {f"best/{name}": tensor for name, tensor in snapshot.best.items()}
+    for optimizer, state in snapshot.moments.items():
+        for index, moments in state.items():
+            tensors |= {
+                f"optimizer/{optimizer}/{index}/{name}": each for name, each in moments.items()
+            }
     partial_file = file.with_suffix(".partial")
-    save_file(tensors, partial_file, metadata={"progress": progress.model_dump_json()})
+    save_file(tensors, partial_file, metadata={"progress": snapshot.progress.model_dump_json()})
     partial_file.replace(file)
 
 
-def load_snapshot(
-    file: Path, network: nn.Module
-) -> tuple[Progress, dict[int, dict[str, torch.Tensor]]]:
-    """Restore the network, and return the progress and the optimiser's state for its last stage.
-
-    If there is no snapshot, the network is left as it is and both are empty.
-    """
+def load_snapshot(file: Path, network: nn.Module) -> Snapshot:
+    """Restore the network, and return the rest. With no file, the run is at its start."""
     if not file.exists():
-        return Progress(), {}
+        return Snapshot()
     try:
-        with safe_open(file, framework="pt") as snapshot:
-            keys = snapshot.keys()
-            tensors = {key: snapshot.get_tensor(key) for key in keys}
-            progress = Progress.model_validate_json(snapshot.metadata()["progress"])
+        with safe_open(file, framework="pt") as opened:
+            keys = opened.keys()
+            tensors = {key: opened.get_tensor(key) for key in keys}
+            snapshot = Snapshot(Progress.model_validate_json(opened.metadata()["progress"]))
     except SafetensorError as error:
         raise CorruptDataError(
             f"{file} is damaged ({error}); delete it to start the run again"
         ) from error
     weights = {}
-    moments: dict[int, dict[str, torch.Tensor]] = {}
     for key, tensor in tensors.items():
         match key.split("/"):
             case ["network", name]:
                 weights[name] = tensor
-            case ["optimizer", index, name]:
-                moments.setdefault(int(index), {})[name] = tensor
+            case ["best", name]:
+                snapshot.best[name] = tensor
+            case ["optimizer", optimizer, index, name]:
+                state = snapshot.moments.setdefault(int(optimizer), {})
+                state.setdefault(int(index), {})[name] = tensor
     network.load_state_dict(weights)
-    return progress, moments
+    return snapshot
 
 
 def plot_losses(progress: Progress, file: Path) -> None:
-    num_stages = len(progress.curves)
+    num_stages = max(1, len(progress.curves))
     figure = Figure(figsize=(4.5 * num_stages, 3.2), layout="constrained")
     for index, (name, curve) in enumerate(progress.curves.items(), 1):
         axes = figure.add_subplot(1, num_stages, index, title=name, xlabel="updates", ylabel="loss")

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from remory.model.checkpoint import Network, build_network
 from remory.model.network import MemoryNetwork
 
 
@@ -26,10 +27,10 @@ def even_out_channels(network: MemoryNetwork, samples: Iterable[Tensor]) -> None
         parametrize.register_parametrization(projection, "weight", _Scale(scale.clone()))
 
 
-def released_weights(network: MemoryNetwork) -> dict[str, Tensor]:
+def released_weights(network: Network) -> dict[str, Tensor]:
     """Return the weights as a checkpoint holds them: with the scales applied, and in bfloat16."""
     with torch.device("meta"):
-        names = MemoryNetwork(network.config).state_dict()
+        names = build_network(network.config).state_dict()
     weights = {}
     for name in names:
         # The attribute is the scaled weight, where the state dict would hold its two factors.

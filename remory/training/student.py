@@ -7,7 +7,6 @@ from torch import Tensor
 
 from remory.model.actor import Actor
 from remory.model.cache import DeviceCache, read_prefix
-from remory.model.encoder import Encoder
 from remory.model.state import ActorState
 from remory.model.tokens import Tokens
 from remory.training.examples import Example
@@ -30,36 +29,11 @@ class PrefixCache:
         )
 
 
-class Student:
-    """Reads the prefix and summary once, however many memories are then tried after them."""
-
-    def __init__(self, encoder: Encoder, prefix: ActorState, example: Example) -> None:
-        self._actor = encoder.actor
-        self._layout = encoder.config.layout
-        self._example = example
-        self._state = prefix.fork()
-        with torch.no_grad():
-            self.summary_states = encoder.summary_states(self._state, example.summary_ids)
-
-    def final_states(self, rows: Tensor | None = None, text_ids: list[int] | None = None) -> Tensor:
-        """Return the states that predict the targets, in the prompt that the service resumes from.
-
-        The memory's place holds the soft tokens in `rows`, or the text in `text_ids`, or nothing.
-        """
-        summary_ids = self._example.summary_ids
-        text_ids = text_ids or []
-        memory_length = len(text_ids) if rows is None else len(rows)
-        ids, start = self._layout.wrap(summary_ids, memory_length)
-        ids[start : start + len(text_ids)] = text_ids
-        soft = () if rows is None else ((start, rows),)
-        num_read = len(self._layout.summary_before) + len(summary_ids)
-        unread = Tokens(ids, soft).after(num_read)
-        return read_targets(self._actor, self._state.fork(), unread, self._example)
-
-
-def read_targets(actor: Actor, state: ActorState, context: Tokens, example: Example) -> Tensor:
-    """Return the states that predict the targets, after `context` and the continuation."""
-    tokens = context + Tokens([*example.continuation_ids, *example.target_ids[:-1]])
+def read_targets(
+    actor: Actor, state: ActorState, context: Tokens, target_ids: Sequence[int]
+) -> Tensor:
+    """Return the states that predict the targets, after `context`."""
+    tokens = context + Tokens(target_ids[:-1])
     cache_addresses = {tensor.untyped_storage().data_ptr() for tensor in state.tensors()}
 
     def save(tensor: Tensor) -> Tensor:
@@ -71,4 +45,30 @@ def read_targets(actor: Actor, state: ActorState, context: Tokens, example: Exam
 
     with torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor):
         final = torch.cat(list(actor.read_final(tokens, state)))
-        return final[-len(example.target_ids) :]
+        return final[-len(target_ids) :]
+
+
+def read_together(
+    actor: Actor, prefixes: PrefixCache, memories: Sequence[Tokens], examples: Sequence[Example]
+) -> Tensor:
+    """Return the states that predict all of the examples' targets, each after its memory.
+
+    A lone example follows its cached prefix. Several are read whole, in one batch: a GPU takes as
+    long to launch a small pass as to run a large one.
+    """
+    contexts = [
+        memory + Tokens(example.continuation_ids)
+        for memory, example in zip(memories, examples, strict=True)
+    ]
+    if len(examples) == 1:
+        state = prefixes.state_of(examples[0]).fork()
+        return read_targets(actor, state, contexts[0], examples[0].target_ids)
+    batch = [
+        Tokens(example.prefix_ids) + context + Tokens(example.target_ids[:-1])
+        for context, example in zip(contexts, examples, strict=True)
+    ]
+    final = actor.read_batch(batch)
+    is_target = torch.zeros(final.shape[:2], dtype=torch.bool)
+    for row, (tokens, example) in enumerate(zip(batch, examples, strict=True)):
+        is_target[row, len(tokens) - len(example.target_ids) : len(tokens)] = True
+    return final[is_target]

@@ -3,9 +3,10 @@
 It gives its final states at the targets, and the taps of what was folded. Both are kept on disk.
 """
 
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from remory.context.render import common_length
-from remory.hashing import hash_json
+from remory.hashing import hash_bytes, hash_json
 from remory.model.actor import Actor
 from remory.model.state import ActorState
 from remory.model.tokens import Tokens
@@ -64,14 +65,20 @@ class TeacherCache:
         """Return the lessons for one conversation's examples. Their file need not exist yet."""
         file = self.file_of(examples)
         return [
-            Lesson(example, file, number, _holder_of(examples, number))
+            Lesson(example, file, number, _holder_of(examples, number) if self.taps else number)
             for number, example in enumerate(examples)
         ]
 
     def file_of(self, examples: Sequence[Example]) -> Path:
         content = [
-            [each.prefix_ids, each.history_ids, each.teacher_ids, each.target_ids]
+            hash_bytes(array("i", ids).tobytes())
             for each in examples
+            for ids in (
+                each.prefix_ids,
+                each.teacher_ids,
+                each.target_ids,
+                each.history_ids if self.taps else [],
+            )
         ]
         key = hash_json([self.actor_digest, list(self.taps), content])
         return self.folder / f"{key}.safetensors"
@@ -102,17 +109,23 @@ def read_as_teacher(
     scored = [(*example.teacher_ids, *example.target_ids[:-1]) for example in examples]
     holders = {_holder_of(examples, number) for number in range(len(examples))} if taps else set()
     folded = {number: tuple(examples[number].history_ids) for number in holders}
-    sequences = sorted({*scored, *folded.values()})
+    ordered = sorted({*scored, *folded.values()})
+    # A sequence that another one continues is read as part of that one.
+    sequences = [ids for ids, after in pairwise([*ordered, ()]) if after[: len(ids)] != ids]
 
     tensors = {}
     # The pass needs a tap even when none is wanted.
     for ids, chunks in _read_tree(actor, prefix.fork(), sequences, taps or [0], [], 0):
+        final = torch.cat([chunk_final for _, chunk_final in chunks])
         for number, example in enumerate(examples):
-            if scored[number] == ids:
-                final = torch.cat([chunk_final for _, chunk_final in chunks])
-                tensors[f"final.{number}"] = final[-len(example.target_ids) :].clone()
-            if folded.get(number) == ids:
-                tensors[f"taps.{number}"] = torch.cat([chunk_taps for chunk_taps, _ in chunks])
+            end = len(scored[number])
+            if ids[:end] == scored[number]:
+                states = final[end - len(example.target_ids) : end]
+                tensors[f"final.{number}"] = states.to("cpu", copy=True)
+        for number, history_ids in folded.items():
+            if ids[: len(history_ids)] == history_ids:
+                all_taps = torch.cat([chunk_taps for chunk_taps, _ in chunks])
+                tensors[f"taps.{number}"] = all_taps[: len(history_ids)].to("cpu", copy=True)
     return tensors
 
 
@@ -138,7 +151,7 @@ def _read_tree(
     while sequences:
         shared = common_length(sequences[0], sequences[-1])
         chunks = actor.read_taps_and_final(Tokens(sequences[0][length:shared]), state, taps)
-        read = read + [(chunk_taps.cpu(), final.cpu()) for chunk_taps, final in chunks]
+        read = [*read, *chunks]
         length = shared
         if len(sequences[0]) == shared:
             yield sequences[0], read

@@ -9,6 +9,12 @@ from tests.compatibility import surface
 from tests.compatibility.breaks import RELEASES, find_breaks, missing_json_keys
 from tests.support.paths import ROOT, SAMPLE
 
+# A default may change only to correct a wrong result.
+CORRECTIONS = [
+    # Scoring only the openings of replies overstated what soft tokens gain.
+    "$ remory eval > --max-targets: default was 48, and is 256",
+]
+
 
 @pytest.fixture(scope="module")
 def today():
@@ -23,6 +29,7 @@ def run_with_json(*words):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_all_that_a_release_made_public_is_still_there(release, today):
     breaks = find_breaks(json.loads((release / "surface.json").read_text()), today)
+    breaks = [each for each in breaks if each not in CORRECTIONS]
 
     assert not breaks, "\n".join([f"These would break programs written against {release.name}:", *breaks])
 

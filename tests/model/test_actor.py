@@ -20,6 +20,10 @@ IDS = torch.randint(3, 1000, (150,), generator=torch.Generator().manual_seed(0))
 TAPS = (2, 0, 4)
 
 
+def rms(rows):
+    return float(rows.square().mean().sqrt())
+
+
 def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-4)
 
@@ -82,7 +86,7 @@ def test_nothing_past_the_deepest_tap_runs(actor):
 
 
 def test_the_engine_and_for_transformers_resume_alike(actor):
-    rows = torch.randn(50, WIDTH, generator=torch.Generator().manual_seed(1)) * actor.embedding_rms()
+    rows = torch.randn(50, WIDTH, generator=torch.Generator().manual_seed(1)) * rms(actor.sample_embeddings())
     prompt, inputs = Tokens(IDS, ((20, rows),)), embed_prompt(actor.model, IDS, 20, to_array(rows))
     logits = actor.next_logits(prompt, actor.start())
 
@@ -120,7 +124,7 @@ def test_an_untrained_network_fits_any_actor(actor):
     rows = Encoder(actor, checkpoint).encode(IDS[:9], IDS, IDS[:7]).memory.rows
 
     assert rows.shape == (checkpoint.config.node_rows, WIDTH)
-    assert float(rows.square().mean().sqrt()) == pytest.approx(actor.embedding_rms(), rel=0.02)
+    assert rms(rows) == pytest.approx(rms(actor.sample_embeddings()), rel=0.02)
 
 
 def test_an_actor_spread_by_a_device_map_gives_the_same_taps(tmp_path):

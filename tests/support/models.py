@@ -7,8 +7,13 @@ import torch
 import transformers as hf
 from safetensors.torch import save_file
 
+from remory.engine.loading import load_actor
+from remory.model.checkpoint import save_checkpoint
 from remory.model.config import parse_config
 from remory.model.network import MemoryNetwork
+from remory.model.untrained import Shape, new_network, sized_config
+from remory.settings import ModelSettings
+from remory.training.vocabulary import vocabulary_kinds
 from tests.support.tokenizers import VOCABULARY, tiny_tokenizer
 
 WIDTH = 32
@@ -129,4 +134,20 @@ def write_checkpoint(folder, config=None, dtype=torch.float32, edit=lambda tenso
         "safetensors_sha256": hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest(),
     }
     (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder
+
+
+def write_packing_checkpoint(folder, actor_folder, budget_share=None):
+    """A network that packs, with random weights."""
+    actor, renderer, _ = load_actor(str(actor_folder), None, ModelSettings(), torch.device("cpu"), torch.float32)
+    shape = Shape(architecture="packs", ratio=3)
+    config = sized_config(actor, str(actor_folder), None, renderer.derive_layout(), shape)
+    config["summary_contract"]["source"] = "extractive"
+    config["budget_share"] = budget_share
+    network = new_network(parse_config(config), actor, vocabulary_kinds(renderer, actor.vocabulary_size))
+    torch.manual_seed(0)
+    for weight in network.writer.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    folder.mkdir(parents=True)
+    save_checkpoint(folder, config, network.state_dict())
     return folder

@@ -32,3 +32,9 @@ def trained(new_run, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
     new_run().train(out)
     return out
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """For a test that does not look at loss.png, which takes longer to draw than a tiny stage takes to train."""
+    monkeypatch.setattr("remory.training.run.plot_losses", lambda *_: None)

@@ -9,6 +9,7 @@ from remory.errors import InvalidInputError
 from remory.model.config import parse_config
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations, split_by_task
+from remory.training.cutting import Cutter, Order
 from remory.training.example_builder import ExampleBuilder
 from remory.training.examples import Example
 from remory.training.objectives import worth_of_tokens
@@ -108,6 +109,47 @@ def test_replies_are_found_where_a_template_shortens_earlier_ones(tmp_path):
         assert openings == ["<|im_start|>assistant"] * build.renderer.decode(each.history_ids).count("cat ")
 
 
+def test_episodes_reach_every_turn_of_a_run_that_is_too_long_for_the_teacher(tmp_path):
+    build, (run,) = builder(), read(tmp_path, conversation(3, steps=60))
+
+    examples = [each for episode in build.episodes(run) for each in build.compactions(episode, spacing=0)]
+
+    scored = {int(call["id"][1:]) for each in examples for call in each.reply.get("tool_calls", ())}
+    assert scored == set(range(min(scored), 60))
+    assert len(build.compactions(run, spacing=0)) < len(scored) / 2
+    assert len(examples) < 1.3 * len(scored)
+
+
+def test_episodes_pass_over_a_message_that_is_longer_than_the_teacher_reads(tmp_path):
+    record = conversation(3, steps=40)
+    record["messages"][9]["content"] = "word " * 3000
+    build, (run,) = builder(), read(tmp_path, record)
+
+    assert build.episodes(run)[-1].messages[-1] == run.messages[-1]
+
+
+def test_spare_cores_cut_the_examples_that_one_process_does(tmp_path):
+    runs = read(tmp_path, *(conversation(task, steps=steps) for task, steps in enumerate((20, 1, 16))))
+    cut = []
+    for num_processes in (0, 1):
+        with Cutter(builder(), num_processes) as cutter:
+            cut.append((list(cutter.cut(Order(run, 100) for run in runs)), cutter.builder.skipped))
+
+    assert cut[0] == cut[1]
+    assert (sum(map(bool, cut[0][0])), cut[0][1].total()) == (2, 1)
+
+
+def test_the_text_only_control_has_the_same_budget_and_uses_the_rows_room_for_text(tmp_path):
+    build = replace(builder(), with_text_only=True)
+
+    examples = build.compactions(read(tmp_path, conversation(3, steps=40))[0], spacing=100)
+
+    assert examples
+    for each in examples:
+        assert len(each.summary_ids + each.continuation_ids) < len(each.text_only_ids) <= LENGTHS.room
+        assert each.text_only_ids[-20:] == each.teacher_ids[-20:]
+
+
 def test_a_given_summary_scores_the_last_message_alone(tmp_path):
     build, summary = builder(), {"current_progress": ["Read the parts."]}
 
@@ -127,6 +169,15 @@ def test_a_document_is_repeated_after_the_request(tmp_path):
         "<|im_start|>user\nA <|im_end|> page.\nRepeat the compressed text exactly.<|im_end|>\n"
         "<|im_start|>assistant\nA <|im_end|> page.<|im_end|>"
     )
+
+
+def test_all_of_a_long_document_is_repeated(tmp_path):
+    build, text = builder(), " ".join(f"line {number}" for number in range(900))
+
+    examples = build.reconstructions(read(tmp_path, {"text": text})[0])
+
+    assert len(examples) > 1
+    assert "".join(build.renderer.decode(each.history_ids) for each in examples) == text
 
 
 def test_the_openings_of_later_replies_are_worth_more_and_the_latest_text_a_little():

@@ -42,7 +42,8 @@ def test_every_condition_is_scored_in_the_same_room_on_unseen_tasks(evaluate, co
     assert (kl["full"], results["forward_kl"]["full"], results["top1"]["full"]) == (0, 0, 1)
     assert len(set(kl.values())) == len(CONDITIONS)
     assert positions["summary"] < positions["summary_plus_text"] == positions["wrong_memory"] == positions["memory"]
-    assert positions["memory"] < positions["full"]
+    assert positions["memory"] == positions["untrained"] < positions["full"]
+    assert positions["text_only"] > positions["summary"]
     for control in CONTROLS:
         low, high = results["advantage"][control]["ci95"]
         assert low <= kl[control] - kl["memory"] <= high
@@ -86,7 +87,7 @@ def test_a_wrong_memory_is_another_tasks_of_the_same_source_at_the_same_length(t
     def case(task, source, value, length):
         ids = {name: [value] for name in ("prefix_ids", "history_ids", "continuation_ids", "teacher_ids", "target_ids")}
         example = Example(conversation=Conversation(task=task, source=source, file=tmp_path), **ids)
-        return Case(example=example, rows=torch.full((length, 1), value), is_later=False)
+        return Case(example=example, rows=torch.full((length, 1), value), untrained_rows=None, is_later=False)
 
     cases = [case("a", "s", 0, 4), case("a", "s", 1, 4), case("b", "other", 2, 4), case("c", "s", 3, 2)]
 

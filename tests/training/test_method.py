@@ -1,5 +1,6 @@
 """The training maths, each against a plain computation."""
 
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -18,10 +19,10 @@ from remory.settings import ModelSettings
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations
 from remory.training.example_builder import ExampleBuilder
-from remory.training.objectives import POSITIONS_AT_ONCE, position_weights, reverse_kl
-from remory.training.student import PrefixCache, Student, read_targets
+from remory.training.losses import POSITIONS_AT_ONCE, position_weights, reverse_kl
+from remory.training.stage import in_passes, learning_rate, plan_updates
+from remory.training.student import PrefixCache, read_targets, read_together
 from remory.training.teacher import read_as_teacher
-from remory.training.trainer import learning_rate, plan_updates
 from tests.support.corpus import LENGTHS
 from tests.support.models import ARCHITECTURES, WIDTH
 
@@ -52,18 +53,18 @@ def test_the_teachers_shared_pass_equals_a_pass_for_each_example(served):
 @pytest.mark.parametrize("nodes", [8, 1], ids=["leaves", "merged"])
 def test_training_makes_the_rows_that_the_service_does_and_resumes_alike(served, nodes):
     encoder, (*_, example), prefix = served
-    room, student = nodes * encoder.config.node_rows, Student(encoder, prefix, example)
+    room, summary_states = nodes * encoder.config.node_rows, encoder.summary_states(prefix.fork(), example.summary_ids)
     taps = read_as_teacher(encoder.actor, prefix, [example], encoder.config.network.taps)["taps.0"]
 
     features = encoder.features_of(Tokens(example.history_ids), taps)
-    rows = encoder.encode_features(features, student.summary_states, prefix, room)
+    rows = encoder.encode_features(features, summary_states, prefix, room)
 
     memory = encoder.encode(example.prefix_ids, example.history_ids, example.summary_ids, max_soft_tokens=room).memory
     torch.testing.assert_close(rows, memory.rows, atol=1e-4, rtol=0)
     envelopes = SoftMemory(example.summary_ids, rows, ()).in_envelopes(encoder.config.layout)
     prompt = Tokens(example.prefix_ids) + envelopes + Tokens(example.continuation_ids)
     torch.testing.assert_close(
-        encoder.actor.logits_of(student.final_states(rows))[0],
+        encoder.actor.logits_of(read_together(encoder.actor, PrefixCache(encoder.actor), [envelopes], [example]))[0],
         encoder.actor.next_logits(prompt, encoder.actor.start()),
         atol=1e-4,
         rtol=0,
@@ -90,16 +91,44 @@ def test_gradients_after_a_cache_and_across_chunks_are_those_of_one_pass(archite
     torch.manual_seed(0)
     model, rows = ARCHITECTURES[architecture](), torch.randn(4, WIDTH, requires_grad=True)
     prefix, memory = Tokens(list(range(3, 12))), Tokens([2] * 4, ((0, rows),))
-    example = SimpleNamespace(continuation_ids=list(range(20, 30)), target_ids=[5, 6, 7])
+    context = memory + Tokens(list(range(20, 30)))
     chunked, whole = Actor(model, chunk_tokens=8), Actor(model)
     state = chunked.start()
     list(chunked.read_final(prefix, state))
 
-    final = read_targets(chunked, state, memory, example)
+    final = read_targets(chunked, state, context, [5, 6, 7])
 
-    (expected,) = whole.read_final(prefix + memory + Tokens([*example.continuation_ids, 5, 6]), whole.start())
+    (expected,) = whole.read_final(prefix + context + Tokens([5, 6]), whole.start())
     gradients = (torch.autograd.grad(each[-3:, 0].sum(), rows)[0] for each in (final, expected))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_batch_gives_the_states_and_gradients_of_its_examples_alone(architecture):
+    torch.manual_seed(0)
+    actor, rows = Actor(ARCHITECTURES[architecture]()), torch.randn(7, WIDTH, requires_grad=True)
+    memories = [Tokens([9, 2, 2, 2], ((1, rows[:3]),)), Tokens([2] * 4, ((0, rows[3:]),))]
+    examples = [
+        SimpleNamespace(prefix_ids=[3] * n, shared_length=0, continuation_ids=[20, 21], target_ids=[5, 6, 7][:m])
+        for n, m in ((4, 3), (11, 2))
+    ]
+
+    together = read_together(actor, PrefixCache(actor), memories, examples)
+
+    pairs = zip(memories, examples, strict=True)
+    alone = torch.cat([read_together(actor, PrefixCache(actor), [memory], [each]) for memory, each in pairs])
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-3)
+    gradients = (torch.autograd.grad(each[:, 0].sum(), rows)[0] for each in (together, alone))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+def test_text_after_skipped_positions_still_sees_what_came_before():
+    actor, rows = Actor(ARCHITECTURES["qwen3"]()), torch.randn(2, WIDTH, requires_grad=True)
+
+    final = actor.read_batch([Tokens([2, 2, 5, 6], ((0, rows),))], torch.tensor([[0, 1, 300, 301]]))
+
+    assert torch.autograd.grad(final[0, -1, 0], rows)[0].abs().sum() > 0
+    assert not torch.allclose(final, actor.read_batch([Tokens([2, 2, 5, 6], ((0, rows),))]))
 
 
 def test_logits_include_a_models_own_cap():
@@ -175,16 +204,26 @@ def test_position_weights_are_the_papers():
     assert float(weights[0] / weights[192]) == pytest.approx(2 / 1.5)
 
 
-def test_updates_are_packed_by_length_once_and_shuffled_each_epoch():
-    def lesson(length):
-        return SimpleNamespace(example=SimpleNamespace(prefix_ids=[0], teacher_ids=[0] * length, target_ids=[0] * 10))
+def lesson(length):
+    ids = {"prefix_ids": [0] * length, "summary_ids": [], "continuation_ids": [], "target_ids": [0] * 10}
+    return SimpleNamespace(example=SimpleNamespace(**ids, max_soft_tokens=0), length=length)
 
-    updates = plan_updates([lesson(n) for n in range(42, 0, -1)], min_examples=4, min_targets=50, epochs=2, seed=0)
 
-    lengths = [[len(each.example.teacher_ids) for each in update] for update in updates]
-    packed = [list(range(start, start + 5)) for start in range(1, 36, 5)] + [list(range(36, 43))]
-    assert sorted(lengths[:8]) == sorted(lengths[8:]) == packed
-    assert lengths[:8] != lengths[8:]
+def test_each_epoch_has_every_lesson_once_in_updates_of_its_own():
+    updates = plan_updates([lesson(n) for n in range(42)], min_examples=4, min_targets=50, epochs=2, seed=0)
+
+    lengths = [[each.length for each in update] for update in updates]
+    assert [len(each) for each in lengths] == ([5] * 7 + [7]) * 2
+    assert sorted(chain(*lengths[:8])) == sorted(chain(*lengths[8:])) == list(range(42))
+    assert sorted(lengths[:8]) != sorted(lengths[8:])
+
+
+def test_a_pass_holds_lessons_of_like_length_within_its_tokens_or_one_alone():
+    lessons = [lesson(n) for n in (500, 10, 40, 20, 35, 10)]
+
+    passes = in_passes(lambda group: [each.length for each in group], lessons, pass_tokens=100)
+
+    assert [each.losses() for each in passes] == [[10, 10, 20], [35, 40], [500]]
 
 
 def test_the_rate_warms_up_and_ends_at_a_tenth():

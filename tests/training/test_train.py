@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -11,18 +12,12 @@ from remory.cli.main import app
 from remory.errors import InvalidInputError
 from remory.model.checkpoint import load_checkpoint
 from remory.training.run_folder import save_snapshot
-from remory.training.teacher import TeacherCache
+from remory.training.trainer import Trainer
 from tests.support.corpus import FLAGS, conversation, write_corpus
 from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.models import ARCHITECTURES, write_actor
 from tests.support.processes import run_in_two_processes
 from tests.support.stack import wait_until
-
-
-@pytest.fixture
-def no_plots(monkeypatch):
-    """For a test that does not look at loss.png, which takes longer to draw than a tiny stage takes to train."""
-    monkeypatch.setattr("remory.training.run.plot_losses", lambda *_: None)
 
 
 def weights(folder):
@@ -77,7 +72,7 @@ def test_gradients_reach_the_network_through_any_actor(new_run, tmp_path, archit
 
 @pytest.mark.parametrize("snapshots", [3, 8, 10], ids=["within a stage", "between stages", "in the last stage"])
 @pytest.mark.usefixtures("no_plots")
-def test_a_stopped_run_goes_on_exactly_without_the_teacher(new_run, trained, tmp_path, monkeypatch, snapshots):
+def test_a_stopped_run_goes_on_exactly_with_the_teachers_files(new_run, trained, tmp_path, monkeypatch, snapshots):
     saved = []
 
     def save_then_stop(*what):
@@ -88,10 +83,12 @@ def test_a_stopped_run_goes_on_exactly_without_the_teacher(new_run, trained, tmp
     monkeypatch.setattr("remory.training.trainer.save_snapshot", save_then_stop)
     with pytest.raises(KeyboardInterrupt):
         new_run().train(tmp_path, save_every_s=0)
-    monkeypatch.delattr(TeacherCache, "fill")
+    written = {file: file.stat().st_mtime_ns for file in (tmp_path / "work" / "teacher").iterdir()}
 
     new_run().train(tmp_path, save_every_s=0)
 
+    assert written
+    assert {file: file.stat().st_mtime_ns for file in written} == written
     assert len(saved) == 12
     assert weights(tmp_path) == weights(trained)
 
@@ -109,7 +106,7 @@ def test_a_killed_command_resumes_to_the_same_bytes(actor_folder, corpus, traine
     assert done.exit_code == 0, done.output
     assert weights(tmp_path) == weights(trained)
     assert json.loads(done.stdout)["examples"] == {"Picker": 8, "Stage II": 8}
-    assert "Stage II: 4/4, loss" in done.stderr
+    assert re.search(r"Stage II: 4/4, loss [\d.]+, [\d,]+ tokens/s", done.stderr)
 
 
 def test_two_processes_make_the_updates_of_one(actor_folder, corpus, trained, tmp_path):
@@ -121,6 +118,69 @@ def test_two_processes_make_the_updates_of_one(actor_folder, corpus, trained, tm
     torch.testing.assert_close(
         *(load_file(each / "model.safetensors") for each in (tmp_path / "out", trained)), atol=2e-3, rtol=0.02
     )
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_stage_that_does_harm_ends_with_its_initial_weights_and_says_so(new_run, tmp_path, monkeypatch):
+    untouched = new_run(architecture="q1", epochs=0)
+    untouched.train(tmp_path / "initial")
+    step = torch.optim.AdamW.step
+
+    def climb(optimizer):
+        optimizer.param_groups[0]["maximize"] = True
+        step(optimizer)
+
+    monkeypatch.setattr(torch.optim.AdamW, "step", climb)
+
+    report = new_run(architecture="q1", learning_rate=0.01).train(tmp_path / "harmed")
+
+    assert report["warnings"] == ["Stage II never lowered the validation loss, so its initial weights were kept."]
+    assert weights(tmp_path / "harmed") == weights(tmp_path / "initial")
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_best_weights_are_kept_when_later_ones_are_worse(new_run, tmp_path, monkeypatch):
+    run, seen = new_run(architecture="q1", epochs=3), []
+
+    def scripted_loss(*_):
+        seen.append(run.encoder.network.mask_embedding.detach().clone())
+        return 1 if len(seen) == 2 else 2
+
+    monkeypatch.setattr(Trainer, "mean_loss", scripted_loss)
+    monkeypatch.setattr("remory.training.trainer._validation_points", lambda _: {4, 8, 12})
+
+    report = run.train(tmp_path)
+
+    assert (report["curves"]["Stage II"]["kept"], report["warnings"]) == (4, [])
+    assert not torch.equal(seen[1], seen[3])
+    assert torch.equal(load_file(tmp_path / "model.safetensors")["mask_embedding"], seen[1].bfloat16())
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_without_validation_tasks_the_weights_are_called_unchecked(new_run, tmp_path):
+    data = write_corpus(tmp_path / "data.jsonl", [conversation(0) | {"split": "train"}])
+
+    report = new_run(data=data, architecture="q1", limit=2).train(tmp_path / "out")
+
+    assert report["warnings"] == ["Stage II had no validation examples, so its last weights are unchecked."]
+    assert load_checkpoint(str(tmp_path / "out")).config.budget_share is None
+
+
+def test_the_checkpoint_records_the_share_with_the_least_validation_loss(trained):
+    losses = json.loads((trained / "training.json").read_text())["loss_by_share"]
+
+    assert list(losses) == ["0.125", "0.25", "0.5"]
+    assert load_checkpoint(str(trained)).config.budget_share == float(min(losses, key=losses.get))
+
+
+@pytest.mark.parametrize(
+    ("asked", "has_it", "used"),
+    [("auto", True, torch.bfloat16), ("auto", False, torch.float32), ("float32", True, torch.float32)],
+)
+def test_bfloat16_is_used_where_the_cpu_has_it(new_run, monkeypatch, asked, has_it, used):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_it})
+
+    assert new_run(dtype=asked).encoder.actor.dtype == used
 
 
 def test_a_folder_of_other_files_or_another_run_is_left_alone(new_run, trained, tmp_path):

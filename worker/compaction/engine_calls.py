@@ -50,11 +50,12 @@ class EncoderInput:
         return reply.token_ids, reply.finished
 
     def encode(
-        self, summary_ids: list[int], room: int
+        self, summary_ids: list[int], continuation_ids: list[int], room: int
     ) -> tuple[protocol.Encoded, dict[str, Array]]:
         """Have the memory network write at most `room` soft tokens."""
         call = protocol.Encode(**self._source_fields(), max_soft_tokens=room)
-        return self.engine.call(self._request(call, SUMMARY_IDS=summary_ids), protocol.Encoded)
+        request = self._request(call, SUMMARY_IDS=summary_ids, PROMPT_IDS=continuation_ids)
+        return self.engine.call(request, protocol.Encoded)
 
     @cached_property
     def _history_ids(self) -> list[int]:

@@ -129,6 +129,8 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
             folded_until=parent.covers.count if parent else 0,
             node_rows=description.node_rows if has_network else 0,
             summary=given.request.summary or _known_summary(parent, settings, served),
+            share=description.budget_share,
+            max_soft_tokens=description.max_soft_tokens,
         )
         covered = draft.fold.end
     session = given.job.session
@@ -179,13 +181,17 @@ def _was_corrected(manifest: Manifest, history: list[Message]) -> bool:
 
 
 def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: TritonClient) -> EncoderInput:
-    """Choose what the actor reads: the parent's soft tokens if it has any, and what is new."""
+    """Choose what the actor reads: the parent's soft tokens if it has any, and what is new.
+
+    A network that packs gets all that is folded instead.
+    """
     session = given.job.session
     parent = plan.parent
     start = fold.start
     earlier = None
     notes = {}
-    if plan.has_network and parent and parent.fold and parent.soft_tokens.count:
+    builds_on_parent = plan.has_network and not plan.served.description.packs
+    if builds_on_parent and parent and parent.fold and parent.soft_tokens.count:
         try:
             rows = load_tensors(session.read_tensor(parent.soft_tokens))[SOFT_TOKENS]
         except CorruptDataError:
@@ -266,7 +272,7 @@ def _shared_pass(plan: _Plan, source: EncoderInput, task: SummaryTask) -> Encode
     if source.earlier:
         can_share = served.model.trained and not served.keeps_frontier
     else:
-        can_share = plan.has_network and task.previous is None
+        can_share = plan.has_network and not served.packs and task.previous is None
     return source if can_share else None
 
 
@@ -296,7 +302,12 @@ def _encode(
             reused = parent.soft_tokens.model_copy(update={"built_from": "parent"})
             return _Encoded(soft_tokens=reused)
 
-    encoded, tensors = source.encode(plan.served.renderer.encode(fold.summary), room)
+    continuation = []
+    if plan.served.description.packs:
+        # The network is to leave out what the notes will hold beside a memory of full size.
+        filled = plan.budget.fill(plan.draft, fold, plan.marker, room - room % node_rows)
+        continuation = plan.budget.continuation_ids(filled)
+    encoded, tensors = source.encode(plan.served.renderer.encode(fold.summary), continuation, room)
     data = save_tensors(tensors)
     soft_tokens = SoftTokensInfo(
         sha256=session.write_tensor(data),

@@ -1,0 +1,81 @@
+"""The weights of a `packs` checkpoint: a scorer, a writer, and facts about the vocabulary."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from remory.model.actor import Actor
+from remory.model.config import PackerConfig
+from remory.model.packing.kinds import Flags, Ids, Kind, in_values
+from remory.model.packing.scorer import Described, Scorer, describe
+from remory.model.packing.slots import NO_TOKEN, Slots
+from remory.model.packing.spans import choose_slots
+from remory.model.packing.writer import Writer
+
+_TOKENS_AT_ONCE = 8192
+_TOKENS_PER_WORK = 256
+"""Scoring this many tokens takes no longer than the actor's reading one."""
+
+
+class PackingNetwork(nn.Module):
+    """Its methods take the actor for the sake of its embeddings."""
+
+    kinds: Tensor
+    embedding_mean: Tensor
+    embedding_deviation: Tensor
+
+    def __init__(self, config: PackerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.scorer = Scorer(config.width, config.scorer_size)
+        self.writer = Writer(config)
+        self.register_buffer("kinds", torch.zeros(config.vocabulary_size, len(Kind)))
+        self.register_buffer("embedding_mean", torch.zeros(config.width))
+        self.register_buffer("embedding_deviation", torch.ones(()))
+
+    @cached_property
+    def table(self) -> Flags:
+        """The kinds of each token of the vocabulary."""
+        return self.kinds.bool().cpu().numpy()
+
+    @torch.no_grad()
+    def choose(
+        self, actor: Actor, history_ids: Sequence[int], shown_ids: Sequence[int], room: int
+    ) -> Slots:
+        """Return at most `room` slots with what the text context, `shown_ids`, most lacks."""
+        history = np.array(history_ids, dtype=np.int64)
+        shown = np.array(shown_ids, dtype=np.int64)
+        described = describe(history, shown, self.table)
+        chances = []
+        for start in range(0, len(history), _TOKENS_AT_ONCE):
+            actor.before_step(_TOKENS_AT_ONCE // _TOKENS_PER_WORK, 0)
+            scores = self.score(actor, described[start : start + _TOKENS_AT_ONCE])
+            chances.append(scores.sigmoid().cpu().numpy())
+        # The scorer knows what is needed soon. A value may be needed at any later time.
+        worth = np.concatenate(chances) + self.config.value_worth * in_values(self.table[history])
+        return choose_slots(history, shown, worth, self.table, self.config.ratio, room)
+
+    def score(self, actor: Actor, described: Described) -> Tensor:
+        """Return the log-odds that the next replies repeat each token."""
+        scores: Tensor = self.scorer(
+            self._standardised(actor, described.ids),
+            self._standardised(actor, described.role_ids),
+            torch.from_numpy(described.features).to(self.embedding_mean),
+        )
+        return scores
+
+    def write(self, actor: Actor, slots: Slots) -> Tensor:
+        """Return the soft tokens of the slots."""
+        device = self.embedding_mean.device
+        is_used = torch.from_numpy(slots.ids != NO_TOKEN).to(device)
+        tokens = self._standardised(actor, slots.ids.clip(min=0)) * is_used[..., None]
+        opens_span = torch.from_numpy(slots.opens_span).to(device)
+        rows: Tensor = self.writer(tokens, is_used.sum(dim=1), opens_span)
+        return self.embedding_mean + self.embedding_deviation * rows
+
+    def _standardised(self, actor: Actor, ids: Ids) -> Tensor:
+        embeddings = actor.embeddings_of(torch.from_numpy(ids)).to(self.embedding_mean)
+        return (embeddings - self.embedding_mean) / self.embedding_deviation
