@@ -13,20 +13,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import remory
 
-ACTOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLE = Path(__file__).with_name("transcript.json")
 BUDGET = 1600  # The compacted context must fit in this many tokens.
-
-# What the agent might say after the sample. The actor's predictions are compared on this text.
-NEXT_STEP = (
-    "The tests pass. month_bounds in billing/periods.py now takes the account's zone, "
-    "so INV-2228 and INV-2229 move to April. "
-    "Next I will add the Auckland case to tests/test_statements.py."
-)
 
 
 def main() -> None:
@@ -47,61 +38,18 @@ def main() -> None:
         heading("Fetching by session id, from another process: remory fetch demo")
         run_remory("fetch", "demo")
 
-        heading("How close is the actor's next step to the one with the full history?")
+        heading("What do the soft tokens add to the text?")
         memory = client.fetch("demo")
         if memory is None:
             sys.exit("The job ended, but the session has no memory.")
         # A history that fits its budget comes back whole. That gives the full prompt, rendered
         # in the same way as the compacted one.
         whole = client.compact("whole", history, tools=tools, budget=8000).result(timeout=600)
-        compare_and_resume(whole.apply(history), memory.apply(history))
-        print(
-            "That is one step of one history. "
-            "`remory eval` measures hundreds, against harder controls."
-        )
+        # This import takes seconds, so it waits until the demo has something on the screen.
+        from demo_comparison import compare
 
-
-def compare_and_resume(full: remory.Context, compacted: remory.Context) -> None:
-    """Score the same next step under three prompts, and then let the actor write its own."""
-    # This import takes seconds, so it waits until the demo has something on the screen.
-    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
-
-    logging.disable_progress_bar()
-    tokenizer = AutoTokenizer.from_pretrained(ACTOR)
-    model: Any = AutoModelForCausalLM.from_pretrained(ACTOR, dtype="float32")
-    prompts = {
-        "Full history": full.for_transformers(model, tokenizer),
-        "Summary alone": compacted.for_transformers(model, tokenizer, soft_tokens=False),
-        "Summary + memory": compacted.for_transformers(model, tokenizer),
-    }
-    next_step_ids = tokenizer.encode(NEXT_STEP, add_special_tokens=False, return_tensors="pt")
-
-    print(f"{'':<18}{'Positions':>9}{'KL to full':>12}{'Same top token':>16}")
-    reference = None
-    for label, prompt in prompts.items():
-        log_probs = predict(model, prompt, next_step_ids)
-        if reference is None:
-            reference = log_probs  # The first prompt is the full history.
-        positions = prompt["inputs_embeds"].shape[1]
-        kl = (log_probs.exp() * (log_probs - reference)).sum(dim=-1).mean()
-        same_top_token = (log_probs.argmax(dim=-1) == reference.argmax(dim=-1)).float().mean()
-        print(f"{label:<18}{positions:>9,}{kl:>12.3f}{same_top_token:>16.0%}", flush=True)
-
-    reply_ids = model.generate(**prompts["Summary + memory"], max_new_tokens=24, do_sample=False)
-    reply = tokenizer.decode(reply_ids[0], skip_special_tokens=True)
-    print(f"Resumed from summary + memory, the actor writes: {reply!r}")
-
-
-def predict(model: Any, prompt: dict[str, Any], next_step_ids: Any) -> Any:
-    """Return the actor's log-probabilities over its vocabulary, for each token of the next step."""
-    import torch
-
-    with torch.no_grad():
-        # Each token is predicted from those before it, so the last one is not an input.
-        next_step = model.get_input_embeddings()(next_step_ids[:, :-1])
-        embeddings = torch.cat([prompt["inputs_embeds"], next_step], dim=1)
-        output = model(inputs_embeds=embeddings, logits_to_keep=next_step_ids.shape[1])
-    return output.logits[0].log_softmax(dim=-1)
+        compare(whole.apply(history), memory.apply(history))
+        print("\nThat is one history. `remory eval` measures hundreds, against harder controls.")
 
 
 @contextmanager

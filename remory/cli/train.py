@@ -74,6 +74,9 @@ def train(
     batch_targets: Annotated[
         int, typer.Option(min=1, help="Fewest targets in an update.")
     ] = Recipe.batch_targets,
+    writer_width: Annotated[
+        int, typer.Option(min=8, help="With packs: the width of the writer's layers.")
+    ] = Recipe.writer_width,
     stage1_tokens: Annotated[
         int, typer.Option(min=48, help="With packs: tokens of text in an update of Stage I.")
     ] = Recipe.stage1_tokens,
@@ -117,6 +120,7 @@ def train(
             learning_rate=learning_rate,
             batch=batch,
             batch_targets=batch_targets,
+            writer_width=writer_width,
             stage1_tokens=stage1_tokens,
             validation_examples=validation_examples,
             start_from=start_from,

@@ -93,6 +93,11 @@ class Fold(BaseModel, frozen=True):
         return self.summary.removeprefix(self.inherited)
 
     @property
+    def verbatim_from(self) -> int:
+        """Where the messages begin that the context shows unchanged, up to its end."""
+        return max([self.end, *(each.position + 1 for each in self.replacements)])
+
+    @property
     def notes(self) -> list[Message]:
         """The one message with the instructions and the ledger, or none if both are empty."""
         text = "\n\n".join(part for part in (self.instructions, self.ledger) if part)

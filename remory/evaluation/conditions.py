@@ -95,7 +95,7 @@ def _rows_in_turn(
         if isinstance(encoder, PackingEncoder):
             encoding = encoder.encode(
                 example.prefix_ids,
-                example.history_ids,
+                example.packed_ids,
                 example.summary_ids,
                 continuation_ids=example.continuation_ids,
                 max_soft_tokens=example.max_soft_tokens,

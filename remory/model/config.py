@@ -122,13 +122,16 @@ class PackerConfig:
     num_layers: int
     scorer_size: int
     value_worth: float
-    """What a value's token is worth, on the scale of the chance that a token is soon repeated."""
+    recent_worth: float
+    """What a token gains by being part of a value, and by being the newest. Both are on the scale
+    of the scorer's chance that a token is soon repeated."""
 
     def __post_init__(self) -> None:
-        _require_positive(
-            **{name: size for name, size in vars(self).items() if name != "value_worth"}
-        )
-        _require_share("value_worth", self.value_worth)
+        for name, value in vars(self).items():
+            if name.endswith("_worth"):
+                _require_share(name, value)
+            else:
+                _require_positive(**{name: value})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,6 +254,7 @@ def _parse_packer(compressor: Mapping[str, Any]) -> PackerConfig:
         num_layers=compressor["num_hidden_layers"],
         scorer_size=compressor["scorer_size"],
         value_worth=compressor["value_worth"],
+        recent_worth=compressor["recent_worth"],
     )
 
 

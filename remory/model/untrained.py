@@ -31,6 +31,7 @@ _LONGEST_SPAN = 64
 _PACKED_NODE_ROWS = 8
 _MOST_PACKED_ROWS = 512
 _VALUE_WORTH = 0.1
+_RECENT_WORTH = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class Shape:
     ratio: int = 16
     num_layers: int = 3
     block_tokens: int = 1024
+    writer_width: int = 256
 
 
 def sized_config(
@@ -77,17 +79,17 @@ def sized_config(
 
 
 def _packer_sizes(actor: Actor, shape: Shape) -> dict[str, Any]:
-    hidden_size = min(actor.width, 1024)
     return {
         "architecture": PACKS_ARCHITECTURE,
         "target_hidden_size": actor.width,
         "vocab_size": actor.vocabulary_size,
         "compression_ratio": shape.ratio,
-        "hidden_size": hidden_size,
-        "intermediate_size": 2 * hidden_size,
+        "hidden_size": shape.writer_width,
+        "intermediate_size": 2 * shape.writer_width,
         "num_hidden_layers": shape.num_layers,
         "scorer_size": 64,
         "value_worth": _VALUE_WORTH,
+        "recent_worth": _RECENT_WORTH,
     }
 
 

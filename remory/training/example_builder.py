@@ -211,6 +211,7 @@ class ExampleBuilder:
                 shared_length=num_shared,
                 history_ids=history_ids,
                 new_ids=prefix.ids_after(messages[first_new : fold.end]),
+                packed_ids=ids_before(fold.verbatim_from),
                 summary_ids=self.renderer.encode(fold.summary),
                 max_soft_tokens=plan.num_rows,
                 continuation_ids=continuation[: len(continuation) - num_left_off],

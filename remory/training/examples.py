@@ -19,6 +19,8 @@ class Example:
     """All that was folded."""
     new_ids: list[int] = field(default_factory=list)
     """What was folded since the conversation's previous example."""
+    packed_ids: list[int] = field(default_factory=list)
+    """What a network that packs chooses from: all that was folded or shortened."""
     summary_ids: list[int] = field(default_factory=list)
     """Empty in Stage I."""
     max_soft_tokens: int = 0

@@ -53,6 +53,7 @@ class Recipe:
     learning_rate: float = 1e-3
     batch: int = 4
     batch_targets: int = 1
+    writer_width: int = 256
     stage1_tokens: int = 512
     validation_examples: int = 300
     start_from: str | None = None

@@ -43,7 +43,7 @@ class PackingObjectives:
         for lesson in lessons:
             example = lesson.example
             described = describe(
-                np.array(example.history_ids), np.array(example.shown_ids), network.table
+                np.array(example.packed_ids), np.array(example.shown_ids), network.table
             )
             scores = network.score(self.encoder.actor, described)
             labels = torch.from_numpy(repeated_tokens(example)).to(scores)
@@ -107,12 +107,12 @@ class PackingObjectives:
     def _slots(self, example: Example) -> Slots:
         """The scorer is trained by now, so each example's choice is made once."""
         key = (
-            hash(tuple(example.history_ids)),
+            hash(tuple(example.packed_ids)),
             hash((*example.shown_ids, example.max_soft_tokens)),
         )
         if key not in self._chosen:
             self._chosen[key] = self.encoder.slots_for(
-                example.history_ids, example.shown_ids, example.max_soft_tokens
+                example.packed_ids, example.shown_ids, example.max_soft_tokens
             )
         return self._chosen[key]
 
@@ -129,7 +129,7 @@ def repeated_tokens(example: Example) -> Worth:
 
     It is 1 in a phrase that the scored reply repeats, and less if only a later reply does.
     """
-    phrases = phrases_of(np.array(example.history_ids))
+    phrases = phrases_of(np.array(example.packed_ids))
     worth = np.zeros(len(phrases), dtype=np.float32)
     # What opens a reply is a phrase together with the turn's framing.
     scored = [*example.continuation_ids[1 - PHRASE_TOKENS :], *example.target_ids]

@@ -8,7 +8,6 @@ from itertools import chain
 from typing import cast
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from remory.errors import InvalidInputError
@@ -108,11 +107,7 @@ class PackingStages:
 
     @property
     def _matrices(self) -> list[nn.Parameter]:
-        """Muon learns faster than AdamW, but computes in bfloat16, which some CPUs only emulate."""
-        encoder = self.objectives.encoder
-        if encoder.network.embedding_mean.is_cpu and encoder.actor.dtype != torch.bfloat16:
-            return []
-        modules = encoder.network.writer.modules()
+        modules = self.objectives.encoder.network.writer.modules()
         return [cast(nn.Parameter, each.weight) for each in modules if isinstance(each, nn.Linear)]
 
     @property

@@ -14,7 +14,7 @@ from remory.hashing import hash_json
 from remory.model import loading
 from remory.model.architectures import make_encoder
 from remory.model.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from remory.model.config import parse_config
+from remory.model.config import PackerConfig, parse_config
 from remory.model.encoder import Encoder
 from remory.model.loading import is_folder
 from remory.model.untrained import Shape, new_network, sized_config
@@ -53,7 +53,10 @@ class Run:
         self._start = _load_start(recipe.start_from) if recipe.start_from else None
         if self._start:
             sizes = self._start.config.network
-            recipe = replace(recipe, ratio=sizes.ratio, layers=sizes.num_layers)
+            assert isinstance(sizes, PackerConfig)
+            recipe = replace(
+                recipe, ratio=sizes.ratio, layers=sizes.num_layers, writer_width=sizes.hidden_size
+            )
         self._recipe = recipe
         self._sides = split_by_task(conversations, recipe.holdout)
         if not self._sides["train"]:
@@ -82,6 +85,7 @@ class Run:
             ratio=recipe.ratio,
             num_layers=recipe.layers,
             block_tokens=recipe.block_tokens,
+            writer_width=recipe.writer_width,
         )
         layout = self._renderer.derive_layout()
         self._raw_config = sized_config(actor, name, revision, layout, shape)

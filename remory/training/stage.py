@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from remory.training.muon import Muon
 from remory.training.teacher import Lesson
 
 _LONGEST_WARM_UP = 500
@@ -53,8 +54,7 @@ class Stage:
         adamw = torch.optim.AdamW(others, betas=(0.9, 0.95), eps=1e-8, weight_decay=0.01)
         if not self.matrices:
             return [(adamw, self.peak_rate)]
-        muon = torch.optim.Muon(self.matrices, weight_decay=0.01, adjust_lr_fn="match_rms_adamw")
-        return [(adamw, _ADAMW_OVER_MUON * self.peak_rate), (muon, self.peak_rate)]
+        return [(adamw, _ADAMW_OVER_MUON * self.peak_rate), (Muon(self.matrices), self.peak_rate)]
 
 
 def in_passes(

@@ -41,7 +41,7 @@ def test_each_version_packs_what_its_own_text_lacks_of_the_whole_history_in_the_
         budget, fold = Budget(BUDGET, messages, [], renderer, encoder.config.layout), manifest.fold
         expected = encoder.encode(
             budget.prefix.ids,
-            budget.prefix.ids_after(messages[fold.start : fold.end]),
+            budget.prefix.ids_after(messages[fold.start : fold.verbatim_from]),
             renderer.encode(fold.summary),
             continuation_ids=budget.continuation_ids(fold),
             max_soft_tokens=len(memory.soft_tokens),

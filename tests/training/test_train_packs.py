@@ -15,13 +15,21 @@ from remory.model.packing.kinds import Kind, kinds_table
 from remory.model.packing.slots import NO_TOKEN
 from remory.model.untrained import as_before_training
 from remory.training.examples import Example
+from remory.training.muon import Muon
 from remory.training.packing_objectives import repeated_tokens
 from remory.training.quizzes import Quizzes
 from remory.training.run_folder import save_snapshot
 from tests.support.corpus import FLAGS, conversation, write_corpus
 from tests.support.models import ARCHITECTURES, write_actor
 
-PACKS = {"architecture": "packs", "ratio": 3, "stage1_epochs": 1, "stage1_tokens": 256, "learning_rate": 3e-3}
+PACKS = {
+    "architecture": "packs",
+    "ratio": 3,
+    "writer_width": 32,
+    "stage1_epochs": 1,
+    "stage1_tokens": 256,
+    "learning_rate": 3e-3,
+}
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
@@ -55,9 +63,23 @@ def test_gradients_reach_the_writer_through_any_actor(new_run, tmp_path, archite
     assert run.encoder.network.writer.linear.weight.grad.abs().sum() > 0
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"], ids=["AdamW", "Muon"])
-def test_a_stopped_run_goes_on_exactly(new_run, tmp_path, monkeypatch, dtype):
-    options = PACKS | {"dtype": dtype, "limit": 4, "epochs": 0, "picker_epochs": 0}
+def test_muon_takes_the_steps_of_torchs_own():
+    generator = torch.Generator().manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.zeros(24, 8)) for _ in range(2))
+    optimizers = [Muon([ours]), torch.optim.Muon([theirs], weight_decay=0.01, adjust_lr_fn="match_rms_adamw")]
+
+    for _ in range(3):
+        ours.grad = torch.randn(24, 8, generator=generator)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = 0.1
+            optimizer.step()
+
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+def test_a_stopped_run_goes_on_exactly(new_run, tmp_path, monkeypatch):
+    options = PACKS | {"limit": 4, "epochs": 0, "picker_epochs": 0}
     new_run(**options).train(tmp_path / "unbroken")
 
     def save_then_stop(file, snapshot, network):
@@ -111,7 +133,8 @@ def test_the_scorers_target_is_what_the_replies_repeat_and_a_later_one_counts_le
         conversation=None,
         prefix_ids=[],
         teacher_ids=[],
-        history_ids=list(range(10, 26)),
+        history_ids=[],
+        packed_ids=list(range(10, 26)),
         continuation_ids=[1, 2, 3],
         target_ids=[11, 12, 13, 14, 15, 0, 24, 25],
         later_ids=[[14, 15, 16, 17, 18]],

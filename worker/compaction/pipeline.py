@@ -183,15 +183,15 @@ def _was_corrected(manifest: Manifest, history: list[Message]) -> bool:
 def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: TritonClient) -> EncoderInput:
     """Choose what the actor reads: the parent's soft tokens if it has any, and what is new.
 
-    A network that packs gets all that is folded instead.
+    A network that packs gets all that is folded or shortened instead.
     """
     session = given.job.session
     parent = plan.parent
     start = fold.start
     earlier = None
     notes = {}
-    builds_on_parent = plan.has_network and not plan.served.description.packs
-    if builds_on_parent and parent and parent.fold and parent.soft_tokens.count:
+    packs = plan.served.description.packs
+    if plan.has_network and not packs and parent and parent.fold and parent.soft_tokens.count:
         try:
             rows = load_tensors(session.read_tensor(parent.soft_tokens))[SOFT_TOKENS]
         except CorruptDataError:
@@ -209,7 +209,7 @@ def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: TritonClient)
         tenant=session.tenant,
         prefix=prefix,
         shared_length=shared_length(prefix, given.history[: fold.start], given.request.tools),
-        messages=plan.budget.masked[start : fold.end],
+        messages=plan.budget.masked[start : fold.verbatim_from if packs else fold.end],
         earlier=earlier,
         notes=notes,
     )

@@ -15,6 +15,7 @@ from remory.model.packing.slots import NO_TOKEN, Slots
 from remory.model.packing.spans import choose_slots
 from remory.model.packing.writer import Writer
 
+_RECENT_HALF_LIFE = 256
 _TOKENS_AT_ONCE = 8192
 _TOKENS_PER_WORK = 256
 """Scoring this many tokens takes no longer than the actor's reading one."""
@@ -54,8 +55,12 @@ class PackingNetwork(nn.Module):
             actor.before_step(_TOKENS_AT_ONCE // _TOKENS_PER_WORK, 0)
             scores = self.score(actor, described[start : start + _TOKENS_AT_ONCE])
             chances.append(scores.sigmoid().cpu().numpy())
-        # The scorer knows what is needed soon. A value may be needed at any later time.
-        worth = np.concatenate(chances) + self.config.value_worth * in_values(self.table[history])
+        worth = np.concatenate(chances)
+        # The scorer knows what is quoted soon. But a value may be needed at any later time, and
+        # the latest turns shape a reply that quotes none of them.
+        worth += self.config.value_worth * in_values(self.table[history])
+        ages = np.arange(len(history))[::-1]
+        worth += self.config.recent_worth * 0.5 ** (ages / _RECENT_HALF_LIFE)
         return choose_slots(history, shown, worth, self.table, self.config.ratio, room)
 
     def score(self, actor: Actor, described: Described) -> Tensor:
