@@ -31,7 +31,7 @@ _LONGEST_SPAN = 64
 _PACKED_NODE_ROWS = 8
 _MOST_PACKED_ROWS = 512
 _VALUE_WORTH = 0.1
-_RECENT_WORTH = 0.2
+_RECENT_WORTH = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,6 +81,8 @@ class _Encoded:
 
     soft_tokens: SoftTokensInfo
     notes: Notes = field(default_factory=dict)
+    filled: Fold | None = None
+    """The fold with its notes, if they were already chosen beside this many soft tokens."""
 
 
 def build_version(
@@ -302,10 +304,12 @@ def _encode(
             reused = parent.soft_tokens.model_copy(update={"built_from": "parent"})
             return _Encoded(soft_tokens=reused)
 
+    num_planned = room - room % node_rows
+    filled = None
     continuation = []
     if plan.served.description.packs:
         # The network is to leave out what the notes will hold beside a memory of full size.
-        filled = plan.budget.fill(plan.draft, fold, plan.marker, room - room % node_rows)
+        filled = plan.budget.fill(plan.draft, fold, plan.marker, num_planned)
         continuation = plan.budget.continuation_ids(filled)
     encoded, tensors = source.encode(plan.served.renderer.encode(fold.summary), continuation, room)
     data = save_tensors(tensors)
@@ -317,14 +321,19 @@ def _encode(
         source_tokens=encoded.source_tokens,
         built_from="parent" if source.earlier else "history",
     )
-    return _Encoded(soft_tokens=soft_tokens, notes=_departures_from_method(encoded))
+    return _Encoded(
+        soft_tokens=soft_tokens,
+        notes=_departures_from_method(encoded),
+        filled=filled if soft_tokens.count == num_planned else None,
+    )
 
 
 def _fill(plan: _Plan, summarised: _Summarised, encoded: _Encoded) -> _Summarised:
     """Give the notes all the room that is left, now that the soft tokens have been counted."""
     if plan.draft is None or summarised.fold is None:
         return summarised
-    fold = plan.budget.fill(plan.draft, summarised.fold, plan.marker, encoded.soft_tokens.count)
+    num_rows = encoded.soft_tokens.count
+    fold = encoded.filled or plan.budget.fill(plan.draft, summarised.fold, plan.marker, num_rows)
     notes = dict(summarised.notes)
     said = utterances_in(plan.budget.masked[: fold.end], fold.start)
     num_cut = sum(each.text.strip() not in (fold.instructions or "") for each in said)
