@@ -120,7 +120,7 @@ def evaluate(
         model = evaluation.description.model
         if not model.trained:
             report("Note: this actor has no checkpoint, so an untrained network is measured.")
-        results = model.model_dump(include={"actor", "checkpoint", "trained"})
+        results = model.model_dump(include={"actor", "checkpoint", "trained", "dtype"})
         results |= {"summary_source": evaluation.summary_source, **asdict(lengths)}
         if files:
             results |= evaluation.next_turns(conversations, limit) | {"plot": str(plot)}

@@ -14,6 +14,7 @@ from remory.model.architectures import AnyEncoder
 from remory.model.cache import DeviceCache, read_prefix
 from remory.model.encoder import Encoding
 from remory.model.packing.encoder import PackingEncoder
+from remory.model.packing.network import SCORED_PER_TOKEN_READ
 from remory.model.source import SoftMemory, check_ids, check_inputs, check_rows
 from remory.model.state import ActorState
 from remory.model.tokens import Tokens, to_array, to_tensor
@@ -138,9 +139,13 @@ class Operation:
         return SoftMemory(earlier.summary_ids, to_tensor(rows), earlier.node_depths)
 
 
-def estimate_work(request: protocol.EngineRequest, cache: DeviceCache) -> int:
+def estimate_work(
+    request: protocol.EngineRequest, cache: DeviceCache, *, packs: bool = False
+) -> int:
     """Estimate a call's work in tokens read. A reply is taken to be as long as it may be."""
     call = request.call
+    if isinstance(call, protocol.Encode) and packs:
+        return 1 + len(request.ids["HISTORY_IDS"]) // SCORED_PER_TOKEN_READ
     if isinstance(call, protocol.Encode) and (call.tenant, _source_key(call, request)) in cache:
         return len(request.ids["SUMMARY_IDS"])
     num_ids = sum(len(ids) for ids in request.ids.values())

@@ -96,7 +96,7 @@ class Engine:
             # This passes: during an upgrade the caller asks again what is served, and starts over.
             raise CallFailedError("UNAVAILABLE", "the call names the fingerprint of another model")
         self._count(metrics.CALLS, 1, operation=call.operation)
-        work = estimate_work(request, self.cache)
+        work = estimate_work(request, self.cache, packs=self.description.packs)
         with self._scheduler.device(work, is_cancelled) as before_step:
             for shrinkage in _SHRINKAGES:
                 answer = self._run_unless_too_large(request, before_step, shrinkage)

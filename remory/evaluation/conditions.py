@@ -74,43 +74,38 @@ def compact_in_turn(
     encoder: AnyEncoder, untrained: AnyEncoder, prefixes: PrefixCache, examples: Sequence[Example]
 ) -> list[Case]:
     """Make one conversation's memories as the service does, one compaction after another."""
-    all_rows = zip(
-        _rows_in_turn(encoder, prefixes, examples),
-        _rows_in_turn(untrained, prefixes, examples),
-        strict=True,
-    )
-    return [
-        Case(
-            example=examples[number], rows=rows, untrained_rows=untrained_rows, is_later=number > 0
-        )
-        for number, (rows, untrained_rows) in enumerate(all_rows)
-    ]
-
-
-def _rows_in_turn(
-    encoder: AnyEncoder, prefixes: PrefixCache, examples: Sequence[Example]
-) -> Iterator[Tensor]:
-    memory: SoftMemory | None = None
+    cases: list[Case] = []
+    previous: SoftMemory | None = None
     for example in examples:
-        if isinstance(encoder, PackingEncoder):
-            encoding = encoder.encode(
-                example.prefix_ids,
-                example.packed_ids,
-                example.summary_ids,
-                continuation_ids=example.continuation_ids,
-                max_soft_tokens=example.max_soft_tokens,
-            )
-        else:
-            encoding = encoder.encode(
-                example.prefix_ids,
-                example.new_ids,
-                example.summary_ids,
-                previous=memory,
-                max_soft_tokens=example.max_soft_tokens,
-                read_prefix=partial(prefixes.state_of, example),
-            )
-        memory = encoding.memory
-        yield memory.rows.cpu()
+        # Both build on the trained memory, so that both choose from the same source.
+        untrained_rows = _encode(untrained, prefixes, example, previous).rows.cpu()
+        previous = _encode(encoder, prefixes, example, previous)
+        rows = previous.rows.cpu()
+        cases.append(
+            Case(example=example, rows=rows, untrained_rows=untrained_rows, is_later=bool(cases))
+        )
+    return cases
+
+
+def _encode(
+    encoder: AnyEncoder, prefixes: PrefixCache, example: Example, previous: SoftMemory | None
+) -> SoftMemory:
+    if isinstance(encoder, PackingEncoder):
+        return encoder.encode(
+            example.prefix_ids,
+            example.packed_ids,
+            example.summary_ids,
+            continuation_ids=example.continuation_ids,
+            max_soft_tokens=example.max_soft_tokens,
+        ).memory
+    return encoder.encode(
+        example.prefix_ids,
+        example.new_ids,
+        example.summary_ids,
+        previous=previous,
+        max_soft_tokens=example.max_soft_tokens,
+        read_prefix=partial(prefixes.state_of, example),
+    ).memory
 
 
 def wrong_rows(case: Case, cases: Sequence[Case]) -> Tensor:

@@ -89,7 +89,10 @@ _WORDS = [
     "window",
     "winter",
 ]
-_LINE = re.compile(r"- \w+/\w+/(?P<value>\w+)")
+_FORMS = {"paths": "- {}/{}/{}", "prose": "The {} {} is {}"}
+"""A run has one of them. Both the notes and a network that packs favour what looks like a path."""
+_LINE = re.compile(r"(?:(?P<path>- \w+/\w+/)|The \w+ \w+ is )(?P<value>\w+)")
+_CALL_IDS = [f"planted0{number}" for number in range(len(_AGES))]
 
 
 def plant_values(conversation: Conversation, builder: ExampleBuilder) -> Conversation | None:
@@ -130,19 +133,22 @@ def planted_values(example: Example, renderer: Renderer) -> list[Value]:
     lists = [
         text_of(message)
         for message in example.conversation.messages
-        if str(message.get("tool_call_id")).startswith("stock")
+        if message.get("tool_call_id") in _CALL_IDS
     ]
     values = []
     for line in _LINE.finditer(renderer.decode(example.target_ids)):
-        ages = [age for age, lines in zip(_AGES, lists, strict=True) if line[0] in lines]
+        ages = [
+            age for age, lines in zip(_AGES, lists, strict=True) if line[0] in lines.splitlines()
+        ]
         kind = "numbers" if line["value"].isdigit() else "words"
         start, stop = token_span(example.target_ids, *line.span("value"), renderer)
-        values.append(Value(start, stop, (*ages, kind)))
+        values.append(Value(start, stop, (*ages, kind, "paths" if line["path"] else "prose")))
     return values
 
 
 def _draw_lists(draw: random.Random, builder: ExampleBuilder) -> list[list[str]]:
     """Each line has a key of its own. Half of the values are words, and half are numbers."""
+    form = draw.choice(list(_FORMS.values()))
     keys = list(permutations(_WORDS, 2))
     draw.shuffle(keys)
     lists: list[list[str]] = [[] for _ in _AGES]
@@ -151,7 +157,7 @@ def _draw_lists(draw: random.Random, builder: ExampleBuilder) -> list[list[str]]
         if num_tokens > _ROOMS_OF_LISTS * builder.lengths.room and number >= len(lists):
             break
         value = draw.choice([draw.choice(_WORDS), str(draw.randrange(1000, 10_000))])
-        line = f"- {first}/{second}/{value}"
+        line = form.format(first, second, value)
         lists[number % len(lists)].append(line)
         num_tokens += len(builder.renderer.encode(f"{line}\n"))
     return lists
@@ -160,7 +166,7 @@ def _draw_lists(draw: random.Random, builder: ExampleBuilder) -> list[list[str]]
 def _read_of(number: int, lines: list[str]) -> list[Message]:
     arguments = json.dumps({"command": f"cat stock-{number}.txt"})
     function = {"name": "bash", "arguments": arguments}
-    call = {"id": f"stock{number:04}", "type": "function", "function": function}
+    call = {"id": _CALL_IDS[number], "type": "function", "function": function}
     return [
         {"role": "assistant", "content": "", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": call["id"], "content": "\n".join(lines)},

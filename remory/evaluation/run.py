@@ -87,7 +87,7 @@ class Evaluation:
         num_seen = len(conversations) - len(unseen)
         if num_seen:
             self._builder.skipped["the checkpoint was trained or tuned on the task"] = num_seen
-        with Cutter.for_data(self._builder, len(unseen), self.accelerator.num_processes) as cutter:
+        with Cutter.for_data(self._builder, len(unseen), torch.get_num_threads()) as cutter:
             groups = self._cut(cutter, unseen, limit)
             skipped = dict(self._builder.skipped)
             num_runs = max(2, sum(map(len, groups)) // _EXAMPLES_PER_PLANTED_RUN)

@@ -1,6 +1,5 @@
 """Cutting many conversations into examples. Planning contexts is slow, so it uses spare cores."""
 
-import os
 import pickle
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -46,9 +45,9 @@ class Cutter:
         self._pool: ProcessPoolExecutor | None = None
 
     @classmethod
-    def for_data(cls, builder: ExampleBuilder, num_conversations: int, num_ranks: int) -> Self:
-        """Return a cutter with this process's part of the cores, among `num_ranks` of a run."""
-        num_cores = min(_MOST_PROCESSES, (os.cpu_count() or 1) // num_ranks)
+    def for_data(cls, builder: ExampleBuilder, num_conversations: int, num_cores: int) -> Self:
+        """Return a cutter that uses this process's cores, if the data is worth it."""
+        num_cores = min(_MOST_PROCESSES, num_cores)
         is_worth_it = num_cores >= _FEWEST_CORES and num_conversations >= _FEWEST_CONVERSATIONS
         # A model that writes summaries lives in this process.
         is_by_rules = builder.summarise is summarise_extractively

@@ -1,6 +1,5 @@
 """Cutting conversations into examples, with the code that plans the service's own contexts."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,8 @@ from remory.context.fold import Fold, Marker
 from remory.context.render import Prefix, Renderer, common_length, shared_length
 from remory.context.repair import repair_prefix
 from remory.errors import BudgetError, InvalidInputError
-from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, text_of
+from remory.history.messages import SYSTEM_ROLES, Message, Tool, calls_of, map_strings, text_of
+from remory.history.secrets import secret_masker
 from remory.history.shorten import clean_message, largest_fitting, shorten_message
 from remory.history.turns import prefix_length
 from remory.model.config import CheckpointConfig
@@ -25,13 +25,12 @@ from remory.training.examples import Example
 from remory.training.options import Lengths
 
 _MARKER = Marker.of("default", "example", 1, "")
-_REFUSED = "the actor's chat template refuses the conversation"
-_REPEAT = "\nRepeat the compressed text exactly."
+REFUSED = "the actor's chat template refuses the conversation"
 # Estimates of what a chat template puts around the task, and around any one message.
 _TASK_FRAMING_TOKENS = 64
 _MESSAGE_FRAMING_TOKENS = 4
 _ROLE_TOKENS = 2
-_LATER_REPLIES = 4
+_NEXT_REPLIES = 5
 
 
 class _Plan(NamedTuple):
@@ -42,7 +41,7 @@ class _Plan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleBuilder:
-    """Makes each stage's examples for one actor, and counts what it has to skip."""
+    """Makes examples of the assistant's turns for one actor, and counts what it has to skip."""
 
     renderer: Renderer
     config: CheckpointConfig
@@ -69,7 +68,7 @@ class ExampleBuilder:
         try:
             examples = list(self._compactions(conversation, spacing, count))
         except InvalidInputError:
-            self.skipped[_REFUSED] += 1
+            self.skipped[REFUSED] += 1
             return []
         if not examples:
             reason = (
@@ -79,71 +78,6 @@ class ExampleBuilder:
             )
             self.skipped[reason] += 1
         return examples
-
-    def reconstructions(self, conversation: Conversation) -> list[Example]:
-        """Return Stage I's examples: all of the text, cut into passages to repeat."""
-        before, request = self.renderer.around_user_text(_REPEAT)
-        messages = conversation.messages[prefix_length(conversation.messages) :]
-        text = conversation.text or "\n".join(_plain_text(message) for message in messages)
-        # The context must hold the passage twice, and an end token.
-        room = self.context_limit - len(before) - len(request) - 1
-        longest = min(self.lengths.max_history, room // 2)
-        ids = self.renderer.encode(text)
-        passages = [ids[start : start + longest] for start in range(0, len(ids), longest)]
-        return [
-            Example(
-                conversation=conversation,
-                prefix_ids=before,
-                history_ids=passage,
-                continuation_ids=request,
-                teacher_ids=passage + request,
-                target_ids=[*passage, self.config.layout.placeholder],
-            )
-            for passage in passages
-        ]
-
-    def rendered(self, conversation: Conversation) -> list[int]:
-        """Return all that could be folded of a conversation, as the encoder would read it."""
-        if conversation.text:
-            return self.renderer.encode(conversation.text)
-        messages = self._with_task_shortened(conversation.messages)
-        start = prefix_length(messages)
-        try:
-            return self._prefix(messages, conversation.tools).ids_after(messages[start:])
-        except InvalidInputError:
-            self.skipped[_REFUSED] += 1
-            return []
-
-    def episodes(self, conversation: Conversation) -> list[Conversation]:
-        """Cut a conversation that is too long for the teacher into ones that it can read.
-
-        Each has the prefix, and overlaps the one before by the history that a first example needs.
-        So every later turn can be scored in one of them.
-        """
-        messages = conversation.messages
-        if not messages or conversation.summary:
-            return [conversation]
-        start = prefix_length(messages)
-        opening = self._with_task_shortened(messages[:start])
-        prefix_tokens = sum(self.sizes(opening)) + len(
-            self.renderer.encode(str(conversation.tools))
-        )
-        reach = min(self.lengths.max_history, self.context_limit - prefix_tokens)
-        offsets = list(accumulate(self.sizes(messages[start:]), initial=0))
-        turns = [at for at in range(start, len(messages)) if _opens_reply(messages, at)]
-        turn_offsets = [offsets[at - start] for at in turns]
-
-        episodes = []
-        first = start
-        while True:
-            out_of_reach = bisect_right(turn_offsets, offsets[first - start] + reach)
-            end = turns[out_of_reach] if out_of_reach < len(turns) else len(messages)
-            episodes.append(replace(conversation, messages=messages[:start] + messages[first:end]))
-            if out_of_reach == len(turns):
-                return episodes
-            latest_offset = turn_offsets[out_of_reach] - 2 * self.lengths.room
-            with_enough_history = bisect_right(turn_offsets, latest_offset) - 1
-            first = turns[max(with_enough_history, bisect_right(turns, first))]
 
     def sizes(self, messages: list[Message]) -> list[int]:
         """Estimate the tokens of each message in a prompt."""
@@ -155,15 +89,18 @@ class ExampleBuilder:
     def _compactions(
         self, conversation: Conversation, spacing: int | None, count: int
     ) -> Iterator[Example]:
-        messages = self._with_task_shortened(conversation.messages)
+        messages = self.with_task_shortened(conversation.messages)
         tools = conversation.tools
         start = prefix_length(messages)
-        prefix = self._prefix(messages, tools)
+        prefix = self.prefix(messages, tools)
         num_shared = shared_length(prefix, messages[:start], tools)
+
+        # The teacher reads what the agent had. The network reads what the service would give it.
+        source = masked(messages)
 
         @cache
         def ids_before(position: int) -> list[int]:
-            return prefix.ids_after(messages[start:position])
+            return prefix.ids_after(source[start:position])
 
         replies = list(self._replies(messages, start, len(prefix.ids)))
         due_turns = None
@@ -202,7 +139,7 @@ class ExampleBuilder:
                 continue
 
             history_ids = ids_before(fold.end)
-            framing = prompt_ids[len(ids_before(reply)) :]
+            framing = prompt_ids[len(prefix.ids_after(messages[start:reply])) :]
             before_replies = [ids_before(at) for at, _ in replies if at < fold.end]
             first_new = previous.end if previous else start
             yield Example(
@@ -210,7 +147,7 @@ class ExampleBuilder:
                 prefix_ids=prefix.ids,
                 shared_length=num_shared,
                 history_ids=history_ids,
-                new_ids=prefix.ids_after(messages[first_new : fold.end]),
+                new_ids=prefix.ids_after(source[first_new : fold.end]),
                 packed_ids=ids_before(fold.verbatim_from),
                 summary_ids=self.renderer.encode(fold.summary),
                 max_soft_tokens=plan.num_rows,
@@ -219,20 +156,20 @@ class ExampleBuilder:
                 target_ids=targets,
                 reply_starts=_reply_starts(history_ids, before_replies, framing),
                 reply=messages[reply],
-                later_ids=self._later_replies(messages, reply),
+                next_replies=self._next_replies(messages, reply),
                 text_only_ids=plan.text_only_ids[: len(plan.text_only_ids) - num_left_off],
             )
             previous = fold
             due_at = length + (spacing or 0)
 
-    def _prefix(self, messages: list[Message], tools: list[Tool]) -> Prefix:
+    def prefix(self, messages: list[Message], tools: list[Tool]) -> Prefix:
         opening = messages[: prefix_length(messages)]
         turns = repair_prefix(opening, alternates=self.renderer.alternates)
         return self.renderer.prefix([turn.message for turn in turns], tools)
 
-    def _later_replies(self, messages: list[Message], reply: int) -> list[list[int]]:
-        later = [message for message in messages[reply + 1 :] if message["role"] == "assistant"]
-        return [self.renderer.encode(_plain_text(message)) for message in later[:_LATER_REPLIES]]
+    def _next_replies(self, messages: list[Message], reply: int) -> list[list[int]]:
+        later = [message for message in messages[reply:] if message["role"] == "assistant"]
+        return [self.renderer.encode(plain_text(message)) for message in later[:_NEXT_REPLIES]]
 
     def _targets(self, reply_ids: list[int]) -> list[int]:
         """Return the tokens of a reply that are scored: none that follow its end token."""
@@ -253,7 +190,7 @@ class ExampleBuilder:
         sizes = self.sizes(messages[start:])
         lengths = takewhile(lambda length: length <= reach, accumulate(sizes, initial=0))
         for at, length in zip(range(start, len(messages)), lengths, strict=False):
-            if _opens_reply(messages, at) and _plain_text(messages[at]):
+            if opens_reply(messages, at) and plain_text(messages[at]):
                 yield at, length
 
     def _plan(
@@ -308,7 +245,7 @@ class ExampleBuilder:
         num_rows = room - room % self.config.node_rows
         return _Plan(budget.fill(draft, fold, _MARKER, num_rows), num_rows, text_only_ids)
 
-    def _with_task_shortened(self, messages: list[Message]) -> list[Message]:
+    def with_task_shortened(self, messages: list[Message]) -> list[Message]:
         """Clean the messages, and shorten the task until it is no longer than the room after it.
 
         The service does the same. Doing it first lets the teacher and the student read one task.
@@ -335,7 +272,7 @@ class ExampleBuilder:
         return opening(keep) + cleaned[start:]
 
     def _count_tokens(self, message: Message) -> int:
-        return len(self.renderer.encode(_plain_text(message)))
+        return len(self.renderer.encode(plain_text(message)))
 
 
 def _text_only_ids(budget: Budget, task: SummaryTask, written: str | None) -> list[int]:
@@ -349,8 +286,15 @@ def _text_only_ids(budget: Budget, task: SummaryTask, written: str | None) -> li
     return budget.message_ids(budget.fill(draft, fold, _MARKER, 0), _MARKER)
 
 
-def _opens_reply(messages: list[Message], at: int) -> bool:
-    return bool(messages[at]["role"] == "assistant" != messages[at - 1]["role"])
+def opens_reply(messages: list[Message], at: int) -> bool:
+    follows_assistant: bool = messages[at - 1]["role"] == "assistant"
+    return messages[at]["role"] == "assistant" and not follows_assistant
+
+
+def masked(messages: list[Message]) -> list[Message]:
+    """Return the messages without their credentials."""
+    mask = secret_masker(messages)
+    return [map_strings(message, mask) for message in messages]
 
 
 def _reply_starts(
@@ -369,7 +313,7 @@ def _reply_starts(
     return [at for at in range(len(history_ids)) if history_ids[at : at + len(role)] == role]
 
 
-def _plain_text(message: Message) -> str:
+def plain_text(message: Message) -> str:
     """Return a message's text and its tool calls, each on a line of its own."""
     text = text_of(message)
     calls = [f"{call.name} {call.arguments}" for call in calls_of(message)]

@@ -34,8 +34,8 @@ class Example:
     """Where in `history_ids` the assistant's turns begin, framing included."""
     reply: Message = field(default_factory=dict)
     """The message that the targets are the start of."""
-    later_ids: list[list[int]] = field(default_factory=list)
-    """The next few replies after it."""
+    next_replies: list[list[int]] = field(default_factory=list)
+    """The whole text of that reply, and of a few after it."""
     text_only_ids: list[int] = field(default_factory=list)
     """The context that the same budget gives with no soft tokens, if it was asked for."""
 

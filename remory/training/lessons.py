@@ -12,8 +12,10 @@ from accelerate import Accelerator
 from remory.errors import InvalidInputError
 from remory.training.conversations import Conversation, Split
 from remory.training.cutting import Cutter, Order
+from remory.training.episodes import episodes
 from remory.training.examples import Example, take
 from remory.training.options import SHARES, Recipe
+from remory.training.passages import reconstructions
 from remory.training.reporting import Reporter
 from remory.training.student import PrefixCache
 from remory.training.teacher import Lesson, TeacherCache
@@ -58,11 +60,20 @@ class Curriculum:
         builder = self.cutter.builder
 
         def cut(side: Split) -> Iterator[list[Example]]:
-            passages = [builder.reconstructions(each) for each in self.sides[side]]
+            passages = [reconstructions(each, builder) for each in self.sides[side]]
             return ([passage] for passage in _in_turns(passages))
 
         groups = self._take("passages", cut("train"), cut("validation"))
         return Lessons(*(self._taught(each) for each in groups))
+
+    def require_turns(self) -> None:
+        """Raise unless some training conversation gives an example. It stops at the first."""
+        builder = self.cutter.builder
+        parts = (part for each in self.sides["train"] for part in episodes(each, builder))
+        with self._summaries_in_order():
+            has_turns = any(builder.compactions(part, spacing=0) for part in parts)
+        if not has_turns:
+            raise self._no_examples()
 
     def validation_at(self, share: float) -> list[Lesson]:
         """Return the validation turns as they are with this share of soft tokens."""
@@ -84,15 +95,15 @@ class Curriculum:
     def _validation_turns(self, shares: tuple[float, ...]) -> Iterator[list[Example]]:
         # Neighbouring turns are much alike, so these are spread over more of the tasks.
         spacing = self.recipe.lengths.room // 2
-        episodes = self._validation_episodes
-        return self.cutter.cut(Order(each, spacing, shares=shares) for each in episodes)
+        parts = self._validation_episodes
+        return self.cutter.cut(Order(each, spacing, shares=shares) for each in parts)
 
     @cached_property
     def _validation_episodes(self) -> list[Conversation]:
         return self._episodes("validation")
 
     def _episodes(self, side: Split) -> list[Conversation]:
-        return _in_turns([self.cutter.builder.episodes(each) for each in self.sides[side]])
+        return _in_turns([episodes(each, self.cutter.builder) for each in self.sides[side]])
 
     def _take(
         self, kind: str, train: Iterable[list[Example]], validation: Iterable[list[Example]]
@@ -104,15 +115,17 @@ class Curriculum:
             for_training = take(train, self.recipe.limit)
             for_validation = take(validation, self.num_validation_examples)
         if not for_training:
-            raise InvalidInputError(
-                f"the training tasks give no examples: {builder.explain_skips()}"
-            )
+            raise self._no_examples()
         self.reporter.say(
             f"Examples: {sum(map(len, for_training))} for train, "
             f"{sum(map(len, for_validation))} for validation. "
             f"Skipped: {builder.explain_skips() or 'none'}"
         )
         return for_training, for_validation
+
+    def _no_examples(self) -> InvalidInputError:
+        reasons = self.cutter.builder.explain_skips()
+        return InvalidInputError(f"the training tasks give no examples: {reasons}")
 
     def _summaries_in_order(self) -> AbstractContextManager[None]:
         """A model's summaries are written by the first process, and read back by the others."""

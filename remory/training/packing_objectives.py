@@ -52,7 +52,7 @@ class PackingObjectives:
             )
         return torch.cat(losses)
 
-    def reconstruction(self, quizzes: Sequence[Quiz], random: np.random.Generator) -> Tensor:
+    def reconstruction(self, quizzes: Sequence[Quiz]) -> Tensor:
         """Return Stage I's loss: the cross-entropy of the quotations, which needs no teacher."""
         actor = self.encoder.actor
         layout = self.encoder.config.layout
@@ -71,12 +71,12 @@ class PackingObjectives:
         shape = (len(batch), max(len(tokens) for tokens in batch))
         positions = np.tile(np.arange(shape[1]), (len(batch), 1))
         weights = np.zeros(shape, dtype=np.int64)
-        longest_skip = max(0, min(_LONGEST_SKIP, (actor.context_limit - shape[1]) // 2))
         for row, (quiz, tokens) in enumerate(zip(quizzes, batch, strict=True)):
             # In a real context a long prefix comes before the memory, and notes come after it.
+            longest_skip = max(0, min(_LONGEST_SKIP, (actor.context_limit - len(tokens)) // 2))
             memory_end = len(before) + len(quiz.slots) + len(layout.memory_after)
-            positions[row, len(self.opening_ids) :] += int(longest_skip * random.random())
-            positions[row, memory_end:] += int(longest_skip * random.random() ** 3)
+            positions[row, len(self.opening_ids) : len(tokens)] += int(longest_skip * quiz.skips[0])
+            positions[row, memory_end : len(tokens)] += int(longest_skip * quiz.skips[1])
             # Each token is predicted at the position before it.
             weights[row, len(tokens) - len(quiz.weights) - 1 : len(tokens) - 1] = quiz.weights
 
@@ -132,8 +132,8 @@ def repeated_tokens(example: Example) -> Worth:
     phrases = phrases_of(np.array(example.packed_ids))
     worth = np.zeros(len(phrases), dtype=np.float32)
     # What opens a reply is a phrase together with the turn's framing.
-    scored = [*example.continuation_ids[1 - PHRASE_TOKENS :], *example.target_ids]
-    for age, reply in enumerate([scored, *example.later_ids]):
+    opening = [*example.continuation_ids[1 - PHRASE_TOKENS :], *example.target_ids]
+    for age, reply in [(0, opening), *enumerate(example.next_replies)]:
         ends = np.flatnonzero(np.isin(phrases, phrases_of(np.array(reply, dtype=np.int64))))
         for offset in range(PHRASE_TOKENS):
             places = (ends - offset).clip(min=0)

@@ -14,6 +14,7 @@ from remory.errors import InvalidInputError
 from remory.training.conversations import Split
 from remory.training.lessons import Curriculum
 from remory.training.packing_objectives import PackingObjectives
+from remory.training.passages import rendered
 from remory.training.quizzes import Quizzes
 from remory.training.stage import Pass, Stage
 from remory.training.stages import stage_of_lessons
@@ -39,7 +40,9 @@ class PackingStages:
     pass_tokens: int
 
     def prepare(self) -> None:
-        """The network is trained in the form in which it is saved."""
+        """Turns are cut only after Stage I, so data that has none is refused now."""
+        if self.curriculum.recipe.picker_epochs or self.curriculum.recipe.epochs:
+            self.curriculum.require_turns()
 
     def __iter__(self) -> Iterator[Stage]:
         recipe = self.curriculum.recipe
@@ -52,7 +55,7 @@ class PackingStages:
                 list(self.objectives.encoder.network.scorer.parameters()),
                 self.curriculum.untaught_turns,
                 recipe.picker_epochs,
-                recipe=recipe,
+                curriculum=self.curriculum,
                 pass_tokens=self.pass_tokens,
             )
         if recipe.epochs:
@@ -88,7 +91,7 @@ class PackingStages:
             list(self.objectives.encoder.network.writer.parameters()),
             lessons,
             recipe.epochs,
-            recipe=recipe,
+            curriculum=self.curriculum,
             pass_tokens=self.pass_tokens,
         )
         num_targets = sum(len(lesson.example.target_ids) for lesson in lessons.train)
@@ -100,7 +103,7 @@ class PackingStages:
         return replace(
             stage,
             updates=updates,
-            validation=stage.validation + self._validation_quizzes,
+            guard=self._validation_quizzes,
             matrices=self._matrices,
             peak_rate=_STAGE_2_SHARE_OF_RATE * recipe.learning_rate,
         )
@@ -139,7 +142,7 @@ class PackingStages:
 
     def _quizzes_of(self, side: Split) -> Quizzes | None:
         builder = self.curriculum.cutter.builder
-        texts = [builder.rendered(each) for each in self.curriculum.sides[side]]
+        texts = [rendered(each, builder) for each in self.curriculum.sides[side]]
         text = np.fromiter(chain.from_iterable(texts), dtype=np.int64)
         if not len(text):
             return None
@@ -159,20 +162,22 @@ class PackingStages:
         self, quizzes: Quizzes, length: int, count: int, purpose: int, number: int
     ) -> list[Pass]:
         positions = round(_POSITIONS_PER_TOKEN * length) + len(self.objectives.opening_ids)
-        per_pass = max(1, self.pass_tokens // positions)
+        per_process = math.ceil(count / self.curriculum.accelerator.num_processes)
+        per_pass = max(1, min(per_process, self.pass_tokens // positions))
+        # Each quiz has its own seed, so that the data does not depend on how it is batched.
+        seeds = [
+            [self.curriculum.recipe.seed, purpose, number, index + 1] for index in range(count)
+        ]
         passes = []
         for first in range(0, count, per_pass):
-            size = min(per_pass, count - first)
-            seed = [self.curriculum.recipe.seed, purpose, number, first + 1]
-            losses = partial(
-                self._quiz_losses, quizzes, length, size, seed, purpose != _FOR_VALIDATION
-            )
-            passes.append(Pass(losses, size, size * positions))
+            own = seeds[first : first + per_pass]
+            losses = partial(self._quiz_losses, quizzes, length, own, purpose != _FOR_VALIDATION)
+            passes.append(Pass(losses, len(own), len(own) * positions))
         return passes
 
     def _quiz_losses(
-        self, quizzes: Quizzes, length: int, count: int, seed: list[int], may_scramble: bool
+        self, quizzes: Quizzes, length: int, seeds: list[list[int]], may_scramble: bool
     ) -> Tensor:
-        random = np.random.default_rng(seed)
-        drawn = [quizzes.draw(length, random, may_scramble=may_scramble) for _ in range(count)]
-        return self.objectives.reconstruction(drawn, random)
+        generators = (np.random.default_rng(seed) for seed in seeds)
+        drawn = [quizzes.draw(length, random, may_scramble=may_scramble) for random in generators]
+        return self.objectives.reconstruction(drawn)

@@ -39,6 +39,8 @@ class Quiz:
     quotations: Ids
     weights: Ids
     """What each token of the quotations counts for in the loss."""
+    skips: tuple[float, float]
+    """The positions to leave out before and after the soft tokens, as shares of the most."""
 
 
 class Quizzes:
@@ -96,6 +98,7 @@ class Quizzes:
             np.concatenate(shown),
             np.concatenate(quotations),
             np.concatenate(weights),
+            skips=(random.random(), random.random() ** 3),
         )
 
     def _spans(self, length: int, random: np.random.Generator) -> list[list[int]]:

@@ -7,6 +7,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from remory.context.template import USER_FILLER
 from remory.engine.loading import checkpoint_location, choose_actor, load_actor
 from remory.errors import InvalidInputError
@@ -69,7 +71,7 @@ class Run:
         self._reporter = reporter if self.accelerator.is_main_process else Reporter()
 
         name, revision = choose_actor(settings, self._start.config if self._start else None)
-        dtype = loading.choose_dtype(settings.dtype, device)
+        dtype = _choose_dtype(settings.dtype, device)
         actor, self._renderer, folder = load_actor(name, revision, settings, device, dtype)
         weights_hash = loading.hash_files(folder, loading.WEIGHT_FILES)
         self._actor_digest = hash_json([weights_hash, str(dtype)])
@@ -125,7 +127,7 @@ class Run:
         cutter = Cutter.for_data(
             self._example_builder(out / "work"),
             len(self._sides["train"]),
-            self.accelerator.num_processes,
+            torch.get_num_threads(),
         )
         with claim(out, self._identity()) if is_main else nullcontext(), cutter:
             self.accelerator.wait_for_everyone()
@@ -231,6 +233,15 @@ class Run:
         )
 
 
+def _choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """On a CPU with these instructions, bfloat16 trains over twice as fast as float32."""
+    if name == "auto" and device.type == "cpu":
+        capabilities = torch.cpu.get_capabilities()
+        if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"):
+            return torch.bfloat16
+    return loading.choose_dtype(name, device)
+
+
 def _load_start(name: str) -> Checkpoint:
     checkpoint = load_checkpoint(checkpoint_location(name))
     if checkpoint.config.variant != "packs":
@@ -247,7 +258,7 @@ def _warnings(progress: Progress) -> list[str]:
             )
         elif curve.kept == 0:
             warnings.append(
-                f"{name} never lowered the validation loss, so its initial weights were kept."
+                f"{name} never did better on validation, so its initial weights were kept."
             )
     return warnings
 

@@ -24,6 +24,8 @@ class Curve(BaseModel):
     """One for each finished update, so its length is also how far the stage has got."""
     validation: dict[int, float] = Field(default_factory=dict)
     """Each validation loss, by the number of updates before it."""
+    guard: dict[int, float] = Field(default_factory=dict)
+    """The same for the stage's guard, if it has one."""
     kept: int | None = None
     """The number of updates behind the best weights so far, if the stage is validated."""
     tokens: int = 0
@@ -59,6 +61,11 @@ def claim(out: Path, identity: dict[str, Any]) -> Iterator[None]:
         # Until the first snapshot there is nothing to mix up, so a wrong option can be corrected.
         if snapshot_file(out).exists() or (out / "manifest.json").exists():
             earlier = json.loads(record.read_text()) if record.exists() else {}
+            if earlier and identity.keys() - earlier.keys():
+                raise InvalidInputError(
+                    f"{out} holds a run of an older release, which only that release can resume; "
+                    "choose another --out"
+                )
             changed = [name for name, value in identity.items() if earlier.get(name) != value]
             if changed:
                 raise InvalidInputError(

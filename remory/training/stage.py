@@ -39,6 +39,8 @@ class Stage:
     epochs: int
     validation: list[Pass]
     peak_rate: float
+    guard: Sequence[Pass] = ()
+    """A second validation, of a skill that the stage must not lose."""
     matrices: Sequence[nn.Parameter] = ()
     """Those of the parameters that Muon trains. AdamW trains the others."""
 
@@ -58,12 +60,16 @@ class Stage:
 
 
 def in_passes(
-    objective: Callable[[Sequence[Lesson]], Tensor], lessons: Sequence[Lesson], pass_tokens: int
+    objective: Callable[[Sequence[Lesson]], Tensor],
+    lessons: Sequence[Lesson],
+    pass_tokens: int,
+    num_processes: int = 1,
 ) -> list[Pass]:
     """Group lessons of like length into passes of at most `pass_tokens`, padding included."""
     groups: list[list[Lesson]] = []
     for lesson in sorted(lessons, key=_student_length):
-        if not groups or (len(groups[-1]) + 1) * _student_length(lesson) > pass_tokens:
+        most = min(pass_tokens // _student_length(lesson), math.ceil(len(lessons) / num_processes))
+        if not groups or len(groups[-1]) >= most:
             groups.append([])
         groups[-1].append(lesson)
     passes = []

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from remory.training.lessons import Curriculum, Lessons
 from remory.training.objectives import Objectives
-from remory.training.options import Recipe
 from remory.training.scaling import even_out_channels
 from remory.training.stage import Stage, in_passes, plan_updates
 from remory.training.teacher import Lesson
@@ -40,7 +39,7 @@ class Stages:
         scoring_ids = {id(parameter) for parameter in scoring}
         others = [each for each in network.parameters() if id(each) not in scoring_ids]
 
-        stage = partial(stage_of_lessons, recipe=recipe, pass_tokens=self.pass_tokens)
+        stage = partial(stage_of_lessons, curriculum=curriculum, pass_tokens=self.pass_tokens)
         if scoring and recipe.picker_epochs:
             yield stage(
                 "Picker", objectives.picking, scoring, curriculum.turns, recipe.picker_epochs
@@ -64,9 +63,16 @@ def stage_of_lessons(
     lessons: Lessons,
     epochs: int,
     *,
-    recipe: Recipe,
+    curriculum: Curriculum,
     pass_tokens: int,
 ) -> Stage:
+    recipe = curriculum.recipe
+    passes = partial(
+        in_passes,
+        objective,
+        pass_tokens=pass_tokens,
+        num_processes=curriculum.accelerator.num_processes,
+    )
     updates = plan_updates(
         lessons.train,
         min_examples=recipe.batch,
@@ -77,8 +83,8 @@ def stage_of_lessons(
     return Stage(
         name=name,
         parameters=parameters,
-        updates=[in_passes(objective, update, pass_tokens) for update in updates],
+        updates=[passes(update) for update in updates],
         epochs=epochs,
-        validation=in_passes(objective, lessons.validation, pass_tokens),
+        validation=passes(lessons.validation),
         peak_rate=recipe.learning_rate,
     )

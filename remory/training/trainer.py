@@ -15,6 +15,7 @@ from remory.training.run_folder import Curve, Progress, load_snapshot, save_snap
 from remory.training.stage import Pass, Stage, learning_rate
 
 _MOST_VALIDATIONS = 8
+_GUARD_TOLERANCE = 1.1
 
 
 class DivergedError(RemoryError):
@@ -128,6 +129,11 @@ class Trainer:
         loss = self.mean_loss(stage.validation)
         curve.validation[num_done] = loss
         self._reporter.say(f"{stage.name}: validation loss {loss:.4f} after {num_done} updates")
+        if stage.guard:
+            curve.guard[num_done] = self.mean_loss(stage.guard)
+            self._reporter.say(f"{stage.name}: loss on quizzes {curve.guard[num_done]:.4f}")
+            if curve.guard[num_done] > _GUARD_TOLERANCE * curve.guard[0]:
+                return
         if curve.kept is None or loss < curve.validation[curve.kept]:
             curve.kept = num_done
             weights = self._network.state_dict()
@@ -175,6 +181,6 @@ def _validation_points(stage: Stage) -> set[int]:
     Between two of them, training reads at least twice as many tokens as validation does.
     """
     trained = sum(each.num_tokens for update in stage.updates for each in update)
-    validated = sum(each.num_tokens for each in stage.validation)
+    validated = sum(each.num_tokens for each in (*stage.validation, *stage.guard))
     count = max(1, min(_MOST_VALIDATIONS, trained // max(1, 2 * validated)))
     return {math.ceil(len(stage.updates) * step / count) for step in range(1, count + 1)}

@@ -9,7 +9,7 @@ from remory.engine import protocol
 from remory.engine.client import TritonClient
 from remory.engine.loading import load_encoder
 from remory.settings import ModelSettings
-from tests.support.histories import history
+from tests.support.histories import call, calls, history, result
 from tests.support.models import write_actor, write_packing_checkpoint
 from tests.support.stack import Stack
 
@@ -50,6 +50,21 @@ def test_each_version_packs_what_its_own_text_lacks_of_the_whole_history_in_the_
         assert (manifest.parent, manifest.soft_tokens.built_from) == (version - 1 or None, "history")
         assert 0.1 < len(memory.soft_tokens) / (BUDGET - len(budget.prefix.ids)) <= SHARE
         assert 0.9 * BUDGET < manifest.context_tokens <= BUDGET
+
+
+def test_credentials_are_not_packed(stack):
+    def rows_with(word):
+        # Every step shows it, so that some of those lines are packed, whichever are chosen.
+        messages = history(0)
+        for step in range(40):
+            messages += [calls(call(f"key{step}", f"env {step}")), result(f"key{step}", f"step {step} token {word}")]
+        return stack.client().compact(word, messages, budget=BUDGET).result(timeout=120).soft_tokens
+
+    rows = rows_with("ghp_" + "a1B2" * 9)
+
+    assert len(rows)
+    assert np.array_equal(rows, rows_with("ghp_" + "Z9y8" * 9))
+    assert not np.array_equal(rows_with("a1B2"), rows_with("Z9y8"))
 
 
 def test_an_older_workers_request_for_a_summary_is_answered_as_a_plain_prompt(stack):

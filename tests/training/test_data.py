@@ -10,9 +10,11 @@ from remory.model.config import parse_config
 from remory.summary.extractive import summarise_extractively
 from remory.training.conversations import read_conversations, split_by_task
 from remory.training.cutting import Cutter, Order
+from remory.training.episodes import episodes
 from remory.training.example_builder import ExampleBuilder
 from remory.training.examples import Example
 from remory.training.objectives import worth_of_tokens
+from remory.training.passages import reconstructions, rendered
 from tests.support.corpus import LENGTHS, conversation, write_corpus
 from tests.support.models import raw_config
 from tests.support.tokenizers import TEMPLATES, tiny_tokenizer
@@ -112,7 +114,7 @@ def test_replies_are_found_where_a_template_shortens_earlier_ones(tmp_path):
 def test_episodes_reach_every_turn_of_a_run_that_is_too_long_for_the_teacher(tmp_path):
     build, (run,) = builder(), read(tmp_path, conversation(3, steps=60))
 
-    examples = [each for episode in build.episodes(run) for each in build.compactions(episode, spacing=0)]
+    examples = [each for episode in episodes(run, build) for each in build.compactions(episode, spacing=0)]
 
     scored = {int(call["id"][1:]) for each in examples for call in each.reply.get("tool_calls", ())}
     assert scored == set(range(min(scored), 60))
@@ -125,7 +127,28 @@ def test_episodes_pass_over_a_message_that_is_longer_than_the_teacher_reads(tmp_
     record["messages"][9]["content"] = "word " * 3000
     build, (run,) = builder(), read(tmp_path, record)
 
-    assert build.episodes(run)[-1].messages[-1] == run.messages[-1]
+    assert episodes(run, build)[-1].messages[-1] == run.messages[-1]
+
+
+def test_a_run_whose_prefix_outgrows_the_actor_is_skipped(tmp_path):
+    record = conversation(3)
+    record["messages"][0]["content"] = "rule " * 9000
+    build, (run,) = builder(), read(tmp_path, record)
+
+    assert [build.compactions(each, spacing=0) for each in episodes(run, build)] == [[]]
+
+
+def test_the_network_never_reads_a_credential(tmp_path):
+    record, secret = conversation(3, steps=40), "ghp_" + "a1B2" * 9
+    record["messages"][3]["content"] = f"token {secret}"
+    build, (run,) = builder(), read(tmp_path, record)
+
+    example = build.compactions(run, spacing=100)[0]
+
+    sources = [example.history_ids, example.new_ids, example.packed_ids, rendered(run, build)]
+    sources += [each.history_ids for each in reconstructions(run, build)]
+    assert not any(secret in build.renderer.decode(ids) for ids in sources)
+    assert secret in build.renderer.decode(example.teacher_ids)
 
 
 def test_spare_cores_cut_the_examples_that_one_process_does(tmp_path):
@@ -162,7 +185,7 @@ def test_a_given_summary_scores_the_last_message_alone(tmp_path):
 def test_a_document_is_repeated_after_the_request(tmp_path):
     build = builder()
 
-    (example,) = build.reconstructions(read(tmp_path, {"text": "A <|im_end|> page."})[0])
+    (example,) = reconstructions(read(tmp_path, {"text": "A <|im_end|> page."})[0], build)
 
     assert example.target_ids.count(2) == 1
     assert build.renderer.decode(example.prefix_ids + example.teacher_ids + example.target_ids) == (
@@ -174,7 +197,7 @@ def test_a_document_is_repeated_after_the_request(tmp_path):
 def test_all_of_a_long_document_is_repeated(tmp_path):
     build, text = builder(), " ".join(f"line {number}" for number in range(900))
 
-    examples = build.reconstructions(read(tmp_path, {"text": text})[0])
+    examples = reconstructions(read(tmp_path, {"text": text})[0], build)
 
     assert len(examples) > 1
     assert "".join(build.renderer.decode(each.history_ids) for each in examples) == text

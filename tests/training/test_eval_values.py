@@ -1,5 +1,6 @@
 """The probe of exact values."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -85,19 +86,20 @@ def test_a_needed_value_is_one_that_the_action_took_from_the_folded_history(repl
 
 
 @pytest.mark.parametrize("count", [1, 5])
-def test_planted_values_outnumber_the_room_and_are_asked_for_at_every_age(tmp_path, count):
-    (run,) = read_conversations([write_corpus(tmp_path / "run.jsonl", [conversation(1, steps=60)])])
+@pytest.mark.parametrize("task", range(4))
+def test_planted_values_outnumber_the_room_and_are_asked_for_at_every_age(tmp_path, count, task):
+    (run,) = read_conversations([write_corpus(tmp_path / "run.jsonl", [conversation(task, steps=60)])])
 
     planted = plant_values(run, BUILDER)
     examples = BUILDER.compactions(planted, None, count)
 
     check_messages(planted.messages)
-    lists = [each["content"] for each in planted.messages if "stock" in each.get("tool_call_id", "")]
+    lists = [each["content"] for each in planted.messages if "planted" in each.get("tool_call_id", "")]
     assert len(RENDERER.encode("\n".join(lists))) > BUILDER.lengths.room
     assert len(examples) == count
     values = planted_values(examples[-1], RENDERER)
     asked = planted.messages[-1]["content"].splitlines()
-    assert [spelled(examples[-1], each) for each in values] == [line.rpartition("/")[2] for line in asked]
+    assert [spelled(examples[-1], each).strip() for each in values] == [re.split("[/ ]", line)[-1] for line in asked]
     for value, line in zip(values, asked, strict=True):
         assert line in lists[["oldest", "old", "recent", "newest"].index(value.labels[0])]
 

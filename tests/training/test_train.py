@@ -134,7 +134,7 @@ def test_a_stage_that_does_harm_ends_with_its_initial_weights_and_says_so(new_ru
 
     report = new_run(architecture="q1", learning_rate=0.01).train(tmp_path / "harmed")
 
-    assert report["warnings"] == ["Stage II never lowered the validation loss, so its initial weights were kept."]
+    assert report["warnings"] == ["Stage II never did better on validation, so its initial weights were kept."]
     assert weights(tmp_path / "harmed") == weights(tmp_path / "initial")
 
 
@@ -193,6 +193,15 @@ def test_a_folder_of_other_files_or_another_run_is_left_alone(new_run, trained, 
     with pytest.raises(InvalidInputError, match="another epochs, seed"):
         new_run(epochs=2, seed=1).train(trained)
     assert ((tmp_path / "config.json").read_text(), weights(trained)) == ("mine", before)
+
+
+def test_an_older_releases_unfinished_run_is_named_as_such(new_run, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "run.json").write_text('{"seed": 0}')
+    (tmp_path / "work" / "snapshot.safetensors").touch()
+
+    with pytest.raises(InvalidInputError, match="a run of an older release"):
+        new_run().train(tmp_path)
 
 
 def test_a_run_with_another_picker_is_left_alone(new_run, trained, monkeypatch):

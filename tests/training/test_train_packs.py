@@ -1,6 +1,7 @@
 """Training a network that packs."""
 
 import json
+from itertools import chain, repeat
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from remory.training.muon import Muon
 from remory.training.packing_objectives import repeated_tokens
 from remory.training.quizzes import Quizzes
 from remory.training.run_folder import save_snapshot
+from remory.training.trainer import Trainer
 from tests.support.corpus import FLAGS, conversation, write_corpus
 from tests.support.models import ARCHITECTURES, write_actor
 
@@ -78,22 +80,47 @@ def test_muon_takes_the_steps_of_torchs_own():
     assert (ours - theirs).norm() < 0.03 * theirs.norm()
 
 
-def test_a_stopped_run_goes_on_exactly(new_run, tmp_path, monkeypatch):
-    options = PACKS | {"limit": 4, "epochs": 0, "picker_epochs": 0}
-    new_run(**options).train(tmp_path / "unbroken")
-
+@pytest.mark.parametrize("stage", ["Stage I", "Stage II"])
+def test_a_stopped_run_goes_on_exactly(new_run, packed, tmp_path, monkeypatch, stage):
     def save_then_stop(file, snapshot, network):
         save_snapshot(file, snapshot, network)
-        if len(snapshot.progress.curves["Stage I"].losses) == 2:
+        if stage in snapshot.progress.curves and len(snapshot.progress.curves[stage].losses) == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr("remory.training.trainer.save_snapshot", save_then_stop)
     with pytest.raises(KeyboardInterrupt):
-        new_run(**options).train(tmp_path / "stopped", save_every_s=0)
+        new_run(**PACKS).train(tmp_path, save_every_s=0)
 
-    new_run(**options).train(tmp_path / "stopped", save_every_s=0)
+    new_run(**PACKS).train(tmp_path, save_every_s=0)
 
-    torch.testing.assert_close(tensors(tmp_path / "stopped"), tensors(tmp_path / "unbroken"), atol=0, rtol=0)
+    torch.testing.assert_close(tensors(tmp_path), tensors(packed), atol=0, rtol=0)
+
+
+def test_the_size_of_a_pass_does_not_change_the_data(new_run, packed, tmp_path):
+    report = new_run(**PACKS | {"epochs": 0, "picker_epochs": 0}).train(tmp_path, pass_tokens=1)
+
+    batched = json.loads((packed / "training.json").read_text())["curves"]["Stage I"]["losses"]
+    assert report["curves"]["Stage I"]["losses"] == pytest.approx(batched, rel=1e-3)
+
+
+def test_stage_2_keeps_no_weights_that_have_unlearned_the_quizzes(new_run, tmp_path, monkeypatch):
+    replies_then_quizzes = chain([2, 1, 1, 1.2], repeat(1))
+    monkeypatch.setattr(Trainer, "mean_loss", lambda *_: next(replies_then_quizzes))
+    monkeypatch.setattr("remory.training.trainer._validation_points", lambda stage: {len(stage.updates)})
+
+    report = new_run(**PACKS | {"limit": 2, "stage1_epochs": 0, "picker_epochs": 0}).train(tmp_path)
+
+    assert report["warnings"] == ["Stage II never did better on validation, so its initial weights were kept."]
+
+
+def test_documents_alone_are_refused_before_stage_1_unless_only_that_is_asked_for(new_run, tmp_path):
+    data = write_corpus(tmp_path / "pages.jsonl", [{"text": f"Page {number} is short."} for number in range(9)])
+
+    with pytest.raises(InvalidInputError, match="a document has no turns"):
+        new_run(data=data, **PACKS).train(tmp_path / "out")
+    report = new_run(data=data, **PACKS, epochs=0, picker_epochs=0).train(tmp_path / "out")
+
+    assert list(report["curves"]) == ["Stage I"]
 
 
 def test_a_run_goes_on_from_a_checkpoint_and_remembers_the_tasks_of_both(packed, tmp_path):
@@ -137,10 +164,10 @@ def test_the_scorers_target_is_what_the_replies_repeat_and_a_later_one_counts_le
         packed_ids=list(range(10, 26)),
         continuation_ids=[1, 2, 3],
         target_ids=[11, 12, 13, 14, 15, 0, 24, 25],
-        later_ids=[[14, 15, 16, 17, 18]],
+        next_replies=[[11, 12, 13, 14, 15, 0, 0, 22, 23, 24, 25], [14, 15, 16, 17, 18]],
     )
 
-    assert repeated_tokens(example).tolist() == [0] + [1] * 5 + [0.5] * 3 + [0] * 7
+    assert repeated_tokens(example).tolist() == [0] + [1] * 5 + [0.5] * 3 + [0] * 3 + [1] * 4
 
 
 @pytest.mark.parametrize("length", [1, 5, 48, 700])

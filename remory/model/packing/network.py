@@ -17,7 +17,7 @@ from remory.model.packing.writer import Writer
 
 _RECENT_HALF_LIFE = 256
 _TOKENS_AT_ONCE = 8192
-_TOKENS_PER_WORK = 256
+SCORED_PER_TOKEN_READ = 256
 """Scoring this many tokens takes no longer than the actor's reading one."""
 
 
@@ -52,7 +52,7 @@ class PackingNetwork(nn.Module):
         described = describe(history, shown, self.table)
         chances = []
         for start in range(0, len(history), _TOKENS_AT_ONCE):
-            actor.before_step(_TOKENS_AT_ONCE // _TOKENS_PER_WORK, 0)
+            actor.before_step(_TOKENS_AT_ONCE // SCORED_PER_TOKEN_READ, 0)
             scores = self.score(actor, described[start : start + _TOKENS_AT_ONCE])
             chances.append(scores.sigmoid().cpu().numpy())
         worth = np.concatenate(chances)
