@@ -40,7 +40,8 @@ def ask(
         engine = TritonClient(find_services())
         served = engine.served_model()
         made_by = memory.manifest.model
-        if served.description.model.fingerprint != made_by.fingerprint:
+        model = served.description.model
+        if not model.reads_memories_of(made_by):
             raise ModelMismatchError(
                 f"this memory was made by another actor, checkpoint or dtype ({made_by.actor}, "
                 f"{made_by.checkpoint or 'untrained'}, {made_by.dtype}) than Triton now serves"
@@ -55,9 +56,7 @@ def ask(
         so_far = memory.context_of(memory.submitted_history())
         context = memory.apply(check_messages([*so_far, {"role": "user", "content": prompt}]))
         ids, soft_start = memory.resume_prompt(context, served.renderer.tokenizer, len(rows))
-        written, finished = engine.generate(
-            made_by.fingerprint, ids, max_tokens, (soft_start, rows)
-        )
+        written, finished = engine.generate(model.fingerprint, ids, max_tokens, (soft_start, rows))
 
     answer = served.renderer.decode(written).strip()
     if not finished:

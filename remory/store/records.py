@@ -132,6 +132,13 @@ class ModelInfo(BaseModel, frozen=True):
     dtype: str
     layout: PromptLayout
 
+    def reads_memories_of(self, other: "ModelInfo") -> bool:
+        """Soft tokens are written for an actor, so they outlast the checkpoint that wrote them."""
+        if self.actor_revision is None:
+            # A folder's name says nothing of the weights in it.
+            return self.fingerprint == other.fingerprint
+        return (self.actor_revision, self.dtype) == (other.actor_revision, other.dtype)
+
 
 class SoftTokensInfo(BaseModel, frozen=True):
     sha256: str
