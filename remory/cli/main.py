@@ -30,6 +30,7 @@ app.command()(recall.handover)
 app.add_typer(jobs.app, name="jobs")
 app.command()(memories.delete)
 app.command()(serve.serve)
+app.command()(serve.mcp)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 

@@ -15,6 +15,7 @@ from remory.cli.options import (
     stderr,
 )
 from remory.client.client import Client
+from remory.research.answers import render_answer
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.hits import HEADING_TOKENS, render_hits
 from remory.search.passages import pieces_of
@@ -96,12 +97,8 @@ def research(
         report(f"Note: {note}")
     if as_json:
         print_json({"job": job.id, **asdict(answer)})
-        return
-    say(answer.text or "Nothing in the raw history bears on that.")
-    for each in answer.citations:
-        say(f"\n[page {each.page}, message {each.position}]")
-        if each.quote:
-            say(each.quote)
+    else:
+        say(render_answer(answer))
 
 
 def handover(

@@ -1,11 +1,13 @@
-"""`remory serve`."""
+"""`remory serve` and `remory mcp`."""
 
 import sys
+from functools import cache
 from typing import Annotated
 
 import typer
 
 from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, say
+from remory.tenant import Tenant, check_session
 
 
 def serve(
@@ -28,3 +30,19 @@ def serve(
         with needs_extra("gateway"):
             from remory.gateway import server
         server.serve(host, port, announce)
+
+
+def mcp(
+    session: Annotated[
+        str | None, typer.Option(help="The one session to serve. By default each call names one.")
+    ] = None,
+) -> None:
+    """Serve search, research and handover notes to an MCP client, on stdin and stdout."""
+    with clear_errors(as_json=False):
+        with needs_extra("mcp"):
+            from remory.mcp_server import Caller, create_server
+        if session is not None:
+            check_session(session)
+    # A client starts this once, perhaps before the stack. So only a call looks for the services.
+    connect = cache(Tenant.connect)
+    create_server(lambda _: Caller(connect(), session or "")).run("stdio")

@@ -8,7 +8,7 @@ from remory import __version__
 from remory.gateway.guard import Guard, Keys
 from remory.gateway.proxy import Proxy
 from remory.gateway.responses import documented, explain_errors
-from remory.gateway.routes import chat, health, jobs, memories, recall, sessions
+from remory.gateway.routes import chat, health, jobs, mcp, memories, recall, sessions
 from remory.settings import GatewaySettings
 from remory.tenant import Backend
 
@@ -16,6 +16,7 @@ API_ROUTERS = (jobs.router, memories.router, sessions.router, recall.router, cha
 
 
 def create_app(backend: Backend, settings: GatewaySettings, keys: Keys) -> FastAPI:
+    mcp_app = mcp.mcp_app(backend)
     app = FastAPI(
         title="REMORY",
         summary="Context compaction for long-running agents.",
@@ -23,6 +24,7 @@ def create_app(backend: Backend, settings: GatewaySettings, keys: Keys) -> FastA
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
+        lifespan=mcp_app.router.lifespan_context,
     )
     app.state.backend = backend
     app.state.probes = health.Probes(backend)
@@ -31,6 +33,7 @@ def create_app(backend: Backend, settings: GatewaySettings, keys: Keys) -> FastA
     app.add_middleware(Guard, keys, backend.settings.tenant, settings.max_body_bytes)
     explain_errors(app)
     app.include_router(health.router)
+    app.router.routes += mcp_app.routes
     for router in API_ROUTERS:
         app.include_router(router, responses=documented(401, 404, 422, 503))
     return app

@@ -52,6 +52,14 @@ StoredSession = Annotated[Session, Depends(_stored_session)]
 Wait = Annotated[float, Query(ge=0, le=_LONGEST_WAIT_S, description="Seconds to wait for its end.")]
 
 
+def session_in_header(value: str) -> str:
+    """Return the id in `X-Remory-Session`, whose bytes the server has read as Latin-1."""
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        raise InvalidInputError("X-Remory-Session must be UTF-8") from None
+
+
 def no_session(session: str) -> HTTPException:
     return HTTPException(404, f"there is no session {session!r:.200}")
 

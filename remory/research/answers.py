@@ -31,6 +31,15 @@ class Answer:
     """Each way in which the research fell short: a stable code, and a sentence."""
 
 
+def render_answer(answer: Answer) -> str:
+    """Return the answer's text, and below it each citation."""
+    parts = [answer.text or "Nothing in the raw history bears on that."]
+    for each in answer.citations:
+        source = f"[page {each.page}, message {each.position}]"
+        parts.append(f"{source}\n{each.quote}" if each.quote else source)
+    return "\n\n".join(parts)
+
+
 def find_quote(page: Page, quote: str) -> Citation | None:
     """Return a citation of the quote, or None if the page does not hold it.
 

@@ -14,6 +14,21 @@ _FRAME_TOKENS = 100
 """Kept back for the lines that say what a reply holds and how to go on."""
 _WHOLE_NUMBER = re.compile(r"\s*[0-9]{1,15}(\.0)?\s*")
 
+MISTAKE = "Error: "
+"""Opens a reply that explains a mistake of the model's, and no other."""
+DESCRIPTIONS = {
+    SEARCH_TOOL: (
+        "Search the raw history: this conversation as it was before it was summarised or "
+        "shortened. Returns original passages, exact matches first."
+    ),
+    READ_TOOL: "Read message N of the raw history in its original form. A long one comes in pages.",
+}
+ARGUMENTS = {
+    "query": "An id, path or error string, or a few keywords. Not a pattern.",
+    "position": "The N of 'message N'.",
+    "offset": "The character to start at. Default 0.",
+}
+
 Search = Callable[[Archive, object, int], list[Hit]]
 """Takes an archive, a query and a budget."""
 
@@ -23,26 +38,9 @@ def archive_tools() -> list[Tool]:
 
     `Client.call_tool` runs the calls.
     """
-    query = {
-        "type": "string",
-        "description": "An id, path or error string, or a few keywords. Not a pattern.",
-    }
-    position = {"type": "integer", "description": "The N of 'message N'."}
-    offset = {"type": "integer", "description": "The character to start at. Default 0."}
     return [
-        _definition(
-            SEARCH_TOOL,
-            "Search the raw history: this conversation as it was before it was summarised or "
-            "shortened. Returns original passages, exact matches first.",
-            {"query": query},
-            required="query",
-        ),
-        _definition(
-            READ_TOOL,
-            "Read message N of the raw history in its original form. A long one comes in pages.",
-            {"position": position, "offset": offset},
-            required="position",
-        ),
+        _definition(SEARCH_TOOL, {"query": "string"}, required="query"),
+        _definition(READ_TOOL, {"position": "integer", "offset": "integer"}, required="position"),
     ]
 
 
@@ -58,10 +56,10 @@ def run_tool(
     """
     name, arguments = _name_and_arguments(call)
     if name not in (SEARCH_TOOL, READ_TOOL):
-        return f"Error: there is no tool {name!a:.60} here, only {SEARCH_TOOL} and {READ_TOOL}."
+        return f"{MISTAKE}there is no tool {name!a:.60} here, only {SEARCH_TOOL} and {READ_TOOL}."
     example = '{"query": "timed out"}' if name == SEARCH_TOOL else '{"position": 1}'
     if arguments is None:
-        return f"Error: the arguments must be a JSON object, such as {example}."
+        return f"{MISTAKE}the arguments must be a JSON object, such as {example}."
     archive = find_archive()
     if archive is None:
         return "Nothing has been archived yet, so the conversation that you see is complete."
@@ -70,12 +68,16 @@ def run_tool(
             return _search(archive, arguments, budget - _FRAME_TOKENS, search)
         return _read(archive, arguments, budget - _FRAME_TOKENS)
     except InvalidInputError as error:
-        return valid_unicode(f"Error: {error}. Arguments look like {example}.")
+        return valid_unicode(f"{MISTAKE}{error}. Arguments look like {example}.")
 
 
-def _definition(name: str, description: str, properties: dict[str, Any], required: str) -> Tool:
+def _definition(name: str, types: dict[str, str], required: str) -> Tool:
+    properties = {
+        argument: {"type": kind, "description": ARGUMENTS[argument]}
+        for argument, kind in types.items()
+    }
     parameters = {"type": "object", "properties": properties, "required": [required]}
-    function = {"name": name, "description": description, "parameters": parameters}
+    function = {"name": name, "description": DESCRIPTIONS[name], "parameters": parameters}
     return {"type": "function", "function": function}
 
 

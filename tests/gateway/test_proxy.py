@@ -233,3 +233,15 @@ def test_an_upstream_that_is_down_is_a_502(settings):
         pytest.raises(openai.InternalServerError, match=r"502.*the upstream did not answer"),
     ):
         ask(gateway, "s", [user("Hello.")])
+
+
+@pytest.mark.parametrize("route", ["/v1/embeddings", "/v1/completions"])
+def test_embeddings_and_plain_completions_pass_through_with_the_upstreams_key(http, upstream, route):
+    body = '{"model": "alias",  "input": "Fähre", "prompt": "Fähre"}'.encode()
+
+    reply = http.post(route, content=body, headers={"X-Remory-Session": "unused"})
+
+    (request,) = upstream.requests
+    assert (request["path"], request["raw"]) == (route, body)
+    assert request["headers"]["Authorization"] == "Bearer key-of-upstream"
+    assert (reply.status_code, reply.json()) == (200, {"answered": route})

@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+from mcp import Client as McpClient
 
 import remory
 from remory.client.client import tenant_of
@@ -17,6 +18,7 @@ from remory.engine.protocol import embed_through
 from remory.history.estimate import estimate_tokens
 from remory.jobs.control import request_index
 from remory.jobs.queue import Queue
+from remory.mcp_server import Caller, create_server
 from remory.search.relay import Relay
 from remory.search.stored import StoredIndex
 from remory.settings import EmbedderSettings, RecallSettings, WorkerSettings
@@ -26,6 +28,7 @@ from tests.support.endpoint import scripted_endpoint
 from tests.support.gateway import serving
 from tests.support.histories import call, calls, history, result, steps, user
 from tests.support.idle import frozen_engine
+from tests.support.mcp import over_stdio, replies
 from tests.support.research import FACT, FACT_AT, prompt_of, role_of, served_by_rote, voyage
 from tests.support.stack import Stack, wait_until
 from worker.chores import sweep
@@ -434,3 +437,30 @@ def test_the_http_api_gives_a_research_answer_with_its_citations(stack):
 
     assert (ended["status"], ended["session"]) == ("done", "a/b")
     assert [each["position"] for each in ended["answer"]["citations"]] == [FACT_AT]
+
+
+def test_mcp_gives_a_research_answer_with_its_citations(stack):
+    client = stack.client()
+    client.compact("over-mcp", voyage())
+    wait_until(lambda: by_meaning(client, "over-mcp"))
+
+    (reply,) = replies(over_stdio(stack, "--session", "over-mcp"), ("research_raw_history", {"question": QUESTION}))
+
+    assert reply.startswith("A gale.\n\n[page ")
+    assert reply.endswith(f"message {FACT_AT}]\n{FACT[32:-1]}")
+
+
+def test_research_is_cancelled_when_its_mcp_client_gives_up(idle):
+    client = compacted(idle, "s", history(1))
+    lane = idle.queue.in_lane("research")
+
+    async def give_up():
+        async with McpClient(create_server(lambda _: Caller(tenant_of(client), "s"))) as mcp:
+            asking = asyncio.create_task(mcp.call_tool("research_raw_history", {"question": QUESTION}))
+            await asyncio.to_thread(wait_until, lane.depths)
+            asking.cancel()
+            await asyncio.to_thread(wait_until, lambda: not lane.depths())
+
+    asyncio.run(give_up())
+
+    assert [key for key in idle.objects() if "_pending" in key] == []

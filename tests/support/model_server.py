@@ -103,6 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         request = {"path": self.path, "headers": self.headers, "raw": raw}
         self.owner.requests.append(request)
+        if self.path in ("/v1/embeddings", "/v1/completions"):
+            return self._reply(200, {"answered": self.path})
         try:
             request["body"] = json.loads(request["raw"])
             completion = self.owner.complete(request)
