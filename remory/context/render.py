@@ -47,14 +47,20 @@ class Prefix:
     adds_end_token: bool
     """Whether the template closes a prompt that has no reply to come, as Phi's do. More always
     follows here, so that token is dropped."""
+    template_options: dict[str, Any]
 
-    def ids_after(
-        self, messages: Sequence[Message], *, for_reply: bool = False, **template_options: Any
-    ) -> list[int]:
+    def without_thinking(self) -> "Prefix":
+        """Return the prefix after which a reply opens with no thought.
+
+        Its own ids may differ, since some templates write that choice into the system prompt.
+        """
+        return self.renderer.prefix_of_turns(self.turns, self.tools, enable_thinking=False)
+
+    def ids_after(self, messages: Sequence[Message], *, for_reply: bool = False) -> list[int]:
         """Return the ids that `messages` add to the prefix. `for_reply` opens a reply after it."""
         turns = self.renderer.extend_turns(self.turns, messages)
         ids = self.renderer.apply_template(
-            turns, self.tools, add_generation_prompt=for_reply, **template_options
+            turns, self.tools, add_generation_prompt=for_reply, **self.template_options
         )
         if ids[: len(self.ids)] != self.ids:
             raise InvalidInputError(
@@ -77,11 +83,12 @@ class Renderer:
         added = [token for token in tokenizer.added_tokens_encoder if len(token.strip()) > 1]
         self._added_token = any_token(re.escape(token) for token in added)
 
-        self.alternates = not self._shows_probe([USER_FILLER, {"role": "user", "content": _PROBE}])
+        self.alternates = not self._keeps_user_turns_apart()
         self.template = Template(
             takes_system=self._shows_probe([{"role": "system", "content": _PROBE}, USER_FILLER]),
             takes_tools=self._shows_tools(),
             alternates=self.alternates,
+            takes_parallel_calls=self._shows_probe(_exchange(["first", _PROBE])),
         )
 
     def encode(self, text: str) -> list[int]:
@@ -100,18 +107,21 @@ class Renderer:
 
     def prefix(self, messages: Sequence[Message], tools: list[Tool]) -> Prefix:
         """Render the messages and tools that open a prompt."""
-        turns, tools = self.template.opening(messages, tools)
-        ids = self.apply_template(turns, tools)
+        return self.prefix_of_turns(*self.template.opening(messages, tools))
+
+    def prefix_of_turns(self, turns: list[Message], tools: list[Tool], **options: Any) -> Prefix:
+        """The same, for turns that already have a shape that the template accepts."""
+        ids = self.apply_template(turns, tools, **options)
         if not ids:
             raise InvalidInputError(
                 "the actor's chat template writes nothing for a list of messages"
             )
         # A last token that is no longer there once a turn follows only closed the prompt.
-        continued = self.apply_template([*turns, ASSISTANT_FILLER], tools)
+        continued = self.apply_template([*turns, ASSISTANT_FILLER], tools, **options)
         adds_end_token = continued[len(ids) - 1 : len(ids)] != ids[-1:]
         if adds_end_token:
             ids = ids[:-1]
-        return Prefix(self, turns, tools, ids, adds_end_token)
+        return Prefix(self, turns, tools, ids, adds_end_token, options)
 
     def prompt_length(
         self, opening: Sequence[Message], later: Sequence[Message], tools: list[Tool]
@@ -200,14 +210,27 @@ class Renderer:
         parameters = {"type": "object", "properties": {}}
         definition = {"name": _PROBE, "description": "", "parameters": parameters}
         tool = {"type": "function", "function": definition}
-        function = {"name": _PROBE, "arguments": {}}
-        call = {"id": "call12345", "type": "function", "function": function}
-        exchange: list[Message] = [
-            USER_FILLER,
-            {"role": "assistant", "content": "", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": "OK."},
-        ]
-        return self._shows_probe([USER_FILLER], [tool]) and self._shows_probe(exchange)
+        shows_call = self._shows_probe(_exchange([_PROBE]))
+        return self._shows_probe([USER_FILLER], [tool]) and shows_call
+
+    def _keeps_user_turns_apart(self) -> bool:
+        """Some templates refuse two user turns in a row, and Mistral's make one of them."""
+        turn = {"role": "user", "content": _PROBE}
+        try:
+            parts = self.decode(self.apply_template([turn, turn], [])).split(_PROBE)
+        except InvalidInputError:
+            return False
+        return len(parts) == 3 and bool(parts[1].strip())
+
+
+def _exchange(tool_names: Sequence[str]) -> list[Message]:
+    """Return a task, a turn that calls these tools, and their results."""
+    calls = [
+        {"id": f"call1234{number}", "type": "function", "function": {"name": name, "arguments": {}}}
+        for number, name in enumerate(tool_names)
+    ]
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": "OK."} for call in calls]
+    return [USER_FILLER, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
 
 
 def common_length(one: Sequence[int], other: Sequence[int]) -> int:

@@ -35,7 +35,9 @@ class Template(BaseModel, frozen=True):
     takes_system: bool
     takes_tools: bool
     alternates: bool
-    """Whether it demands user and assistant in strict turns."""
+    """Whether it demands user and assistant in strict turns, or would merge two user turns."""
+    takes_parallel_calls: bool = True
+    """If not, it refuses a turn's second call, as Llama 3.1's does, or leaves it out."""
 
     def opening(
         self, messages: Sequence[Message], tools: list[Tool]
@@ -61,7 +63,7 @@ class Template(BaseModel, frozen=True):
     def joined(self, turns: list[Message], more: Iterable[Message]) -> list[Message]:
         """Return `turns` followed by `more`, with a filler wherever strict turns need one."""
         turns = list(turns)
-        for turn in more:
+        for turn in more if self.takes_parallel_calls else _one_call_a_turn(more):
             last_role = turns[-1]["role"] if turns else "system"
             if self.alternates:
                 if turn["role"] == "user" and last_role == "user":
@@ -110,6 +112,27 @@ def any_token(patterns: Iterable[str]) -> re.Pattern[str]:
 def defuse_tokens(tokens: re.Pattern[str], text: str) -> str:
     """Put a zero-width space after each token's first character, so that it is read as text."""
     return tokens.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
+
+
+def _one_call_a_turn(turns: Iterable[Message]) -> list[Message]:
+    """Turn parallel calls into a turn for each call, which its own result follows."""
+    groups: list[list[Message]] = []
+    by_call_id: dict[str, list[Message]] = {}
+    for turn in turns:
+        if turn["role"] == "tool" and turn.get("tool_call_id") in by_call_id:
+            by_call_id[turn["tool_call_id"]].append(turn)
+            continue
+        by_call_id = {}
+        calls = turn.get("tool_calls") or []
+        if len(calls) < 2:
+            groups.append([turn])
+            continue
+        for number, call in enumerate(calls):
+            # The turn's words and reasoning stay with its first call.
+            own = {"role": "assistant", "content": ""} if number else turn
+            groups.append([own | {"tool_calls": [call]}])
+            by_call_id[call["id"]] = groups[-1]
+    return [turn for group in groups for turn in group]
 
 
 def _in_openai_form(tool: Tool) -> Tool:

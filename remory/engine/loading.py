@@ -7,8 +7,9 @@ import torch
 from transformers import AutoTokenizer
 
 from remory.context.render import Renderer
+from remory.context.template_check import check_template
 from remory.engine.protocol import Description
-from remory.errors import ConfigError, ModelMismatchError
+from remory.errors import ConfigError, InvalidInputError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.model import loading
 from remory.model.actor import Actor
@@ -129,9 +130,17 @@ def _load_renderer(folder: Path) -> Renderer:
     if all(path.name == "config.json" for path in files):
         raise ConfigError(f"the actor in {folder} has no tokenizer")
     try:
-        return Renderer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+        renderer = Renderer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
     except (OSError, ValueError) as error:
         raise ConfigError(f"the tokenizer in {folder} cannot be loaded: {error}") from error
+    try:
+        check_template(renderer)
+    except InvalidInputError as error:
+        raise ConfigError(
+            f"{folder} cannot be used, since on a trial history {error}. "
+            "Serve a copy of that folder with another chat_template.jinja"
+        ) from error
+    return renderer
 
 
 def _fingerprint(actor_folder: Path, checkpoint: Checkpoint, dtype_name: str) -> str:

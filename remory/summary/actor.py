@@ -60,4 +60,4 @@ class ActorSummariser:
         if self.suffix_ids:
             return list(self.suffix_ids)
         turn = {"role": "user", "content": task.prompt}
-        return task.prefix.ids_after([turn], for_reply=True, enable_thinking=False)
+        return task.prefix.without_thinking().ids_after([turn], for_reply=True)

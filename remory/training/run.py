@@ -205,7 +205,7 @@ class Run:
             return Stages(Objectives(self.encoder, prefixes), curriculum, pass_tokens)
         # A system prompt of our own is shorter than the one that a template would put in.
         opening = self._renderer.prefix([{"role": "system", "content": "Quote."}, USER_FILLER], [])
-        reply_opening = opening.ids_after([], for_reply=True, enable_thinking=False)
+        reply_opening = opening.without_thinking().ids_after([], for_reply=True)
         objectives = PackingObjectives(self.encoder, prefixes, opening.ids, reply_opening)
         return PackingStages(objectives, curriculum, pass_tokens)
 
