@@ -19,8 +19,8 @@ from remory.settings import DEFAULT_ACTOR, ModelSettings
 def reading_checkpoint() -> str:
     """Return the folder of a `picks` checkpoint for the default actor, with random weights.
 
-    The starter packs, and so never runs the actor. The released checkpoints do, as this one does,
-    and that pass is nearly all of their cost.
+    It runs the actor, as the released checkpoints do, and that pass is nearly all of their cost.
+    With it the timings do not depend on the starter's architecture.
     """
     actor, renderer, _ = load_actor(
         DEFAULT_ACTOR, None, ModelSettings(), torch.device("cpu"), torch.float32

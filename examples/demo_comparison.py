@@ -37,12 +37,12 @@ class Reader:
         self._tokenizer = tokenizer
         self.positions = prompt["inputs_embeds"].shape[1]
         output = model(**prompt, logits_to_keep=1)
-        self._cache = output.past_key_values
+        self._cache = output.cache
         self._first_logits = output.logits[0]
 
     def predict(self, ids: list[int]) -> torch.Tensor:
         """Return log-probabilities over the vocabulary for each of the ids, and for the next."""
-        logits = self._model(torch.tensor([ids]), past_key_values=self._cache).logits[0]
+        logits = self._model(torch.tensor([ids]), cache=self._cache).logits[0]
         self._cache.crop(-len(ids))
         return torch.cat([self._first_logits, logits]).log_softmax(dim=-1)
 

@@ -39,7 +39,7 @@ def train(
     more_files: MoreFiles = None,
     actor: ActorName = None,
     architecture: Annotated[
-        Architecture, typer.Option(help="packs is the starter's. q1 and q2 are the paper's.")
+        Architecture, typer.Option(help="packs and picks are ours. q1 and q2 are the paper's.")
     ] = Recipe.architecture,
     ratio: Annotated[
         int, typer.Option(min=2, help="History tokens for each soft token. With packs, 3.")
@@ -88,7 +88,7 @@ def train(
     ] = Recipe.validation_examples,
     start_from: Annotated[
         str | None,
-        typer.Option(help="With packs: a checkpoint to go on training, such as starter."),
+        typer.Option(help="With packs: a checkpoint to go on training."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = Recipe.seed,
     cache: Annotated[

@@ -8,10 +8,11 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
+from benchmarks.checkpoint import reading_checkpoint
 from remory.context.render import Renderer
 from remory.engine.loading import load_encoder
 from remory.settings import DEFAULT_ACTOR, ModelSettings
-from tests.support.paths import ROOT, shared_file
+from tests.support.paths import ROOT, SAMPLE, shared_file
 from tests.support.stack import Stack
 
 
@@ -66,3 +67,19 @@ def test_the_readmes_agent_code_runs_outside_a_checkout(default_stack, monkeypat
 
     assert len(names["context"].messages) < len(names["messages"])
     assert names["tokenizer"].decode(names["reply"][0]).strip()
+
+
+def test_a_session_from_the_time_of_another_starter_is_resumed_and_goes_on(default_stack):
+    older = Stack(default_stack.home, device="cpu", checkpoint=reading_checkpoint())
+    default_stack.run("down")
+    first = older.json("compact", SAMPLE, "--session", "older", "--budget", 1600)
+    before = older.json("ask", "older", "Well?", "--max-tokens", 8)
+    older.run("down")
+    default_stack.run("up")
+
+    after = default_stack.json("ask", "older", "Well?", "--max-tokens", 8)
+    second = default_stack.json("compact", SAMPLE, "--session", "older", "--budget", 1600)
+
+    assert after == before
+    assert after["num_soft_tokens"] == first["num_soft_tokens"] > 0
+    assert (second["version"], second["parent"]) == (2, None)
