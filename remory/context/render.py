@@ -210,8 +210,7 @@ class Renderer:
         parameters = {"type": "object", "properties": {}}
         definition = {"name": _PROBE, "description": "", "parameters": parameters}
         tool = {"type": "function", "function": definition}
-        shows_call = self._shows_probe(_exchange([_PROBE]))
-        return self._shows_probe([USER_FILLER], [tool]) and shows_call
+        return self._shows_probe([USER_FILLER], [tool]) and self._shows_probe(_exchange([_PROBE]))
 
     def _keeps_user_turns_apart(self) -> bool:
         """Some templates refuse two user turns in a row, and Mistral's make one of them."""

@@ -89,7 +89,7 @@ _WORDS = [
     "window",
     "winter",
 ]
-_FORMS = {"paths": "- {}/{}/{}", "prose": "The {} {} is {}"}
+_FORMS = ("- {}/{}/{}", "The {} {} is {}")
 """A run has one of them. Both the notes and a network that packs favour what looks like a path."""
 _LINE = re.compile(r"(?:(?P<path>- \w+/\w+/)|The \w+ \w+ is )(?P<value>\w+)")
 _CALL_IDS = [f"planted0{number}" for number in range(len(_AGES))]
@@ -148,7 +148,7 @@ def planted_values(example: Example, renderer: Renderer) -> list[Value]:
 
 def _draw_lists(draw: random.Random, builder: ExampleBuilder) -> list[list[str]]:
     """Each line has a key of its own. Half of the values are words, and half are numbers."""
-    form = draw.choice(list(_FORMS.values()))
+    form = draw.choice(_FORMS)
     keys = list(permutations(_WORDS, 2))
     draw.shuffle(keys)
     lists: list[list[str]] = [[] for _ in _AGES]
