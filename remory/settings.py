@@ -238,7 +238,10 @@ class GatewaySettings(Settings):
     upstream_timeout_s: PositiveFloat = 600
     upstream_context_tokens: PositiveInt | None = None
     upstream_actor_names: list[str] = Field(default_factory=list)
+    upstream_chat_only: bool = False
     proxy_text_only: bool = False
+    proxy_find_sessions: bool = False
+    proxy_recall_rounds: int = Field(default=0, ge=0, le=16)
     proxy_threshold: PositiveInt | None = None
     proxy_budget: PositiveInt | None = None
     proxy_wait_s: NonNegativeFloat = 300
