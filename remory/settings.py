@@ -149,7 +149,7 @@ class ServiceSettings(Settings):
 
 
 class ModelSettings(Settings):
-    """What the engine loads, and on which device."""
+    """What the engine loads, and on which device. A worker without one reads the actor's."""
 
     actor: str | None = None
     actor_revision: str | None = None
@@ -186,9 +186,12 @@ class WorkerSettings(Settings):
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = Field(default=None, ge=1, le=65535)
     allow_untrained: bool = False
+    without_engine: bool = False
     soft_tokens: bool = True
     summary_source: Literal["auto", "endpoint", "actor", "extractive"] = "auto"
     summary_fallback: bool = True
+    summary_fallback_on_error: bool = False
+    summary_thinking: bool = True
     summary_max_tokens: PositiveInt = 8192
     summary_url: str | None = Field(default=None, pattern=r"^https?://")
     summary_model: str | None = None
@@ -198,9 +201,11 @@ class WorkerSettings(Settings):
     summary_extra_body: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _endpoint_has_an_address(self) -> Self:
+    def _summariser_is_there(self) -> Self:
         if self.summary_source == "endpoint" and not self.summary_url:
             raise ValueError("REMORY_SUMMARY_SOURCE=endpoint needs REMORY_SUMMARY_URL")
+        if self.summary_source == "actor" and self.without_engine:
+            raise ValueError("REMORY_SUMMARY_SOURCE=actor cannot go with REMORY_WITHOUT_ENGINE")
         return self
 
 

@@ -25,7 +25,13 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 pytest_plugins = ["tests.support.fixtures"]
-_FILES_WITH_OWN_SERVERS = ("test_recall.py", "test_connections.py", "test_corpus.py", "test_packing.py")
+_FILES_WITH_OWN_SERVERS = (
+    "test_recall.py",
+    "test_connections.py",
+    "test_corpus.py",
+    "test_packing.py",
+    "test_one_command.py",
+)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -11,9 +11,7 @@ from typing import Any
 
 import structlog
 from celery import signals
-
-# Imported before the pool forks, so that no child spends seconds on it during its first job.
-from transformers import AutoTokenizer  # noqa: F401
+from celery.worker.control import inspect_command
 
 from remory.errors import ConfigError, NewerFormatError, UnavailableError
 from remory.jobs.pending import Pending
@@ -22,7 +20,6 @@ from remory.jobs.wakeup import COMPACT_TASK, make_app
 from remory.search.relay import Relay
 from remory.settings import (
     EmbedderSettings,
-    IntakeSettings,
     RecallSettings,
     ServiceSettings,
     WorkerSettings,
@@ -31,14 +28,14 @@ from remory.settings import (
 from remory.store.keys import Lane
 from worker.chores import start_announcing_model, start_queue_chores
 from worker.compaction.attempt import CompactionWork
-from worker.connections import connections
-from worker.health import Intake
+from worker.connections import connections, model_without_engine
 from worker.indexing import IndexWork, Pacer, answer_query
 from worker.lanes import Work, work_once
 from worker.logs import configure_logging
 from worker.metrics import serve_metrics
 from worker.repeating import start_repeating
 from worker.research import ResearchWork
+from worker.startup import how_it_counts, prepare_for_engine, prepare_without_engine
 
 _POLL_S = 0.5
 _LISTEN_FOR_QUERY_S = 1
@@ -50,9 +47,13 @@ log = structlog.get_logger()
 services = load(ServiceSettings)
 settings = load(WorkerSettings)
 recall = load(RecallSettings)
-has_embedder = load(EmbedderSettings).is_on
+# The embedder is one of Triton's models.
+has_embedder = load(EmbedderSettings).is_on and not settings.without_engine
 services.require("s3_bucket")
-intake = Intake(services.require("triton_url"), load(IntakeSettings).engine_wait_s)
+if settings.without_engine:
+    intake = prepare_without_engine(services)
+else:
+    intake = prepare_for_engine(services)
 
 app = make_app(services)
 # A child connects before it reports for work, which can outlast the default on a busy machine.
@@ -76,6 +77,14 @@ def compact() -> None:
         log.warning("queue_unavailable", error=str(error))
 
 
+@inspect_command()
+def describe_worker(_state: object) -> dict[str, str]:
+    """Answer `remory status`, which asks for this by name."""
+    if not settings.without_engine:
+        return {"ok": "Celery"}
+    return {"ok": f"Celery, without an engine: {how_it_counts(model_without_engine())}"}
+
+
 @signals.celeryd_init.connect
 @signals.setup_logging.connect
 def _set_up_logging(loglevel: int | str | None = None, **_: Any) -> None:
@@ -91,6 +100,10 @@ def _start_threads_in_child(**_: Any) -> None:
 @signals.worker_ready.connect
 def _start_serving(sender: Any, **_: Any) -> None:
     intake.start(sender)
+    if settings.without_engine:
+        served = model_without_engine()
+        write = log.warning if served.why_estimated else log.info
+        write("running_without_engine", tokens=how_it_counts(served))
     pool_sends_init = type(sender.pool).__module__.endswith(("prefork", "solo"))
     if not pool_sends_init:
         _start_threads()

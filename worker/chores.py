@@ -10,7 +10,7 @@ from itertools import islice
 
 import structlog
 
-from remory.engine.client import TritonClient
+from remory.engine.served import EngineClient
 from remory.errors import RemoryError, UnavailableError, skipping_damage
 from remory.jobs.pending import pending_ids, read_pending
 from remory.jobs.queue import Queue
@@ -29,7 +29,7 @@ _IDS_AT_ONCE = 500
 log = structlog.get_logger()
 
 
-def start_announcing_model(queue: Queue, engine: TritonClient) -> None:
+def start_announcing_model(queue: Queue, engine: EngineClient) -> None:
     """Keep telling clients which model is served, so that another's memory is made again."""
 
     def announce() -> None:

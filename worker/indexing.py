@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import structlog
 
-from remory.engine.client import TritonClient
 from remory.engine.protocol import embed_through
+from remory.engine.served import EngineClient
 from remory.errors import CorruptDataError, RemoryError, SessionDeletedError, UnavailableError
 from remory.history.chain import hash_chain
 from remory.jobs.control import request_index
@@ -127,7 +127,7 @@ class IndexWork(Work):
         return np.concatenate(batches)
 
 
-def answer_query(relay: Relay, engine: TritonClient, quantile: float, wait_s: float) -> bool:
+def answer_query(relay: Relay, engine: EngineClient, quantile: float, wait_s: float) -> bool:
     """Wait for an agent's query and embed it. Return False if one came and the embedder failed."""
     ask = relay.next_ask(wait_s)
     if ask is None:

@@ -15,7 +15,7 @@ from remory.store.memory import StoredMemory
 from remory.tenant import Tenant
 
 _TENANT = "helm-test"
-_BUDGET = 1600
+BUDGET = 1600
 _NUM_STEPS = 40
 _FOLDED_TEXT = "invoice-0003"
 
@@ -53,7 +53,7 @@ def _check_gateway(url: str) -> None:
 
 def _check_compaction(client: remory.Client, session: str, timeout_s: float) -> dict[str, Any]:
     history = made_up_history()
-    client.compact(session, history, budget=_BUDGET).result(timeout_s)
+    client.compact(session, history, budget=BUDGET).result(timeout_s)
     memory = client.fetch(session)
     if memory is None or not memory.summary:
         raise CheckFailedError("the job ended, and the session has no summary")

@@ -15,7 +15,7 @@ from remory.cli.options import (
     report,
     say,
 )
-from remory.errors import InvalidInputError, ModelMismatchError
+from remory.errors import ConfigError, InvalidInputError, ModelMismatchError
 from remory.history.checks import check_messages
 from remory.settings import find_services
 
@@ -34,10 +34,16 @@ def ask(
     with clear_errors(as_json):
         if not prompt.strip():
             raise InvalidInputError("the prompt is empty")
+        services = find_services()
+        if not services.triton_url:
+            raise ConfigError(
+                "`remory ask` needs the engine: REMORY_TRITON_URL is not set, "
+                "or the local stack runs without one"
+            )
         with needs_extra("worker"):
             from remory.engine.client import TritonClient
         memory = fetch_memory(session, version)
-        engine = TritonClient(find_services())
+        engine = TritonClient(services)
         served = engine.served_model()
         made_by = memory.manifest.model
         model = served.description.model

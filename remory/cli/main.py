@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 
 import remory
-from remory.cli import ask, evaluate, inspect, jobs, memories, recall, serve, stack, train
+from remory.cli import (
+    ask,
+    doctor,
+    evaluate,
+    inspect,
+    jobs,
+    memories,
+    proxy,
+    recall,
+    serve,
+    stack,
+    train,
+)
 from remory.cli.options import print_json, say
 
 app = typer.Typer(
@@ -15,6 +27,8 @@ app = typer.Typer(
     # Typer's own tracebacks can print local variables, which hold histories and keys.
     pretty_exceptions_enable=False,
 )
+app.command()(proxy.proxy)
+app.command()(doctor.doctor)
 app.command()(stack.up)
 app.command()(stack.down)
 app.command()(stack.status)

@@ -21,6 +21,17 @@ ConversationOption = Annotated[
     int | None, typer.Option(min=1, help="Which one, if the file holds several.")
 ]
 
+# `remory serve`, `remory proxy` and `remory doctor` share these.
+HostOption = Annotated[str, typer.Option(help="Any address but loopback needs REMORY_API_KEYS.")]
+PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
+UpstreamOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The model server. Its key goes in REMORY_UPSTREAM_API_KEY."),
+]
+ModelOption = Annotated[
+    str | None, typer.Option(help="The model that your agent uses, if the upstream has several.")
+]
+
 # `remory train` and `remory eval` share these.
 # An option takes one word, so the rest of what `--data *.jsonl` expands to arrives as arguments.
 MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]

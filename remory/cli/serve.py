@@ -6,15 +6,21 @@ from typing import Annotated
 
 import typer
 
-from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, say
+from remory.cli.options import (
+    HostOption,
+    JsonFlag,
+    PortOption,
+    clear_errors,
+    needs_extra,
+    print_json,
+    say,
+)
 from remory.tenant import Tenant, check_session
 
 
 def serve(
-    host: Annotated[
-        str, typer.Option(help="Any address but loopback needs REMORY_API_KEYS.")
-    ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8080,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = 8080,
     as_json: JsonFlag = False,
 ) -> None:
     """Serve the HTTP API, and with REMORY_UPSTREAM_URL the proxy, until stopped."""

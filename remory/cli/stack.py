@@ -3,32 +3,29 @@
 import signal
 import sys
 from dataclasses import asdict
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from remory.cli.options import JsonFlag, clear_errors, needs_extra, print_json, report, say
+from remory.local.extras import missing_package
 from remory.local.state import StackState
-from remory.local.status import ServiceStatus, stack_status
-from remory.settings import LocalSettings, ServiceSettings, load
+from remory.local.status import NOT_NEEDED, ServiceStatus, is_all_running, stack_status
+from remory.settings import LocalSettings, ServiceSettings, WorkerSettings, load
 
 if TYPE_CHECKING:
     from remory.local.stack import LocalStack
-
-# What the stack's processes import. Starting it without one would fail only in their logs.
-_STACK_PACKAGES = ("torch", "accelerate", "transformers", "structlog", "rattler")
 
 
 def up(as_json: JsonFlag = False) -> None:
     """Start Redis, S3, Triton and a worker on this machine."""
     with clear_errors(as_json):
-        _start_stack(restart_failing=True)
+        start_stack(local_stack(), restart_failing=True)
         _show_status(as_json)
 
 
 def down(as_json: JsonFlag = False) -> None:
     """Stop the local stack. Stored sessions stay."""
     with clear_errors(as_json):
-        stack = _local_stack()
+        stack = local_stack()
         stack.down()
         if as_json:
             _show_status(as_json)
@@ -48,33 +45,40 @@ def start_stack_if_needed() -> None:
     """Start the local stack, unless it is running or other services are configured."""
     if load(ServiceSettings).is_configured:
         return
-    if _missing_package() and load(LocalSettings).connection_file.exists():
+    if missing_package(_extra()) and load(LocalSettings).connection_file.exists():
         # Another install started the stack. This one cannot manage it, but it can use it.
         return
-    was_started = _start_stack(restart_failing=False)
+    was_started = start_stack(local_stack(), restart_failing=False)
     if was_started:
         report("The local stack stays up until you run `remory down`.")
 
 
-def _start_stack(*, restart_failing: bool) -> bool:
-    stack = _local_stack()
-    with needs_extra("local"):
-        missing = _missing_package()
+def start_stack(
+    stack: "LocalStack", *, restart_failing: bool, exact_settings: bool = False
+) -> bool:
+    """Start the stack unless it is up, and return whether it was started."""
+    with needs_extra(_extra()):
+        missing = missing_package(_extra())
         if missing:
             raise ModuleNotFoundError(name=missing)
     # Exit through an exception, so that a start that is cut short still stops what it started.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    return stack.up(restart_failing=restart_failing)
+    return stack.up(restart_failing=restart_failing, exact_settings=exact_settings)
 
 
-def _missing_package() -> str | None:
-    return next((name for name in _STACK_PACKAGES if find_spec(name) is None), None)
+def _extra() -> str:
+    """Return the extra that can run a stack with the present settings."""
+    return "proxy" if load(WorkerSettings).without_engine else "local"
 
 
-def _local_stack() -> "LocalStack":
-    with needs_extra("local"):
+def local_stack() -> "LocalStack":
+    try:
         from remory.local.stack import LocalStack
+    except ModuleNotFoundError:
+        # Only now are the settings read, since a wrong one must not keep a stack from stopping.
+        with needs_extra(_extra()):
+            raise
     return LocalStack(report)
 
 
@@ -82,7 +86,7 @@ def _show_status(as_json: bool) -> bool:
     """Print each service's status, and return whether all are running."""
     settings = load(LocalSettings)
     services = stack_status(settings)
-    is_running = all(service.running for service in services.values())
+    is_running = is_all_running(services)
     if load(ServiceSettings).is_configured:
         report(
             "REMORY_* names other services, so the other commands will use those "
@@ -114,4 +118,6 @@ def _engine_kind(settings: LocalSettings, engine: ServiceStatus) -> str | None:
 def _word_for(service: ServiceStatus) -> str:
     if service.running:
         return "up"
+    if service == NOT_NEEDED:
+        return "off"
     return "failing" if service.address else "down"

@@ -4,7 +4,6 @@ import base64
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from remory.cancellation import await_answer
 from remory.context.render import Renderer
 from remory.engine import protocol
+from remory.engine.served import ServedModel
 from remory.errors import ConfigError, InvalidInputError, RemoryError, UnavailableError
 from remory.settings import ServiceSettings
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
@@ -55,14 +55,6 @@ class EngineError(RemoryError):
 
 class EngineBusyError(UnavailableError):
     """A call ran past its deadline."""
-
-
-@dataclass(frozen=True)
-class ServedModel:
-    """What the engine serves now, and a renderer made from that model's own tokenizer."""
-
-    description: protocol.Description
-    renderer: Renderer
 
 
 class TritonClient:

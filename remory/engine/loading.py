@@ -8,6 +8,7 @@ from transformers import AutoTokenizer
 
 from remory.context.render import Renderer
 from remory.context.template_check import check_template
+from remory.engine.checkpoint_names import checkpoint_location, choose_checkpoint
 from remory.engine.protocol import Description
 from remory.errors import ConfigError, InvalidInputError, ModelMismatchError
 from remory.hashing import hash_json
@@ -20,9 +21,6 @@ from remory.model.loading import is_folder, locate
 from remory.model.untrained import untrained_checkpoint
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.store.records import ModelInfo
-
-STARTER = "starter"
-_STARTER_FOLDER = Path(__file__).parents[1] / "starter"
 
 
 def load_encoder(settings: ModelSettings) -> tuple[AnyEncoder, Description, Renderer]:
@@ -61,24 +59,6 @@ def load_encoder(settings: ModelSettings) -> tuple[AnyEncoder, Description, Rend
         layout=checkpoint.config.layout,
     )
     return encoder, _describe(model, encoder, device, folder), renderer
-
-
-def checkpoint_location(name: str) -> str:
-    """Return the folder or the hub name of a checkpoint, which may be the starter."""
-    return str(_STARTER_FOLDER) if name == STARTER else name
-
-
-def choose_checkpoint(settings: ModelSettings) -> str | None:
-    """Return the name of the checkpoint to load, if there is one.
-
-    The starter comes with the default actor, unless that is asked for at another revision.
-    """
-    if settings.checkpoint:
-        return settings.checkpoint
-    is_default_actor = (settings.actor or DEFAULT_ACTOR).lower() == DEFAULT_ACTOR.lower()
-    if is_default_actor and settings.actor_revision in (None, "main"):
-        return STARTER
-    return None
 
 
 def choose_actor(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from remory.engine.client import TritonClient
 from remory.errors import ConfigError, RemoryError, UnavailableError
 from remory.hashing import hash_json
 from remory.jobs.queue import Queue
@@ -18,7 +18,7 @@ from remory.local import processes, programs
 from remory.local.logs import cause_in
 from remory.local.services import Services
 from remory.local.state import SERVICES, StackState, write_private
-from remory.local.status import check_service, stack_status
+from remory.local.status import check_service, is_all_running, stack_status
 from remory.settings import (
     EmbedderSettings,
     LocalSettings,
@@ -30,11 +30,15 @@ from remory.settings import (
 
 _GRACE_S = 10
 _CHECK_EVERY_S = 0.25
+_STARTING = "Starting Redis, S3, Triton and a worker (a model's first start also downloads it)"
+_STARTING_WITHOUT_ENGINE = "Starting Redis, S3 and a worker"
 _QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
+    # Transformers would say that torch is missing, in a log that otherwise holds only JSON.
+    "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1",
 }
 # Settings meant for the user's own MinIO, Celery, Prometheus or AWS account would redirect ours.
 _FOREIGN = ("MINIO_", "CELERY_", "PROMETHEUS_", "AWS_PROFILE", "AWS_DEFAULT_PROFILE")
@@ -43,11 +47,15 @@ Children = dict[str, subprocess.Popen[bytes]]
 
 
 class LocalStack:
-    """Redis, MinIO, Triton and a worker, as background processes with their data in REMORY_HOME."""
+    """Redis, MinIO, Triton and a worker, as background processes with their data in REMORY_HOME.
+
+    With REMORY_WITHOUT_ENGINE there is no Triton.
+    """
 
     def __init__(self, report: Callable[[str], None] = lambda _: None) -> None:
         self.settings = load(LocalSettings)
         self._report = report
+        self._start_id = secrets.token_hex(8)
 
     def state(self) -> StackState | None:
         return StackState.read(self.settings.state_file)
@@ -55,19 +63,23 @@ class LocalStack:
     def log_file(self, name: str) -> Path:
         return self.settings.home / "logs" / f"{name}.log"
 
-    def up(self, *, restart_failing: bool = True) -> bool:
+    def up(self, *, restart_failing: bool = True, exact_settings: bool = False) -> bool:
         """Start the stack unless it is up, and return whether it was started.
 
+        A running stack is refused if a setting that is set now had another value at its start.
+        With `exact_settings`, it is also refused for one that was set then and is not set now.
         A failed start leaves nothing running.
         """
         with self._locked():
             state = self.state() or StackState()
             wanted = _hashed_settings()
-            if self._is_already_up(state, wanted, restart_failing):
+            if self._is_already_up(state, wanted, restart_failing, exact_settings):
                 return False
             self._stop(state)
             state.settings = wanted
-            state.without_triton = self._why_without_triton()
+            state.start_id = self._start_id
+            state.without_engine = load(WorkerSettings).without_engine
+            state.without_triton = None if state.without_engine else self._why_without_triton()
             try:
                 self._start(state)
             except BaseException:
@@ -81,20 +93,30 @@ class LocalStack:
             with self._locked():
                 self._stop(self.state() or StackState())
 
-    def _is_already_up(self, state: StackState, wanted: dict[str, str], must_answer: bool) -> bool:
+    def down_if_started_here(self) -> None:
+        """Like `down`, but leave alone a stack that another command has started."""
+        state = self.state()
+        if state and state.start_id == self._start_id:
+            self._report("Stopping the local stack. Stored sessions stay.")
+            self.down()
+
+    def _is_already_up(
+        self, state: StackState, wanted: dict[str, str], must_answer: bool, exact_settings: bool
+    ) -> bool:
         """Raises if any of the stack is running with other settings than `wanted`."""
-        alive = [bool(processes.find(state.label(name))) for name in SERVICES]
+        alive = [bool(processes.find(state.label(name))) for name in state.running_services]
         if not self.settings.connection_file.exists() or not any(alive):
             return False
         is_up = all(alive)
         if is_up and must_answer:
-            is_up = all(each.running for each in stack_status(self.settings).values())
+            is_up = is_all_running(stack_status(self.settings))
         # A restart would also drop whatever was set at the start and is not set now.
-        names = wanted if is_up else wanted | state.settings
+        names = wanted if is_up and not exact_settings else wanted | state.settings
         changed = sorted(name for name in names if wanted.get(name) != state.settings.get(name))
         if changed:
             raise ConfigError(
-                f"the stack was started with another {', '.join(changed)}; run `remory down` first"
+                f"the stack was started with another {', '.join(changed)}; run `remory down` "
+                "first, or set REMORY_HOME to another folder for a second stack"
             )
         return is_up
 
@@ -112,17 +134,14 @@ class LocalStack:
         state.choose_ports()
         write_private(self.settings.state_file, state.model_dump_json())
         (self.settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
-        self._report(
-            "Starting Redis, S3, Triton and a worker (a model's first start also downloads it)"
-        )
+        self._report(_STARTING_WITHOUT_ENGINE if state.without_engine else _STARTING)
         deadline = time.monotonic() + self.settings.start_timeout_s
 
-        children = {name: self._spawn(name, services) for name in ("triton", "redis", "s3")}
-        for name in ("s3", "redis", "triton"):
+        servers = [name for name in ("triton", "redis", "s3") if name in state.running_services]
+        children: Children = {name: self._spawn(name, services) for name in servers}
+        for name in reversed(servers):
             self._wait_for(name, state, children, deadline)
-        # At once, so that a request repeated after a change of model does not get the old memory.
-        served = TritonClient(state.services).describe()
-        Queue(state.services).announce(model=served.model.fingerprint, actor=served.model.actor)
+        _announce_model(state)
 
         # The worker goes last, or it would spend queued jobs' attempts while a large model loads.
         children["worker"] = self._spawn("worker", services)
@@ -170,6 +189,20 @@ class LocalStack:
                 yield
         except OSError as error:
             raise ConfigError(f"the stack in {home} cannot be run: {error}") from error
+
+
+def _announce_model(state: StackState) -> None:
+    """Tell clients at once, or a request repeated after a change of model gets the old memory."""
+    queue = Queue(state.services)
+    if state.without_engine:
+        # Only the worker will know its tokenizer. No stored memory has this fingerprint.
+        queue.announce(model=state.start_id, actor="")
+        return
+    # The `proxy` extra has no Triton client.
+    from remory.engine.client import TritonClient
+
+    served = TritonClient(state.services).describe()
+    queue.announce(model=served.model.fingerprint, actor=served.model.actor)
 
 
 def _hashed_settings() -> dict[str, str]:

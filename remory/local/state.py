@@ -29,6 +29,10 @@ class StackState(BaseModel):
     ports: dict[str, int] = Field(default_factory=dict)
     without_triton: str | None = None
     """Why the engine runs in the plain server, if it does."""
+    without_engine: bool = False
+    """Whether the stack has no engine at all, and so makes text-only memories."""
+    start_id: str = ""
+    """Differs from one start to the next."""
     settings: dict[str, str] = Field(default_factory=dict)
     """A hash of each model and worker setting that was set at the start, to notice a change."""
 
@@ -56,6 +60,11 @@ class StackState(BaseModel):
                 probe.listen()
                 self.ports[name] = probe.getsockname()[1]
 
+    @property
+    def running_services(self) -> tuple[str, ...]:
+        """The names of the services that this stack runs while it is up."""
+        return tuple(name for name in SERVICES if name != "triton" or not self.without_engine)
+
     def label(self, name: str) -> str:
         """Return the label that a service's processes carry."""
         return f"{self.id}:{name}"
@@ -69,6 +78,7 @@ class StackState(BaseModel):
 
     def connection(self) -> dict[str, Any]:
         """Return the values of the `ServiceSettings` that reach this stack."""
+        engine = {} if self.without_engine else {"triton_url": self.address("triton")}
         return {
             "redis_url": f"redis://:{self.redis_password}@{self.address('redis')}/0",
             "s3_bucket": "remory",
@@ -76,7 +86,7 @@ class StackState(BaseModel):
             "s3_region": "us-east-1",
             "s3_access_key_id": self.s3_access_key_id,
             "s3_secret_access_key": self.s3_secret_access_key,
-            "triton_url": self.address("triton"),
+            **engine,
         }
 
 

@@ -30,11 +30,16 @@ class ServiceStatus:
 
 
 _STOPPED = ServiceStatus(running=False, detail="stopped")
+NOT_NEEDED = ServiceStatus(running=False, detail="not needed: memories are text only")
 
 
 def stack_status(settings: LocalSettings) -> dict[str, ServiceStatus]:
     state = StackState.read(settings.state_file)
     return {name: _status_of(name, state, settings) if state else _STOPPED for name in SERVICES}
+
+
+def is_all_running(services: dict[str, ServiceStatus]) -> bool:
+    return all(service.running or service == NOT_NEEDED for service in services.values())
 
 
 def check_service(name: str, state: StackState, *, is_starting: bool = False) -> str:
@@ -51,6 +56,8 @@ def check_service(name: str, state: StackState, *, is_starting: bool = False) ->
 
 
 def _status_of(name: str, state: StackState, settings: LocalSettings) -> ServiceStatus:
+    if name not in state.running_services:
+        return NOT_NEEDED if settings.connection_file.exists() else _STOPPED
     pid = None
     if find_spec("psutil"):
         from remory.local import processes
@@ -80,9 +87,13 @@ def _check_redis(state: StackState) -> str:
 def _check_worker(state: StackState, is_starting: bool) -> str:
     timeout_s = _PING_TIMEOUT_WHILE_STARTING_S if is_starting else _CHECK_TIMEOUT_S
     with make_app(state.services) as app:
-        if not app.control.ping([WORKER_NODE], timeout=timeout_s):
-            raise UnavailableError("it does not answer a ping")
-    return "Celery"
+        replies = app.control.broadcast(
+            "describe_worker", destination=[WORKER_NODE], reply=True, timeout=timeout_s
+        )
+    if not replies:
+        raise UnavailableError("it does not answer a ping")
+    # A worker of an earlier release replies that it does not know the command.
+    return str(replies[0][WORKER_NODE].get("ok", "Celery"))
 
 
 def _check_engine(state: StackState) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import httpx
@@ -15,6 +16,7 @@ from remory.history.messages import Message, calls_of, text_of
 from remory.history.secrets import secret_masker
 from remory.settings import WorkerSettings
 from remory.summary.checks import UnusableSummaryError, check_written_summary
+from remory.summary.dialect import THINKING_OFF, Dialect
 from remory.summary.task import SummaryTask, summarise_in_windows
 
 # Only this share of the context is used, since the server's tokenizer and template may not be the
@@ -79,6 +81,8 @@ class EndpointSummariser:
 
 def complete(settings: WorkerSettings, body: dict[str, Any]) -> tuple[str, bool]:
     """Request a chat completion. Return its text, and whether the model finished it."""
+    if not settings.summary_thinking:
+        body = body | THINKING_OFF
     response = _post(settings, body | settings.summary_extra_body)
     try:
         choice = response.json()["choices"][0]
@@ -97,12 +101,19 @@ def _post(settings: WorkerSettings, body: dict[str, Any]) -> httpx.Response:
 
     No error gives details of the request or the reply, which may quote the key or the history.
     """
-    url = f"{str(settings.summary_url).rstrip('/')}/chat/completions"
+    # Some services, such as Azure's, have a query in their address.
+    base, question_mark, query = str(settings.summary_url).partition("?")
+    url = f"{base.rstrip('/')}/chat/completions{question_mark}{query}"
+    dialect = _dialect_of(url, str(body["model"]))
     key = settings.summary_api_key
     headers = {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
     try:
         with httpx.Client(timeout=httpx.Timeout(settings.summary_timeout_s, connect=10)) as http:
-            response = stoppable(lambda: http.post(url, json=body, headers=headers), http.close)
+
+            def send(fitted: dict[str, Any]) -> httpx.Response:
+                return stoppable(lambda: http.post(url, json=fitted, headers=headers), http.close)
+
+            response = dialect.post(send, body)
     except httpx.RequestError as error:
         problem = f"the summary endpoint did not answer ({type(error).__name__})"
         raise UnavailableError(problem) from None
@@ -114,6 +125,11 @@ def _post(settings: WorkerSettings, body: dict[str, Any]) -> httpx.Response:
             f"{problem}; check REMORY_SUMMARY_URL, _MODEL, _API_KEY and _CONTEXT_TOKENS"
         )
     return response
+
+
+@cache
+def _dialect_of(url: str, model: str) -> Dialect:
+    return Dialect()
 
 
 def _last_user_text(prefix: Prefix) -> str:

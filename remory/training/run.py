@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from remory.context.template import USER_FILLER
-from remory.engine.loading import checkpoint_location, choose_actor, load_actor
+from remory.engine.checkpoint_names import checkpoint_location
+from remory.engine.loading import choose_actor, load_actor
 from remory.errors import InvalidInputError
 from remory.hashing import hash_json
 from remory.model import loading

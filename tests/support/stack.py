@@ -30,7 +30,7 @@ class Stack:
 
     def run(self, *words, code=0, input=None):
         # Starting a process takes longer than most commands do. These few handle signals or start servers.
-        needs_process = words[0] in ("up", "down", "compact") or self.python != sys.executable
+        needs_process = words[0] in ("up", "down", "compact", "proxy") or self.python != sys.executable
         done = self._run_as_process(words, input) if needs_process else self._run_here(words, input)
         assert done.returncode == code, done.stderr
         assert "Traceback" not in done.stderr

@@ -8,7 +8,7 @@ from itertools import takewhile
 import structlog
 
 from remory.cancellation import CallStoppedError
-from remory.engine.client import TritonClient
+from remory.engine.served import EngineClient
 from remory.errors import (
     BudgetError,
     ConfigError,
@@ -92,7 +92,7 @@ class CompactionWork(Work):
         return attempt(job, self._connections.engine, self._settings, self._connections.queue)
 
 
-def attempt(job: JobLog, engine: TritonClient, settings: WorkerSettings, queue: Queue) -> JobState:
+def attempt(job: JobLog, engine: EngineClient, settings: WorkerSettings, queue: Queue) -> JobState:
     """Try the job once, and return its new state. Safe to repeat.
 
     The state is `queued` again if the job needs another attempt.
@@ -152,7 +152,7 @@ def _check_readable(job: JobLog) -> None:
 
 
 def _commit_version(
-    job: JobLog, state: JobState, engine: TritonClient, settings: WorkerSettings, queue: Queue
+    job: JobLog, state: JobState, engine: EngineClient, settings: WorkerSettings, queue: Queue
 ) -> JobState | None:
     """Make sure that a version answers the job, and return the state that says so.
 

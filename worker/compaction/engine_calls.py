@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from remory.context.render import Prefix
 from remory.engine import protocol
-from remory.engine.client import TritonClient
+from remory.engine.served import EngineClient
 from remory.history.messages import Message
 from remory.tensors import SOFT_TOKENS, Array
 
@@ -23,7 +23,7 @@ class EarlierRows(NamedTuple):
 class EncoderInput:
     """What the actor reads: the prefix, any earlier memory, and the newly folded messages."""
 
-    engine: TritonClient
+    engine: EngineClient
     served: protocol.Description
     tenant: str
     prefix: Prefix

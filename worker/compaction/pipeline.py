@@ -10,7 +10,7 @@ from remory.context.budget import Budget, Draft
 from remory.context.fold import Fold, Marker
 from remory.context.render import RENDERER_VERSION, shared_length
 from remory.engine import protocol
-from remory.engine.client import ServedModel, TritonClient
+from remory.engine.served import EngineClient, ServedModel
 from remory.errors import CorruptDataError
 from remory.hashing import checksum, hash_json
 from remory.history.chain import hash_chain
@@ -86,7 +86,7 @@ class _Encoded:
 
 
 def build_version(
-    job: JobLog, submission: int, version: int, engine: TritonClient, settings: WorkerSettings
+    job: JobLog, submission: int, version: int, engine: EngineClient, settings: WorkerSettings
 ) -> Manifest:
     """Build a version and store its tensor. Committing the manifest is left to the caller."""
     served = engine.served_model()
@@ -117,7 +117,7 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
     description = served.description
     model = description.model
     can_make_rows = settings.soft_tokens and (model.trained or settings.allow_untrained)
-    has_network = given.request.soft_tokens and can_make_rows
+    has_network = given.request.soft_tokens and served.has_engine and can_make_rows
     tokens = given.request.budget or min(description.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
     budget = Budget(tokens, given.history, given.request.tools, served.renderer, model.layout)
     fingerprint = hash_json([model.fingerprint, RENDERER_VERSION, budget.prefix.ids])
@@ -182,7 +182,7 @@ def _was_corrected(manifest: Manifest, history: list[Message]) -> bool:
     return flags is not None and with_flags(covered, flags) != covered
 
 
-def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: TritonClient) -> EncoderInput:
+def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: EngineClient) -> EncoderInput:
     """Choose what the actor reads: the parent's soft tokens if it has any, and what is new.
 
     A network that packs gets all that is folded or shortened instead.
@@ -284,6 +284,9 @@ def _encode(
     fold = summarised.fold
     if plan.draft is None or fold is None or fold.start == fold.end or not plan.wants_rows:
         return _store_no_rows(session, plan)
+    if not plan.served.has_engine:
+        note = "The memory is text only: the workers run without an engine."
+        return _store_no_rows(session, plan, text_only=note)
     if not plan.allows_rows:
         note = "The memory is text only: the workers have REMORY_SOFT_TOKENS=false."
         return _store_no_rows(session, plan, text_only=note)
@@ -383,6 +386,8 @@ def _manifest(
     notes = summarised.notes | encoded.notes
     if num_rows and not model.trained:
         notes["untrained"] = "The memory network is untrained, so these soft tokens are noise."
+    if plan.served.why_estimated:
+        notes["tokens_estimated"] = f"Tokens were estimated, because {plan.served.why_estimated}."
 
     fold = summarised.fold
     if fold is None:

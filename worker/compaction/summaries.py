@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from remory.engine.client import TritonClient
 from remory.engine.protocol import Description
+from remory.engine.served import EngineClient
+from remory.errors import ConfigError, UnavailableError
 from remory.settings import WorkerSettings
 from remory.summary.actor import ActorSummariser
 from remory.summary.checks import UnusableSummaryError
@@ -24,7 +25,7 @@ class Summary(NamedTuple):
 def write_summary(
     task: SummaryTask,
     settings: WorkerSettings,
-    engine: TritonClient,
+    engine: EngineClient,
     served: Description,
     same_input: EncoderInput | None = None,
 ) -> Summary:
@@ -41,6 +42,11 @@ def write_summary(
             raise
         # Decoding is greedy, so a retry would give the same text, and the agent still needs room.
         return Summary(summarise_extractively(task), "extractive", str(error))
+    except (ConfigError, UnavailableError) as error:
+        if source != "endpoint" or not settings.summary_fallback_on_error:
+            raise
+        # Retries would take minutes, for which an agent may be waiting.
+        return Summary(summarise_extractively(task), "extractive", str(error))
 
 
 def choose_source(settings: WorkerSettings, served: Description) -> str:
@@ -54,7 +60,7 @@ def choose_source(settings: WorkerSettings, served: Description) -> str:
 def _summariser(
     source: str,
     settings: WorkerSettings,
-    engine: TritonClient,
+    engine: EngineClient,
     served: Description,
     same_input: EncoderInput | None,
 ) -> Callable[[SummaryTask], str]:

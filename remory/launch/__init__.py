@@ -1,0 +1,1 @@
+"""What `remory proxy` asks its upstream before it starts, and the settings that follow."""
