@@ -116,7 +116,15 @@ _SET_BY_THE_CHART = {
     "summary_url",
     "triton_url",
     "upstream_url",
+    "without_engine",
 }
+_OPTIONAL = (
+    # Helm drops a value that is set to null, which is how a default list or map is emptied.
+    "tolerations",
+    "labels",
+    # `helm upgrade --reuse-values` leaves out a value that the installed chart did not have.
+    "withoutEngine",
+)
 
 
 def schema_text() -> str:
@@ -149,8 +157,7 @@ def _describe(default: Any, path: str) -> Schema:
     if isinstance(default, dict) and default:
         prefix = f"{path}." if path else ""
         properties = {name: _describe(value, f"{prefix}{name}") for name, value in default.items()}
-        # Helm drops a value that is set to null, which is how a default list or map is emptied.
-        required = [name for name in properties if name not in ("tolerations", "labels")]
+        required = [name for name in properties if name not in _OPTIONAL]
         schema |= {"additionalProperties": False, "required": required, "properties": properties}
     return schema
 

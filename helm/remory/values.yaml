@@ -3,6 +3,9 @@
 # The start of every resource's name. The default is the release's name, with "-remory" unless it has that.
 fullnameOverride: ""
 
+# True leaves out Triton, and so needs no GPU. Memories are then text only, and search uses keywords.
+withoutEngine: false
+
 image:
   # Where you pushed the two images, such as registry.example.com/agents. Empty if the nodes already have them.
   registry: ""
@@ -24,6 +27,7 @@ model:
   # A commit, so that every replica loads the same weights.
   checkpointRevision: ""
   # Empty is the actor and revision that the checkpoint names.
+  # Without an engine, workers load only its tokenizer, and estimate tokens if it is empty.
   actor: ""
   actorRevision: ""
   # The sentence model for search by meaning. Empty is the default model, and "off", in quotes, is keywords alone.
@@ -122,7 +126,7 @@ worker:
   concurrency: 4
   # How long running jobs may go on once a pod is told to stop. They are then handed back, attempts unspent.
   drainSeconds: 600
-  # An OpenAI-compatible server that writes the summaries, usually the agents' own. Empty leaves them to Triton.
+  # An OpenAI-compatible server that writes the summaries, usually the agents' own. Empty leaves them to Triton or to rules.
   summary:
     url: ""
     model: ""

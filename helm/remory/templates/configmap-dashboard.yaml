@@ -5,11 +5,15 @@
 {{- end }}
 {{- $source := dict "type" "prometheus" "uid" "${datasource}" }}
 {{- $panels := list }}
-{{- range $index, $panel := fromYamlArray $text }}
+{{- range $panel := fromYamlArray $text }}
 {{- $targets := list }}
 {{- range $legend, $query := $panel.queries }}
+{{- if not (and $.Values.withoutEngine (contains "remory_engine_" $query)) }}
 {{- $targets = append $targets (dict "refId" (printf "Q%d" (len $targets)) "expr" $query "legendFormat" $legend) }}
 {{- end }}
+{{- end }}
+{{- if $targets }}
+{{- $index := len $panels }}
 {{- $panels = append $panels (dict
   "id" (add1 $index)
   "type" "timeseries"
@@ -19,6 +23,7 @@
   "gridPos" (dict "w" 12 "h" 8 "x" (mul 12 (mod $index 2)) "y" (mul 8 (div $index 2)))
   "fieldConfig" (dict "defaults" (dict "unit" ($panel.unit | default "short") "min" 0) "overrides" list)
 ) }}
+{{- end }}
 {{- end }}
 {{- $id := printf "%s/%s" .Release.Namespace .Release.Name }}
 {{- $uid := printf "remory-%s" (sha256sum $id | trunc 16) }}

@@ -25,6 +25,7 @@ spec:
             {{- include "remory.componentEnv" (list (dict
               "REMORY_API_KEYS_FILE" "/etc/remory/keys/api-keys.json"
               "REMORY_UPSTREAM_URL" $gateway.upstream.url
+              "REMORY_PROXY_TEXT_ONLY" (.Values.withoutEngine | default "")
               "REMORY_GATEWAY_DRAIN_S" $gateway.drainSeconds
             ) $gateway) | indent 12 }}
           ports:

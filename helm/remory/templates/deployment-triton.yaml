@@ -1,3 +1,4 @@
+{{- if not .Values.withoutEngine }}
 {{- $component := list . "triton" }}
 {{- $triton := .Values.triton }}
 {{- $model := .Values.model }}
@@ -94,3 +95,4 @@ spec:
           {{- else }}
           emptyDir: {sizeLimit: {{ quote $triton.cache.size }}}
           {{- end }}
+{{- end }}

@@ -6,6 +6,9 @@
 {{- /* For each component, the peers of each port. */}}
 {{- $metrics := dict "metrics" $policy.metricsFrom }}
 {{- $allowed := dict "triton" (merge (dict "grpc" (list $workers)) $metrics) "worker" $metrics "sweeper" $metrics }}
+{{- if .Values.withoutEngine }}
+{{- $_ := unset $allowed "triton" }}
+{{- end }}
 {{- if and .Values.gateway.enabled $policy.gatewayFrom }}
 {{- $_ := set $allowed "gateway" (dict "http" (concat $policy.gatewayFrom $policy.metricsFrom (list $test))) }}
 {{- else if .Values.gateway.enabled }}

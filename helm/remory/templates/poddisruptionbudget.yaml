@@ -1,5 +1,5 @@
 {{- if .Values.podDisruptionBudget.enabled }}
-{{- range list "triton" "worker" (ternary "gateway" "" .Values.gateway.enabled) | compact }}
+{{- range list (empty .Values.withoutEngine | ternary "triton" "") "worker" (ternary "gateway" "" .Values.gateway.enabled) | compact }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

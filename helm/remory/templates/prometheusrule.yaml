@@ -14,12 +14,14 @@ spec:
     # docs/operations.md says what to do about each.
     - name: remory
       rules:
+        {{- if not .Values.withoutEngine }}
         - alert: RemoryEngineDown
           expr: absent(up{ {{- $triton -}} } == 1)
           for: 15m
           labels: {severity: critical, {{ $where }}}
           annotations:
             summary: No Triton replica answers, so jobs are waiting.
+        {{- end }}
         - alert: RemoryRedisDown
           expr: max(remory_redis_up{ {{- $queue -}} }) == 0
           for: 2m
@@ -46,11 +48,13 @@ spec:
           labels: {severity: warning, {{ $where }}}
           annotations:
             summary: Over a tenth of jobs fail.
+        {{- if not .Values.withoutEngine }}
         - alert: RemoryEngineOutOfMemory
           expr: sum(increase(remory_engine_out_of_memory_total{ {{- $triton -}} }[30m])) > 3
           labels: {severity: warning, {{ $where }}}
           annotations:
             summary: The engine keeps running out of device memory.
+        {{- end }}
         {{- if .Values.gateway.enabled }}
         - alert: RemoryGatewayDown
           expr: absent(up{ {{- $gateway -}} } == 1)

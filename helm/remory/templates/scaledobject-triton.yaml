@@ -1,5 +1,8 @@
 {{- $scaling := .Values.keda.triton }}
 {{- if $scaling.enabled }}
+{{- if .Values.withoutEngine }}
+{{- fail "keda.triton.enabled has nothing to scale, since withoutEngine is true" }}
+{{- end }}
 {{- if gt (int $scaling.minReplicas) (int $scaling.maxReplicas) }}
 {{- fail "keda.triton.minReplicas is above keda.triton.maxReplicas" }}
 {{- end }}

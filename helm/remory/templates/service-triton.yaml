@@ -1,3 +1,4 @@
+{{- if not .Values.withoutEngine }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "remory.metadata" (list . "triton") | nindent 2 }}
@@ -8,3 +9,4 @@ spec:
   ports:
     - {name: grpc, port: 8001, targetPort: grpc, appProtocol: grpc}
     - {name: metrics, port: 8002, targetPort: metrics}
+{{- end }}

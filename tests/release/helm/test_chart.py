@@ -12,6 +12,7 @@ from tests.release.helm.tools import (
     OBSERVED,
     QWEN,
     SCALER,
+    TEXT_ONLY,
     TRIAL,
     output,
     render,
@@ -57,6 +58,8 @@ def test_the_chart_is_the_packages_version_and_passes_lint():
         ([QWEN, EXTERNAL, {"triton": {"replicas": 2}}], "triton.cache.accessMode"),
         ([QWEN, EXTERNAL, {"triton": {"surge": True}}], "triton.cache.accessMode"),
         ([QWEN, EXTERNAL, OBSERVED], "triton.cache.accessMode"),
+        ([QWEN, TEXT_ONLY, EXTERNAL], "model.checkpoint"),
+        ([TEXT_ONLY, EXTERNAL, OBSERVED], "keda.triton.enabled"),
     ],
 )
 def test_a_wrong_or_missing_value_is_refused_by_name(layers, named):
@@ -82,6 +85,7 @@ def test_every_variable_that_a_pod_gets_is_a_setting_of_the_code():
         }
     )
     given = {name for pod in rendered.pods for name in rendered.variables(pod) if name.startswith("REMORY_")}
+    given |= render(TEXT_ONLY, EXTERNAL).variables("worker").keys()
 
     assert given <= setting_names()
     # And no setting is out of reach, but for the one that a mounted file replaces.
@@ -92,6 +96,39 @@ def test_every_variable_that_a_pod_gets_is_a_setting_of_the_code():
         for name in schema[part]["properties"]["settings"]["properties"]
     }
     assert setting_names() - given - free == {"REMORY_API_KEYS"}
+
+
+def test_the_text_only_profile_has_no_triton_and_no_gpu_whatever_is_switched_on():
+    switches = {name: {"enabled": True} for name in ("alerts", "dashboard", "networkPolicy", "podDisruptionBudget")}
+
+    rendered = render(TEXT_ONLY, EXTERNAL, switches, {"triton": {"cache": {"persistent": True}}})
+
+    text = json.dumps(rendered)
+    assert rendered.pods.keys() == {"worker", "sweeper", "gateway", "test"}
+    assert [each["metadata"]["name"] for each in rendered if "triton" in each["metadata"]["name"]] == []
+    assert [word for word in ("nvidia", "remory_engine_", "RemoryEngine", "REMORY_TRITON") if word in text] == []
+    assert "remory_queue_depth" in text
+
+
+def test_without_an_engine_the_workers_load_the_tokenizer_and_the_proxy_asks_for_text():
+    model = {"actor": "example/model", "actorRevision": "abc", "hubToken": {"existingSecret": "hub"}}
+
+    rendered = render(TEXT_ONLY, EXTERNAL, {"model": model})
+
+    worker, gateway = rendered.variables("worker"), rendered.variables("gateway")
+    assert [worker[f"REMORY_{name}"] for name in ("WITHOUT_ENGINE", "ACTOR", "ACTOR_REVISION")] == [
+        "true",
+        "example/model",
+        "abc",
+    ]
+    assert worker["HF_TOKEN"]["secretKeyRef"]["name"] == "hub"
+    assert (gateway["REMORY_PROXY_TEXT_ONLY"], gateway["REMORY_PROXY_FIND_SESSIONS"]) == ("true", "true")
+
+
+def test_values_that_are_reused_from_an_earlier_chart_keep_triton():
+    switches = {"podDisruptionBudget": {"enabled": True}}
+
+    assert render(EXTERNAL, switches, {"withoutEngine": None}).pods["triton"] == render(EXTERNAL).pods["triton"]
 
 
 def test_settings_of_any_type_arrive_as_the_code_reads_them(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.release.helm.cluster import running_cluster
-from tests.release.helm.tools import EXTERNAL, OBSERVED, QWEN, SCALER, TRIAL, output
+from tests.release.helm.tools import EXTERNAL, OBSERVED, QWEN, SCALER, TEXT_ONLY, TRIAL, output
 
 ON = {"enabled": True}
 INGRESS = ON | {"host": "remory.example.com", "className": "nginx", "tlsSecret": "tls", "annotations": {"a/b": "32m"}}
@@ -25,6 +25,7 @@ EVERYTHING = OBSERVED | {"networkPolicy": ON, "podDisruptionBudget": ON, "gatewa
 CASES = {
     "trial": ([TRIAL], "persistentvolumeclaims"),
     "qwen": ([QWEN, EXTERNAL], "persistentvolumeclaims"),
+    "text-only": ([TEXT_ONLY, EXTERNAL, {"alerts": ON, "networkPolicy": ON}], "prometheusrules"),
     "ingress": ([EXTERNAL, {"gateway": {"ingress": INGRESS}}], "ingresses"),
     "keda-worker": ([EXTERNAL, {"keda": SCALER | {"worker": ON | {"minReplicas": 0}}}], "scaledobjects"),
     "keda-triton": ([EXTERNAL, {"keda": SCALER | {"triton": ON}}], "scaledobjects"),

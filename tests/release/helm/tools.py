@@ -16,6 +16,7 @@ from tests.support.paths import ROOT
 CHART = ROOT / "helm" / "remory"
 HOST = "127.0.0.1"
 TRIAL, QWEN = CHART / "values-trial.yaml", CHART / "values-qwen3.8-27b.yaml"
+TEXT_ONLY = CHART / "values-text-only.yaml"
 EXTERNAL = {"redis": {"existingSecret": "redis"}, "s3": {"bucket": "memories"}}
 SCALER = {"prometheusUrl": "http://prometheus.monitoring:9090"}
 OBSERVED = {
