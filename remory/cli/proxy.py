@@ -1,6 +1,7 @@
 """`remory proxy`."""
 
 import os
+import signal
 import socket
 import sys
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ def proxy(
         on_or_off = "on" if plan.soft_tokens.are_on else "off"
         report(f"Soft tokens are {on_or_off}: {plan.soft_tokens.reason}.")
         with _services():
+            _drain_on_hangup()
             server.serve(host, port, lambda url: _announce(url, plan, as_json))
 
 
@@ -61,6 +63,12 @@ def _check_port(host: str, port: int) -> None:
         raise ConfigError(
             f"cannot listen on {host}:{port} ({reason}): choose another --port or --host"
         ) from error
+
+
+def _drain_on_hangup() -> None:
+    """Have a closed terminal stop the server as SIGTERM does, unless `nohup` has ruled that out."""
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
 @contextmanager

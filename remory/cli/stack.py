@@ -63,7 +63,9 @@ def start_stack(
             raise ModuleNotFoundError(name=missing)
     # Exit through an exception, so that a start that is cut short still stops what it started.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+        # `nohup` has the command ignore SIGHUP.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     return stack.up(restart_failing=restart_failing, exact_settings=exact_settings)
 
 

@@ -96,10 +96,11 @@ def _checked_renderer(tokenizer: Any, name: str) -> Renderer:
         renderer = Renderer(tokenizer)
         check_template(renderer)
     except InvalidInputError as error:
+        # Not chained: the local stack reports the first error in a log, and this one has the fix.
         raise ConfigError(
             f"{name} cannot be used, since on a trial history {error}. Set REMORY_ACTOR to a "
             f"folder with another chat_template.jinja, or to `{UNNAMED_ACTOR}` to estimate tokens"
-        ) from error
+        ) from None
     return renderer
 
 

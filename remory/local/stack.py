@@ -97,8 +97,9 @@ class LocalStack:
         """Like `down`, but leave alone a stack that another command has started."""
         state = self.state()
         if state and state.start_id == self._start_id:
-            self._report("Stopping the local stack. Stored sessions stay.")
             self.down()
+            # Only now, since writing to a terminal that has been closed raises.
+            self._report("The local stack is stopped. Stored sessions stay.")
 
     def _is_already_up(
         self, state: StackState, wanted: dict[str, str], must_answer: bool, exact_settings: bool

@@ -143,7 +143,7 @@ def test_status_counts_a_stack_without_an_engine_as_running(proxy, light):
 def test_a_second_proxy_shares_the_stack_and_leaves_it_running(proxy, light, upstream):
     with running_proxy(light, upstream.url) as second:
         assert "Using the stack that is up" in second.log.read_text()
-        assert second.stop() == 0
+        assert second.stop(signal.SIGHUP) == 0
 
     assert light.json("status")["running"] is True
 

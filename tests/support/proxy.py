@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -37,12 +36,16 @@ class Proxy:
                 messages += [reply.json()["choices"][0]["message"], user(report)]
 
 
+def _listen():
+    """As on a terminal. A shell's background jobs ignore SIGINT, and those under `nohup` SIGHUP."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @contextmanager
 def running_proxy(stack, upstream_url, *flags):
     command = stack.command("proxy", "--upstream", upstream_url, "--port", 0, "--json", *flags)
-    # As on a terminal: a shell's background jobs, and so their children, ignore SIGINT.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    options = {"env": stack.environment, "cwd": stack.home.parent, "stdout": subprocess.PIPE, "preexec_fn": listen}
+    options = {"env": stack.environment, "cwd": stack.home.parent, "stdout": subprocess.PIPE, "preexec_fn": _listen}
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log, **options) as process:
         try:
             line = process.stdout.readline()

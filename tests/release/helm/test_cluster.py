@@ -87,9 +87,10 @@ def test_it_passes_the_gate_installs_upgrades_and_rolls_back(cluster, namespace,
     assert cluster.get(namespace, kind)
     assert f"helm --namespace {namespace} test r" in notes
 
-    cluster.deploy("upgrade", namespace, *layers, {"model": {"checkpoint": "example/next"}})
+    cluster.deploy("upgrade", namespace, *layers, {"model": {"actor": "example/next"}})
     upgraded, kept = state(cluster, namespace)
-    assert [name for name in pods if pods[name] != upgraded[name]] == ["r-remory-triton"]
+    loads_the_actor = "r-remory-worker" if TEXT_ONLY in layers else "r-remory-triton"
+    assert [name for name in pods if pods[name] != upgraded[name]] == [loads_the_actor]
     assert kept == passwords
 
     cluster.helm(namespace, "rollback", "r")

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import traceback
 
 import pytest
 from hypothesis import example, given
@@ -15,6 +16,7 @@ from remory.context.fold import Marker
 from remory.context.template_check import check_template
 from remory.engine.no_engine import load_without_weights
 from remory.engine.stand_in import StandInTokenizer
+from remory.local.logs import cause_in
 from remory.settings import ModelSettings
 from remory.summary.extractive import fold_by_rules
 from tests.support.histories import history
@@ -56,8 +58,12 @@ def test_a_template_that_cannot_work_is_refused_at_once_with_a_way_out(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
     (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}")
 
-    with pytest.raises(remory.ConfigError, match=r"trial history .* Set REMORY_ACTOR"):
+    with pytest.raises(remory.ConfigError, match=r"trial history .* Set REMORY_ACTOR") as caught:
         served_for(tmp_path)
+
+    log = tmp_path / "worker.log"
+    log.write_text("".join(traceback.format_exception(caught.value)))
+    assert "Set REMORY_ACTOR" in cause_in(log)
 
 
 @pytest.mark.parametrize(
