@@ -216,6 +216,17 @@ class Tenant:
 
         return run_tool(call, open_archive, budget, search)
 
+    def call_tool_on(
+        self, session: Session, history: list[Message], chain: str, call: Any, budget: int
+    ) -> str:
+        """Like `call_tool`, on a history that is at hand, which may be newer than the archive."""
+        archive = self._backend.archives.get(f"{session.prefix}at-hand", chain, lambda: history)
+
+        def search(archive: Archive, query: object, budget: int) -> list[Hit]:
+            return self._backend.semantic_search.search(session, archive, query, budget).hits
+
+        return run_tool(call, lambda: archive, budget, search)
+
     def research(self, session_id: str, question: str) -> ResearchLog:
         text = check_query(question, "question")
         if len(text) > _LONGEST_QUESTION:

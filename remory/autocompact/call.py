@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from remory.autocompact.compactor import Compactor
+from remory.autocompact.hints import Hints
 from remory.autocompact.model_server import UpstreamModel, stated_limit
-from remory.autocompact.sizes import Count, Size, estimate, fixed_tokens
+from remory.autocompact.sizes import Count, Size, believed_fixed, estimate, fixed_tokens
 from remory.autocompact.versions import History
 from remory.client.aio import AsyncJob
 from remory.client.handles import Job
@@ -38,6 +39,9 @@ _PAUSE_AFTER_FAILURE = timedelta(seconds=60)
 _BUDGET_SHARES = (1, 1 / 2, 1 / 4)
 _LEAST_GROWTH_SHARE = 1 / 2
 """Of the gap between the budget and the threshold."""
+_LEAST_ROOM_ON_REQUEST = 1024
+_LARGEST_DRIFT_SHARE = 1 / 10
+"""Of the budget. A system prompt whose length changed by more is stored anew."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,7 @@ class ModelRequest:
 
     tenant: Tenant
     session: str
+    """If it is empty, the session is found by the history."""
     messages: Any
     tools: Any
     reply_tokens: int
@@ -68,7 +73,7 @@ class _SinceVersion:
 
     budget: int
     counted_tokens: int
-    added_tokens: int
+    added: Size
 
 
 class ModelCall:
@@ -78,19 +83,22 @@ class ModelCall:
         self._compactor = compactor
         self._request = request
         self._tenant = request.tenant
-        self._session = request.session
-        self._hints = compactor.hints(request.tenant, request.session, request.model.names)
-        self._context_tokens = request.model.context_tokens or self._hints.context_tokens
+        self.session = request.session
 
-        # `_read_request` sets these.
+        # `_begin` sets these.
+        self._hints = Hints()
+        self._context_tokens = request.model.context_tokens
         self._given = History.of([])
         self._tools: list[Tool] = []
         self._fixed_size = Size(0, 0)
 
         # `_use` sets these.
-        self._history = self._given
+        self.history = self._given
+        self._drift = 0
+        """How much longer the agent's system prompt is than the stored one."""
         self._prompt = Prompt()
         self._size = Size(0, 0)
+        self._least_compactable = 0
         self._since_version: _SinceVersion | None = None
 
         # `_make_room` keeps these from one refusal to the next.
@@ -105,14 +113,11 @@ class ModelCall:
         """
         compactor = self._compactor
         try:
-            await compactor.compute(self._read_request)
+            found = await self._begin()
         except InvalidInputError as error:
-            compactor.report("unreadable", self._session, error)
+            compactor.report("unreadable", self.session, error)
             return self._prompt
 
-        found = await compactor.look_up_briefly(self._tenant, self._session, self._given)
-        history = found or compactor.versions.last_used(self._tenant, self._session, self._given)
-        await compactor.compute(partial(self._use, history))
         if not self._may_fit:
             with suppress(UnavailableError):
                 await self._make_room()
@@ -120,8 +125,23 @@ class ModelCall:
 
         if found and self._is_compaction_due():
             begin = partial(self._compact_unless_busy, found)
-            compactor.submit_in_background(self._tenant, self._session, begin)
+            compactor.submit_in_background(self._tenant, self.session, begin)
         return self._prompt
+
+    async def compact_now(self) -> None:
+        """Instead of `first`: compact to about half of the prompt, or less, and wait for that."""
+        await self._begin()
+        _, budget = self._threshold_and_budget()
+        fixed = self._hints.fixed_tokens(self._fixed_size)
+        wanted = max(_LEAST_ROOM_ON_REQUEST, (self._size.likely - fixed) / 2)
+        share = min(1, wanted / max(1, budget - fixed))
+        wait_s = self._compactor.limits.wait_s
+        try:
+            await asyncio.wait_for(self._await_own_job(share), wait_s)
+        except TimeoutError:
+            raise UnavailableError(f"the compaction is not ready after {wait_s:g} s") from None
+        found = await self._compactor.look_up(self._tenant, self.session, self._given)
+        await self._compactor.compute(partial(self._use, found))
 
     async def shorter(self, complaint: str) -> Prompt | None:
         """Return a shorter prompt after the server's refusal, or None if no compaction can help.
@@ -153,41 +173,66 @@ class ModelCall:
         since = self._since_version
         # A version's first prompt has the least text whose length is only estimated.
         is_first_of_version = hints.count is None or hints.count.version != version
+        as_stored = prompt_tokens - self._drift
         if since and is_first_of_version:
-            hints.token_ratio = max(1, prompt_tokens / (since.counted_tokens + since.added_tokens))
-        hints.count = Count(self._history.span, version, prompt_tokens)
+            hints.note_context(as_stored, since.counted_tokens, since.added)
+        hints.note_prompt(prompt_tokens, self._fixed_size, self._least_compactable)
+        hints.count = Count(self.history.span, version, as_stored)
+
+    @property
+    def spare_tokens(self) -> int:
+        """What may be added to the prompt, and still leave the reply its room."""
+        count = self._hints.count
+        is_counted = count is not None and count.history == self.history.span
+        tokens = count.tokens + self._drift if count and is_counted else self._size.most
+        left = self._compactor.limits.room(self._context_tokens, 0) - tokens
+        reply_tokens = self._request.reply_tokens
+        # A server that took this prompt with less left does not hold the whole reply's room back.
+        is_held_back = 0 < reply_tokens <= left
+        return left - (reply_tokens if is_held_back else left // 4)
 
     @property
     def _may_fit(self) -> bool:
         # Some servers cut the reply short instead of refusing, so its room is left to them.
         return not self._context_tokens or self._size.least < self._context_tokens
 
-    @property
-    def _fixed_tokens(self) -> int:
-        # The upper bound is about twice the truth, and a context would fill the difference.
-        fixed = self._fixed_size
-        return fixed.most if self._hints.has_costly_prefix else fixed.likely
-
     def _is_compaction_due(self) -> bool:
         threshold, budget = self._threshold_and_budget()
         if self._size.most <= threshold:
             return False
         since = self._since_version
-        if since is None or since.budget > budget:
+        if since is None or since.budget > self._workers_budget(1):
             return True
         # A new context would fill the same budget again, so it would shed only what was added.
-        return since.added_tokens >= (threshold - budget) * _LEAST_GROWTH_SHARE
+        return since.added.most + self._drift >= (threshold - budget) * _LEAST_GROWTH_SHARE
 
-    def _budget(self, share: float) -> int:
+    def _workers_budget(self, share: float) -> int:
         """Return the budget in the actor's tokens, with `share` of the part that can shrink."""
         _, budget = self._threshold_and_budget()
-        compactable = max(0, budget - self._fixed_tokens)
-        return max(1, budget - int(compactable * (1 - share / self._hints.token_ratio)))
+        limits = self._compactor.limits
+        room = limits.room(self._context_tokens, self._request.reply_tokens)
+        fixed = believed_fixed(self._hints.fixed_tokens(self._fixed_size), room)
+        return self._hints.workers_budget(budget, fixed, share)
 
     def _threshold_and_budget(self) -> tuple[int, int]:
         limits = self._compactor.limits
         room = limits.room(self._context_tokens, self._request.reply_tokens)
-        return limits.threshold_and_budget(room, self._fixed_tokens)
+        return limits.threshold_and_budget(room, self._hints.fixed_tokens(self._fixed_size))
+
+    async def _begin(self) -> History | None:
+        """Set the prompt from what is stored. Return what S3 found, or None if it failed."""
+        compactor = self._compactor
+        await compactor.compute(self._read_request)
+        if not self.session:
+            self.session = await compactor.find_session(self._tenant, self._given)
+        self._hints = compactor.hints(self._tenant, self.session, self._request.model.names)
+        self._hints.note_fixed(self._fixed_size)
+        self._context_tokens = self._context_tokens or self._hints.context_tokens
+
+        found = await compactor.look_up_briefly(self._tenant, self.session, self._given)
+        history = found or compactor.versions.last_used(self._tenant, self.session, self._given)
+        await compactor.compute(partial(self._use, history))
+        return found
 
     def _read_request(self) -> None:
         tools = check_tools(self._request.tools)
@@ -198,35 +243,43 @@ class ModelCall:
 
     def _use(self, history: History) -> None:
         """Set the prompt for this history, and its size from the latest count that still holds."""
-        self._history = history
+        self.history = history
+        self._drift = 0
+        if history.own_system is not None:
+            own = fixed_tokens(history.own_system, ())
+            self._drift = own.likely - fixed_tokens(history.messages, ()).likely
+
         memory = history.memory
         if memory is None:
-            texts = history.messages
+            texts = history.with_own_system(history.messages)
             self._prompt = Prompt()
             manifest = history.fitted
         else:
-            texts = memory.context_of(history.messages)
+            texts = history.context()
             self._prompt = self._prompt_with(memory, texts)
             manifest = memory.manifest
+        estimated = estimate(texts, self._tools).plus(self._prompt.num_soft_tokens)
+        self._least_compactable = estimated.least - self._fixed_size.least
+        self._size = estimated
 
-        counts = [self._hints.count] if self._hints.count else []
         self._since_version = None
         if manifest and history.begins_with(manifest.history):
             unsent_rows = manifest.soft_tokens.count - self._prompt.num_soft_tokens
             tokens = manifest.context_tokens - unsent_rows
-            counts.append(Count(manifest.history, self._prompt.version, tokens))
+            added = estimate(history.messages[manifest.history.count :])
             self._since_version = _SinceVersion(
-                budget=manifest.budget,
-                counted_tokens=tokens,
-                added_tokens=estimate(history.messages[manifest.history.count :]).most,
+                budget=manifest.budget, counted_tokens=tokens, added=added
             )
+            self._size = added.plus(tokens + self._drift)
+            if not self._request.model.is_named(manifest.model.actor):
+                # Another tokenizer may need far fewer tokens, so that count is no lower bound.
+                least = min(estimated.least, self._size.least)
+                self._size = Size(least, max(least, self._size.most - self._hints.overcount))
 
-        for count in counts:
-            if count.version == self._prompt.version and history.begins_with(count.history):
-                uncounted = history.messages[count.history.count :]
-                self._size = estimate(uncounted).plus(count.tokens)
-                return
-        self._size = estimate(texts, self._tools).plus(self._prompt.num_soft_tokens)
+        count = self._hints.count
+        if count and count.version == self._prompt.version and history.begins_with(count.history):
+            uncounted = history.messages[count.history.count :]
+            self._size = estimate(uncounted).plus(count.tokens + self._drift)
 
     def _prompt_with(self, memory: StoredMemory, context: list[Message]) -> Prompt:
         """Add the soft tokens to a context, if the model is their actor and can be sent them."""
@@ -246,9 +299,10 @@ class ModelCall:
         latest = self._latest_job()
         if latest is not None:
             job, state = latest
-            if state.error_type == BudgetError.__name__ and not self._hints.has_costly_prefix:
-                self._hints.has_costly_prefix = True
-            elif state.status == "failed" and now() - state.at < _PAUSE_AFTER_FAILURE:
+            is_of_budget = state.error_type == BudgetError.__name__
+            may_do_better = is_of_budget and self._hints.note_budget_error(state.error or "")
+            has_just_failed = state.status == "failed" and now() - state.at < _PAUSE_AFTER_FAILURE
+            if has_just_failed and not may_do_better:
                 raise JobFailedError(f"job {job.id} failed with {state.error_type}")
             if not state.has_ended or (state.version or 0) > history.newest_version:
                 return
@@ -265,7 +319,7 @@ class ModelCall:
         try:
             return await asyncio.wait_for(self._try_remedies(), self._deadline - time.monotonic())
         except (RemoryError, TimeoutError) as error:
-            self._compactor.report("compaction_failed", self._session, error)
+            self._compactor.report("compaction_failed", self.session, error)
             if isinstance(error, InvalidInputError):
                 self._remedies = iter(())
                 return False
@@ -276,7 +330,7 @@ class ModelCall:
         refused_version = self._prompt.version
         for remedy in self._remedies:
             await remedy()
-            found = await self._compactor.look_up(self._tenant, self._session, self._given)
+            found = await self._compactor.look_up(self._tenant, self.session, self._given)
             if found.memory and found.memory.version != refused_version:
                 await self._compactor.compute(partial(self._use, found))
                 if self._may_fit:
@@ -298,13 +352,12 @@ class ModelCall:
                 await self._await(job)
 
     async def _await_own_job(self, share: float) -> None:
-        job = await self._compactor.submit(partial(self._compact, self._history, share))
+        job = await self._compactor.submit(partial(self._compact, self.history, share))
         try:
             await self._await(job)
-        except BudgetError:
-            if self._hints.has_costly_prefix:
+        except BudgetError as error:
+            if not self._hints.note_budget_error(str(error)):
                 raise
-            self._hints.has_costly_prefix = True
             await self._await_own_job(share)
 
     async def _await(self, job: JobLog) -> None:
@@ -316,24 +369,31 @@ class ModelCall:
         if latest is None:
             return None
         job, state = latest
-        if state.has_ended or not self._history.begins_with(job.request().history):
+        if state.has_ended or not self.history.begins_with(job.request().history):
             return None
         # Its submitter may have died before queueing it.
         control.publish(self._tenant.queue, job, state)
         return job
 
     def _latest_job(self) -> tuple[JobLog, JobState] | None:
-        job = self._tenant.latest_job(self._session)
+        job = self._tenant.latest_job(self.session)
         state = job.find_state() if job else None
         return (job, state) if job and state else None
 
     def _compact(self, history: History, share: float = 1) -> JobLog:
         can_send_rows = self._request.model.takes_rows_of(self._tenant.queue.served_actor())
+        budget = self._workers_budget(share)
+        if abs(self._drift) <= budget * _LARGEST_DRIFT_SHARE:
+            # With the stored system prompt, the new version can build on the last one.
+            messages = history.messages
+            budget -= self._drift
+        else:
+            messages = history.with_own_system(history.messages)
         job = self._tenant.submit(
-            self._session,
-            history.messages,
+            self.session,
+            messages,
             tools=self._tools,
-            budget=self._budget(share),
+            budget=budget,
             # None leaves the choice to REMORY_SOFT_TOKENS.
             soft_tokens=None if can_send_rows else False,
         )

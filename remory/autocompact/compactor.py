@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
-from remory.autocompact.sizes import Count, Limits
+from remory.autocompact.conversations import Conversation
+from remory.autocompact.hints import Hints
+from remory.autocompact.sizes import Limits
 from remory.autocompact.versions import History, Versions
 from remory.caching import SharedCache
 from remory.errors import InvalidInputError, RemoryError, UnavailableError
@@ -23,18 +25,6 @@ _PAUSE_AFTER_OUTAGE_S = 10
 _SESSIONS_REMEMBERED = 10_000
 _MOST_SUBMISSIONS = 64
 _log = logging.getLogger("remory")
-
-
-@dataclass
-class Hints:
-    """What a session's earlier calls have shown."""
-
-    count: Count | None = None
-    context_tokens: int | None = None
-    token_ratio: float = 1
-    """The server's count of a context over the actor's, if the server's is the higher."""
-    has_costly_prefix: bool = False
-    """Whether a budget has proved too small for the system prompt and the tools."""
 
 
 class Compactor:
@@ -55,7 +45,7 @@ class Compactor:
         self._submitting = ThreadPoolExecutor(8, "remory-submit")
         self._being_submitted: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
-        self._paused_until = 0.0
+        self._paused_until = {"S3": 0.0, "Redis": 0.0}
 
     def hints(self, tenant: Tenant, session: str, model: tuple[str, ...]) -> Hints:
         # Hashed, because the names may be of any length.
@@ -77,17 +67,40 @@ class Compactor:
         return await asyncio.wrap_future(lookup)
 
     async def look_up_briefly(self, tenant: Tenant, session: str, given: History) -> History | None:
-        """Like `look_up`, but return None if S3 is slow or failing.
+        """Like `look_up`, but return None if S3 is slow or failing."""
+        find = partial(self.versions.find, tenant, session, given)
+        return await self.ask_briefly("S3", session, find)
 
-        S3 is then left alone for a while, so that not every call pays for it.
+    async def find_session(self, tenant: Tenant, given: History) -> str:
+        """Return the session of the conversation that this history goes on with, or a new one."""
+        conversation = await self.compute(partial(Conversation, tenant, given))
+        session = await self.ask_briefly("Redis", "", conversation.go_on)
+        if session:
+            return session
+        find_stored = partial(conversation.stored_sessions, self.versions)
+        stored = await self.ask_briefly("S3", "", find_stored) or []
+        for session in stored:
+            # With Redis down there is no answer, and S3's word is taken.
+            is_free = await self.ask_briefly("Redis", session, partial(conversation.claim, session))
+            if is_free is not False:
+                return session
+        session = conversation.new_session()
+        await self.ask_briefly("Redis", session, partial(conversation.claim, session))
+        return session
+
+    async def ask_briefly(self, service: str, session: str, work: Callable[[], T]) -> T | None:
+        """Run work that needs "S3" or "Redis". Return None if that service is slow or failing.
+
+        It is then left alone for a while, so that not every call pays for it.
         """
-        if time.monotonic() < self._paused_until:
+        if time.monotonic() < self._paused_until[service]:
             return None
         try:
-            return await asyncio.wait_for(self.look_up(tenant, session, given), _LOOKUP_TIMEOUT_S)
+            answer = asyncio.wrap_future(self._looking_up.submit(work))
+            return await asyncio.wait_for(answer, _LOOKUP_TIMEOUT_S)
         except (RemoryError, TimeoutError) as error:
             if isinstance(error, UnavailableError | TimeoutError):
-                self._paused_until = time.monotonic() + _PAUSE_AFTER_OUTAGE_S
+                self._paused_until[service] = time.monotonic() + _PAUSE_AFTER_OUTAGE_S
             self.report("lookup_failed", session, error)
             return None
 

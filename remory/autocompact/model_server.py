@@ -25,7 +25,7 @@ _STATED_LIMIT = re.compile(
 )
 # Further on, an error may quote the request.
 _OPENING_CHARACTERS = 600
-_LIMIT_KEYS = ("max_model_len", "context_length", "context_window")
+_LIMIT_KEYS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +43,16 @@ class UpstreamModel:
         """Tell whether it can be sent that actor's soft tokens. An unknown actor may be it."""
         if not self.takes_embeddings:
             return False
-        if self.is_actor or actor is None:
-            return True
-        return any(is_same_model(name, actor) for name in self.names)
+        return actor is None or self.is_named(actor)
+
+    def is_named(self, actor: str) -> bool:
+        return self.is_actor or any(is_same_model(name, actor) for name in self.names)
+
+
+def listing_headers(key: str) -> dict[str, str]:
+    """Return what Anthropic demands of a request for its models. Other servers ignore it."""
+    version = {"anthropic-version": "2023-06-01"}
+    return version | {"x-api-key": key} if key else version
 
 
 def read_listing(cards: Any, model: str) -> tuple[tuple[str, ...], int | None]:

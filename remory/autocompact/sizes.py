@@ -1,14 +1,16 @@
 """How long a prompt is, without the model's tokenizer, and what to compact it to."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import partial
 from typing import NamedTuple
 
 from remory.history.estimate import estimate_tokens
 from remory.history.media import TOKENS_PER_MEDIA_PART
-from remory.history.messages import MEDIA_PARTS, SYSTEM_ROLES, Message, Tool, calls_of, text_of
+from remory.history.messages import MEDIA_PARTS, Message, Tool, calls_of, map_strings, text_of
+from remory.history.turns import split_system
 from remory.store.records import Span
 
 _ASSUMED_ROOM = 32_768
@@ -22,6 +24,7 @@ _LARGEST_FIXED_SHARE = 0.8
 _LARGEST_BUDGET_SHARE = 0.9
 _MOST_CHARACTERS_PER_TOKEN = 6
 _TOKENS_PER_MESSAGE = 8
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class Size(NamedTuple):
@@ -67,9 +70,17 @@ def estimate(messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Size:
 
 
 def fixed_tokens(history: Sequence[Message], tools: Sequence[Tool]) -> Size:
-    """Estimate what no compaction can shorten: the system prompt and the tools."""
-    system = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, history))
-    return estimate(system, tools)
+    """Estimate what no compaction can shorten: the system prompt and the tools.
+
+    A character counts as one token at most, which holds for a model that is made for its script.
+    """
+    system, _ = split_system(history)
+    narrowed = map_strings([system, list(tools)], partial(_NOT_ASCII.sub, "."))
+    return estimate(*narrowed)
+
+
+def believed_fixed(fixed: int, ceiling: int) -> int:
+    return min(fixed, int(ceiling * _LARGEST_FIXED_SHARE))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +105,7 @@ class Limits:
         compaction would call for the next.
         """
         ceiling = min(self.threshold or room, room)
-        fixed = min(fixed, int(ceiling * _LARGEST_FIXED_SHARE))
+        fixed = believed_fixed(fixed, ceiling)
         if self.threshold:
             threshold = ceiling
         else:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from remory.caching import SharedCache
+from remory.context.repair import repair_prefix
 from remory.errors import CorruptDataError
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
+from remory.history.turns import split_system
 from remory.store.memory import StoredMemory
 from remory.store.records import Manifest, Span
 from remory.store.session import Session
@@ -29,6 +31,9 @@ class History:
     fitted: Manifest | None = None
     """A version that found nothing to fold in a beginning of this history, but did count it."""
     newest_version: int = 0
+    own_system: list[Message] | None = None
+    """The agent's system prompt, if `messages` have the session's stored one in its place. One that
+    holds a clock or a memory block changes on every call, and no version would ever match it."""
 
     @classmethod
     def of(cls, messages: list[Message]) -> Self:
@@ -37,6 +42,27 @@ class History:
     @property
     def span(self) -> Span:
         return Span(count=len(self.messages), chain=self.chain[-1])
+
+    def with_stored_system(self, stored: list[Message]) -> Self:
+        own, rest = split_system(self.messages)
+        messages = [*stored, *rest]
+        return replace(self, messages=messages, chain=hash_chain(messages), own_system=own)
+
+    def with_own_system(self, messages: list[Message]) -> list[Message]:
+        """Put the agent's system prompt back into this history, or into a context of it."""
+        if self.own_system is None:
+            return messages
+        return [*self.own_system, *split_system(messages)[1]]
+
+    def context(self) -> list[Message]:
+        """Return the chat messages that the memory makes of this history."""
+        assert self.memory is not None
+        context = self.memory.context_of(self.messages)
+        if self.own_system is None:
+            return context
+        # Repair merges several system messages into one, as it did with the stored ones.
+        own = [each.message for each in repair_prefix(self.own_system, alternates=False)]
+        return [*own, *split_system(context)[1]]
 
     def begins_with(self, span: Span) -> bool:
         return span.count < len(self.chain) and self.chain[span.count] == span.chain
@@ -55,6 +81,7 @@ class Versions:
     def __init__(self, cache_bytes: int) -> None:
         self._memories: SharedCache[StoredMemory] = SharedCache(cache_bytes)
         self._manifests: SharedCache[Manifest] = SharedCache(_MANIFEST_CACHE_BYTES)
+        self._system_prompts: SharedCache[list[Message]] = SharedCache(_MANIFEST_CACHE_BYTES)
 
     def find(self, tenant: Tenant, session: str, given: History) -> History:
         """Return the raw history behind `given`, with the newest memory that it can use."""
@@ -67,6 +94,27 @@ class Versions:
         newest = stored.versions.last_number()
         history = replace(history, newest_version=newest)
 
+        with suppress(CorruptDataError):
+            manifest = self._manifest(stored, newest)
+            if manifest and not history.begins_with(manifest.covers):
+                adopted = history.with_stored_system(self._system_prompt(stored, manifest))
+                if adopted.chain != history.chain:
+                    adopted = self._with_version(stored, adopted)
+                if adopted.memory or adopted.fitted:
+                    return adopted
+        return self._with_version(stored, history)
+
+    def last_used(self, tenant: Tenant, session: str, given: History) -> History:
+        """Like `find` for when S3 does not answer: offer the memory that this process used last."""
+        memory = self._memories.get((tenant.name, session))
+        if memory is None:
+            return given
+        system = self._system_prompts.get(memory.session.versions.key(memory.version))
+        history = given if system is None else given.with_stored_system(system)
+        return replace(history, memory=memory) if history.can_use(memory.manifest) else given
+
+    def _with_version(self, stored: Session, history: History) -> History:
+        newest = history.newest_version
         fitted = None
         for number in range(newest, max(0, newest - _VERSIONS_BACK), -1):
             with suppress(CorruptDataError):
@@ -84,12 +132,13 @@ class Versions:
                     fitted = manifest
         return replace(history, fitted=fitted)
 
-    def last_used(self, tenant: Tenant, session: str, given: History) -> History:
-        """Like `find` for when S3 does not answer: offer the memory that this process used last."""
-        memory = self._memories.get((tenant.name, session))
-        if memory is not None and given.can_use(memory.manifest):
-            return replace(given, memory=memory)
-        return given
+    def _system_prompt(self, stored: Session, manifest: Manifest) -> list[Message]:
+        key = stored.versions.key(manifest.version)
+        system = self._system_prompts.get(key)
+        if system is None:
+            system, _ = split_system(stored.read_history(manifest.history))
+            self._system_prompts.put(key, system, len(str(system)))
+        return system
 
     def _manifest(self, stored: Session, number: int) -> Manifest | None:
         key = stored.versions.key(number)

@@ -18,6 +18,7 @@ from remory.history.messages import (
     SIGNED_REASONING,
     Message,
     calls_of,
+    flags_as_text,
     flags_from_text,
     parse_arguments,
     text_of,
@@ -118,11 +119,21 @@ class Fold(BaseModel, frozen=True):
     def context(self, history: Sequence[Message], marker: Marker) -> list[Message]:
         """Return the whole context: the prefix, the summary with its marker, and what follows."""
         prefix = self.prefix(history)
-        text = f"{SUMMARY_HEADING}{self.summary}\n\n{marker}"
-        summary = [Placed({"role": "user", "content": text})]
+        summary = [Placed(self._summary_message(marker))]
         if self.alternates and prefix:
             summary = alternate(summary, prefix[-1]["role"])
         return [*prefix, *_messages_of(summary), *self.continuation(history)]
+
+    def unrepaired(
+        self, history: Sequence[Message], marker: Marker
+    ) -> tuple[list[Message], list[Message], list[Message]]:
+        """Return the prefix, the messages that we wrote, and the tail, with their annotations.
+
+        This is for a caller that puts them back into the agent's own protocol.
+        """
+        written = [self._summary_message(marker), *self.notes]
+        tail = self._kept(history, self.end, len(history))
+        return self._kept(history, 0, self.start), written, tail
 
     def unfold(
         self, context: Sequence[Message], summary_at: int, archive: Sequence[Message]
@@ -142,6 +153,9 @@ class Fold(BaseModel, frozen=True):
             *archive[self.start : self.end],
             *_restore_originals(after, tail, archive[self.end :]),
         ]
+
+    def _summary_message(self, marker: Marker) -> Message:
+        return {"role": "user", "content": f"{SUMMARY_HEADING}{self.summary}\n\n{marker}"}
 
     def _placed_prefix(self, history: Sequence[Message]) -> list[Placed]:
         return repair_prefix(self._kept(history, 0, self.start), alternates=self.alternates)
@@ -229,7 +243,10 @@ def _restore_originals(
     traced = []
     for message in given:
         if not is_filler(message):
-            candidates = unclaimed[message_gist(message)]
+            # In an agent's own protocol a failure stays a flag, where repair writes it as text.
+            candidates = (
+                unclaimed[message_gist(message)] or unclaimed[message_gist(flags_as_text(message))]
+            )
             traced.append(Placed(message, candidates.popleft() if candidates else ()))
 
     originals = _with_corrected_flags(originals, traced)

@@ -8,11 +8,11 @@ from remory import __version__
 from remory.gateway.guard import Guard, Keys
 from remory.gateway.proxy import Proxy
 from remory.gateway.responses import documented, explain_errors
-from remory.gateway.routes import chat, health, jobs, mcp, memories, recall, sessions
+from remory.gateway.routes import health, jobs, mcp, memories, proxy, recall, sessions
 from remory.settings import GatewaySettings
 from remory.tenant import Backend
 
-API_ROUTERS = (jobs.router, memories.router, sessions.router, recall.router, chat.router)
+API_ROUTERS = (jobs.router, memories.router, sessions.router, recall.router, proxy.router)
 
 
 def create_app(backend: Backend, settings: GatewaySettings, keys: Keys) -> FastAPI:

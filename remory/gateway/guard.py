@@ -105,9 +105,10 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def bearer_key(headers: Headers) -> str:
+def callers_key(headers: Headers) -> str:
+    """Return the bearer key, or else the one in the header that Anthropic's clients use."""
     scheme, _, key = headers.get("authorization", "").partition(" ")
-    return key.strip() if scheme.lower() == "bearer" else ""
+    return (key if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip()
 
 
 class Guard:
@@ -150,7 +151,7 @@ class Guard:
         headers = Headers(scope=scope)
         if scope["path"] not in _OPEN_PATHS:
             if self._keys.are_required:
-                tenant = self._keys.tenant_of(bearer_key(headers))
+                tenant = self._keys.tenant_of(callers_key(headers))
             elif _is_local_request(headers):
                 tenant = self._default_tenant
             else:

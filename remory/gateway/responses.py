@@ -1,4 +1,4 @@
-"""JSON replies. Every error has OpenAI's shape, which agents' clients can already read."""
+"""JSON replies. Errors have OpenAI's shape or Anthropic's, which clients can already read."""
 
 import json
 import math
@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from remory.errors import (
     HistoryMismatchError,
@@ -21,6 +22,8 @@ from remory.errors import (
     SessionDeletedError,
     UnavailableError,
 )
+from remory.gateway.protocols.messages.protocol import MESSAGES
+from remory.gateway.protocols.responses.protocol import RESPONSES
 
 _STATUSES: dict[type[Exception], int] = {
     HistoryMismatchError: 409,
@@ -66,11 +69,31 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
 
 
+class _Refusal(Json):
+    """An error of ours, in the shape that the route's clients read."""
+
+    def __init__(self, error: dict[str, Any], headers: Mapping[str, str] | None) -> None:
+        super().__init__({"error": error}, error["code"], headers)
+        self._message = error["message"]
+        self._given_headers = headers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = scope["path"].removeprefix("/v1/").partition("/")[0]
+        protocol = next((each for each in (RESPONSES, MESSAGES) if each.route == route), None)
+        if protocol is None:
+            await super().__call__(scope, receive, send)
+            return
+        # Neither protocol has 422.
+        status = 400 if self.status_code == 422 else self.status_code
+        response = Json(protocol.error(status, self._message), status, self._given_headers)
+        await response(scope, receive, send)
+
+
 def refusal(
     status: int, message: str, headers: Mapping[str, str] | None = None, kind: str | None = None
 ) -> Json:
     kind = kind or HTTPStatus(status).phrase.replace(" ", "")
-    return Json({"error": {"message": message, "type": kind, "code": status}}, status, headers)
+    return _Refusal({"message": message, "type": kind, "code": status}, headers)
 
 
 def explain_errors(app: FastAPI) -> None:

@@ -12,8 +12,8 @@ from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from remory.autocompact.model_server import UpstreamModel, read_listing
-from remory.gateway.guard import bearer_key
+from remory.autocompact.model_server import UpstreamModel, listing_headers, read_listing
+from remory.gateway.guard import callers_key
 from remory.settings import GatewaySettings
 
 _OF_ONE_CONNECTION = {
@@ -30,6 +30,9 @@ _CREDENTIALS = {"authorization", "proxy-authorization", "api-key", "x-api-key", 
 _NOT_SENT = _OF_ONE_CONNECTION | _CREDENTIALS | {"content-length", "accept-encoding"}
 # The body is decoded on its way. A cookie would belong to the upstream's key, which tenants share.
 _NOT_RETURNED = _OF_ONE_CONNECTION | {"content-length", "content-encoding", "date", "set-cookie"}
+_OF_OTHER_PROTOCOLS = (b"anthropic-", b"openai-beta")
+_NO_ROUTE_STATUSES = (404, 405, 501)
+_LACK_LIFE_S = 600
 _LISTING_LIFE_S = 60
 _LISTING_RETRY_S = 5
 _LISTING_TIMEOUT_S = 5
@@ -39,10 +42,11 @@ class Upstream:
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
         self._url = httpx.URL(str(settings.upstream_url))
+        key = settings.upstream_api_key
+        self._key = key.get_secret_value().strip() if key else ""
         self._own_headers = {"accept-encoding": "identity"}
-        if settings.upstream_api_key:
-            key = settings.upstream_api_key.get_secret_value().strip()
-            self._own_headers["authorization"] = f"Bearer {key}"
+        if self._key:
+            self._own_headers["authorization"] = f"Bearer {self._key}"
         self._http = httpx.AsyncClient(
             timeout=httpx.Timeout(settings.upstream_timeout_s, connect=10),
             # The upstream does the queueing. We close idle connections before it would, at 5 s.
@@ -50,19 +54,43 @@ class Upstream:
                 max_connections=None, max_keepalive_connections=64, keepalive_expiry=3
             ),
         )
+        self._working_routes: set[str] = set()
+        self._lacking_until: dict[str, float] = {}
         self._cards: Any = None
         self._stale_at = -math.inf
         self._listing: asyncio.Task[None] | None = None
 
-    async def send(self, request: Request, route: str, body: bytes | None = None) -> httpx.Response:
+    async def send(
+        self, request: Request, route: str, body: bytes | None = None, is_translated: bool = False
+    ) -> httpx.Response:
         """Forward a request, and return at the reply's headers. The caller closes it."""
-        key = bearer_key(request.headers).encode("latin-1")
+        key = callers_key(request.headers).encode("latin-1")
         allowed = _without(request.headers.raw, _NOT_SENT)
         # The caller's key is for us, in whichever header it is repeated.
         headers = [(name, value) for name, value in allowed if key not in value.split()]
+        query = _query_without_key(request, key)
+        if is_translated:
+            headers = [each for each in headers if not each[0].startswith(_OF_OTHER_PROTOCOLS)]
+            query = [each for each in query if each[0] != "beta"]
         headers += httpx.Headers(self._own_headers).raw
-        url = self._url_of(route, _query_without_key(request, key))
-        return await self._send(request.method, url, headers, body)
+        if self._key and route.startswith("messages"):
+            # Anthropic reads this header, and vLLM's copy of its API reads the usual one.
+            headers.append((b"x-api-key", self._key.encode()))
+        return await self._send(request.method, self._url_of(route, query), headers, body)
+
+    def may_have(self, route: str) -> bool:
+        """Tell whether to try a route of another protocol than chat completions."""
+        is_lacking = time.monotonic() < self._lacking_until.get(route, 0)
+        return not is_lacking and not self._settings.upstream_chat_only
+
+    def shows_route(self, route: str, reply: httpx.Response) -> bool:
+        """Tell from a reply whether the route exists. Once it has worked, it always does."""
+        if reply.is_success:
+            self._working_routes.add(route)
+        return route in self._working_routes or reply.status_code not in _NO_ROUTE_STATUSES
+
+    def note_lack_of(self, route: str) -> None:
+        self._lacking_until[route] = time.monotonic() + _LACK_LIFE_S
 
     async def describe(self, model: str) -> UpstreamModel:
         """Describe a model from the upstream's listing.
@@ -87,7 +115,8 @@ class Upstream:
         with suppress(HTTPException, TimeoutError, ValueError, LookupError, TypeError):
             async with asyncio.timeout(_LISTING_TIMEOUT_S):
                 url = self._url_of("models")
-                response = await self._send("GET", url, self._own_headers, None, stream=False)
+                headers = self._own_headers | listing_headers(self._key)
+                response = await self._send("GET", url, headers, None, stream=False)
             self._cards = response.json()["data"]
             life_s = _LISTING_LIFE_S
         self._cards = self._cards or []
@@ -131,7 +160,7 @@ class Relayed(StreamingResponse):
                 yield piece
 
         super().__init__(pieces(), reply.status_code)
-        self.raw_headers += _without(reply.headers.raw, _NOT_RETURNED)
+        self.raw_headers += returned_headers(reply)
         self._reply = reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -139,6 +168,10 @@ class Relayed(StreamingResponse):
             await super().__call__(scope, receive, send)
         finally:
             await self._reply.aclose()
+
+
+def returned_headers(reply: httpx.Response, but: str = "") -> list[tuple[bytes, bytes]]:
+    return _without(reply.headers.raw, _NOT_RETURNED | {but})
 
 
 def _query_without_key(request: Request, key: bytes) -> list[tuple[str, str]]:

@@ -7,6 +7,7 @@ harness, which is the program that runs the agent. An assistant turn may write i
 import json
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from remory.envelopes import SUMMARY_HEADING
 from remory.history.messages import (
@@ -119,15 +120,18 @@ def origin_of(history: Sequence[Message], at: int) -> str:
     return "user"
 
 
+def split_system(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+    """Return the system messages that open a history, and the rest of it."""
+    system = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, messages))
+    return system, list(messages[len(system) :])
+
+
 def prefix_length(messages: Sequence[Message]) -> int:
     """Count the opening messages: the system prompt and the first task.
 
     Any greeting or harness text between the two counts as well.
     """
-    num_system = 0
-    while num_system < len(messages) and messages[num_system]["role"] in SYSTEM_ROLES:
-        num_system += 1
-
+    num_system = len(split_system(messages)[0])
     length = num_system
     num_greetings = 0
     has_user_turn = False

@@ -4,6 +4,7 @@ from typing import Any
 
 import httpx
 
+from remory.autocompact.model_server import listing_headers
 from remory.errors import ConfigError, UnavailableError
 from remory.history.messages import Message
 from remory.settings import GatewaySettings
@@ -75,6 +76,8 @@ class Probe:
     def _send(self, method: str, route: str, body: Any, timeout_s: float) -> httpx.Response:
         url = self.url.copy_with(path=f"{self.url.path}/{route}")
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        if route == "models":
+            headers |= listing_headers(self._key)
         timeout = httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S)
         try:
             return httpx.request(method, url, json=body, headers=headers, timeout=timeout)

@@ -1,10 +1,12 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.gateway import serving
 from tests.support.model_server import ModelServer
+from tests.support.scripted_model import CHAT, MESSAGES, RESPONSES, Upstream
 
 os.environ |= {"LANGSMITH_TRACING": "false", "LANGSMITH_TRACING_V2": "false", "LANGCHAIN_TRACING_V2": "false"}
 
@@ -56,3 +58,34 @@ def http(gateway):
 @pytest.fixture(scope="session")
 def client(stack):
     return stack.client(tenant="acme")
+
+
+@pytest.fixture(scope="session")
+def any_agent_settings(stack):
+    """As `remory proxy` sets them, in front of a model that is not the actor."""
+    chosen = {"proxy_text_only": True, "proxy_find_sessions": True, "proxy_recall_rounds": 2}
+    return stack.connection | {"triton_url": None, "upstream_api_key": "key-of-upstream"} | chosen
+
+
+@pytest.fixture(scope="session")
+def _proxies(any_agent_settings):
+    with ExitStack() as running:
+        proxies = {}
+        for kind, routes in {"chat_only": [CHAT], "native": [CHAT, RESPONSES, MESSAGES]}.items():
+            upstream = running.enter_context(Upstream(routes, context_tokens=3000).running())
+            proxies[kind] = running.enter_context(serving(**any_agent_settings, upstream_url=upstream.url)), upstream
+        yield proxies
+
+
+@pytest.fixture
+def chat_only(_proxies):
+    """A gateway, and its upstream that speaks only chat completions."""
+    _proxies["chat_only"][1].reset()
+    return _proxies["chat_only"]
+
+
+@pytest.fixture
+def native(_proxies):
+    """A gateway, and its upstream that speaks all three protocols."""
+    _proxies["native"][1].reset()
+    return _proxies["native"]

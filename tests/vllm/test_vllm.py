@@ -11,6 +11,7 @@ from langsmith import tracing_context
 from remory.client.memory import stored_memory_of
 from remory.langchain import RemoryMiddleware
 from remory.settings import DEFAULT_ACTOR
+from tests.support.agents import anthropic_client, openai_client
 from tests.support.gateway import conversation, report, serving
 from tests.support.histories import assistant, user
 from tests.support.paths import read_sample
@@ -98,3 +99,50 @@ def test_langchain_recovers_from_vllms_refusal_and_sends_soft_tokens(vllm_url, s
         agent.invoke({"messages": conversation(17)})
 
     assert [(status, b'"prompt_embeds"' in body) for status, body in sent if body] == [(400, False), (200, True)]
+
+
+def by_responses(gateway, messages, streams):
+    """The reply's text, the prompt's length, and the reply's headers."""
+    request = {"model": DEFAULT_ACTOR, "input": messages, "max_output_tokens": 8, "temperature": 0, "stream": streams}
+    raw = openai_client(gateway.url).responses.with_raw_response.create(**request)
+    response = list(raw.parse())[-1].response if streams else raw.parse()
+    return response.output_text, response.usage.input_tokens, raw.headers
+
+
+def by_messages(gateway, messages, streams):
+    request = {"model": DEFAULT_ACTOR, "system": messages[0]["content"], "messages": messages[1:], "max_tokens": 8}
+    client = anthropic_client(gateway.url)
+    if streams:
+        with client.messages.stream(**request) as stream:
+            reply = stream.get_final_message()
+            headers = stream.response.headers
+    else:
+        raw = client.messages.with_raw_response.create(**request)
+        reply = raw.parse()
+        headers = raw.headers
+    tokens = reply.usage.input_tokens + (reply.usage.cache_read_input_tokens or 0)
+    return "".join(block.text for block in reply.content), tokens, headers
+
+
+@pytest.mark.parametrize("text_only", [False, True])
+@pytest.mark.parametrize("ask", [by_responses, by_messages])
+def test_responses_and_messages_go_to_three_times_the_context_with_no_header(vllm_url, stack, actor, ask, text_only):
+    """With text only they stay on vLLM's own routes. Soft tokens take them over to chat completions."""
+    messages = conversation(0, task=f"Check each report {ask.__name__}, {text_only}.")
+    settings = {"upstream_url": vllm_url, "proxy_find_sessions": True, "proxy_text_only": text_only}
+    sizes = []
+    sessions = set()
+
+    with serving(**stack.connection, **settings) as gateway:
+        while len(actor[1].apply_chat_template(messages, return_dict=False)) <= 3 * CONTEXT_TOKENS:
+            messages.append(report(len(messages), lines=30))
+            text, size, headers = ask(gateway, messages, streams=len(sizes) % 2 == 1)
+            assert text
+            sizes.append(size)
+            sessions.add(headers["X-Remory-Session"])
+            messages.append(assistant(text))
+
+    version = int(headers["X-Remory-Version"])
+    num_rows = int(headers["X-Remory-Soft-Tokens"])
+    print(f"{len(sizes)} calls; longest prompt {max(sizes)}; version {version}, {num_rows} soft tokens")
+    assert (len(sessions), num_rows == 0) == (1, text_only)

@@ -1,0 +1,1 @@
+"""OpenAI's chat completions, into which the other protocols can be translated."""
