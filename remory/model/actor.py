@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
 
 from remory.errors import ConfigError, InvalidInputError
-from remory.model.attention import fuse_attention
+from remory.model.attention import fuse_attention, turn_off_cudnn_attention
 from remory.model.config import TapKind
 from remory.model.state import ActorState
 from remory.model.taps import join_taps, watch_tap
@@ -56,6 +56,7 @@ class Actor:
     ) -> None:
         config = model.config.get_text_config(decoder=True)
         self.model = model.eval().requires_grad_(False)
+        turn_off_cudnn_attention()
         fuse_attention(model)
         self._decoder, self.layers = _find_decoder(model, config.num_hidden_layers)
         self._embedding = cast(nn.Embedding, model.get_input_embeddings())

@@ -18,9 +18,31 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import causal_mask_function, sdpa_mask
 
 _NAME = "remory_sdpa"
-# An attribute of the mask. A model that changes the mask makes a new tensor, which lacks it.
-_IS_PLAIN = "remory_is_plainly_causal"
 _SPECIAL_OPTIONS = ("softcap", "position_bias", "s_aux", "dropout")
+
+
+class _PlainMask(Tensor):
+    """A mask that is causal and nothing more. Its type is the mark."""
+
+    # Operations give ordinary tensors, so a mask that the model has changed loses the mark.
+    __torch_function__ = torch._C._disabled_torch_function_impl  # noqa: SLF001
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Keep the mark on a copy for another device, which each layer on a later GPU gets."""
+        moved = super().to(*args, **kwargs)
+        if moved.dtype != self.dtype:
+            return moved
+        return moved.as_subclass(_PlainMask)
+
+
+def turn_off_cudnn_attention() -> None:
+    """Leave attention to torch's own kernels, in every thread of the process.
+
+    On Hopper GPUs and later, torch prefers cuDNN's. That builds a plan for each new length, keeps
+    it for one thread, and never evicts it. Our lengths differ with every chunk and written token,
+    and each call has a new thread, so plans would be built all the time and hardly ever reused.
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def fuse_attention(model: PreTrainedModel) -> None:
@@ -45,7 +67,7 @@ def _make_mask(**options: Any) -> Tensor | None:
         and queries_end == keys_end
     )
     if mask is not None and is_plain:
-        setattr(mask, _IS_PLAIN, True)
+        return mask.as_subclass(_PlainMask)
     return mask
 
 
@@ -61,9 +83,7 @@ def _attend(
     has_no_special_option = all(_is_unset(options.get(name)) for name in _SPECIAL_OPTIONS)
     is_ordinary = key.shape == value.shape and has_no_special_option
     is_plainly_causal = (
-        attention_mask is not None
-        and getattr(attention_mask, _IS_PLAIN, False)
-        and attention_mask.shape[-1] == key.shape[2]
+        isinstance(attention_mask, _PlainMask) and attention_mask.shape[-1] == key.shape[2]
     )
     follows_cache = query.shape[2] < key.shape[2]
     if is_ordinary and is_plainly_causal and follows_cache:

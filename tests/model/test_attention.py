@@ -1,5 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
+from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from torch.nn import functional
 
 from remory.model import attention
@@ -35,15 +38,65 @@ def test_each_kernel_equals_attention_with_an_explicit_mask(kernel, queries, key
 def test_only_plainly_causal_layers_skip_their_mask_and_the_result_is_that_of_the_stock_model(
     architecture, layers, monkeypatch
 ):
-    model, calls, kernel = ARCHITECTURES[architecture]().eval(), [], attention._on_cpu
-    monkeypatch.setattr(attention, "_on_cpu", lambda *inputs: calls.append(1) or kernel(*inputs))
+    model = ARCHITECTURES[architecture]().eval()
     with torch.no_grad():
         expected = model(input_ids=torch.tensor([IDS])).logits[0, -1]
-        actor = Actor(model, chunk_tokens=200)
-        actual = actor.next_logits(Tokens(IDS), actor.start())
 
-    assert len(calls) == layers
+    actual, num_fused = read_in_two_chunks(Actor(model, chunk_tokens=200), monkeypatch)
+
+    assert num_fused == layers
     torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-4)
+
+
+def read_in_two_chunks(actor, monkeypatch):
+    """The logits that follow, and how many layers read the second chunk without a mask."""
+    calls = []
+    kernel = attention._on_cpu
+    monkeypatch.setattr(attention, "_on_cpu", lambda *inputs: calls.append(1) or kernel(*inputs))
+    with torch.inference_mode():
+        logits = actor.next_logits(Tokens(IDS), actor.start())
+    return logits, len(calls)
+
+
+@pytest.mark.parametrize(("architecture", "layers"), [("qwen3", 6), ("qwen3_5", 1), ("gemma3", 3)])
+def test_layers_on_another_device_skip_their_mask_too(architecture, layers, monkeypatch):
+    actor = Actor(ARCHITECTURES[architecture]().eval(), chunk_tokens=200)
+    expected, _ = read_in_two_chunks(actor, monkeypatch)
+    # Moving to "cpu:0" copies a tensor, as moving to a second GPU does. A device map installs this hook.
+    for layer in actor.layers[1:]:
+        add_hook_to_module(layer, AlignDevicesHook(execution_device="cpu:0"))
+
+    actual, num_fused = read_in_two_chunks(actor, monkeypatch)
+
+    assert num_fused == layers
+    assert torch.equal(actual, expected)
+
+
+def test_a_mask_that_the_model_changes_is_obeyed(monkeypatch):
+    def hide_even_keys(_layer, inputs, options):
+        mask = options["attention_mask"]
+        if mask is not None:
+            options["attention_mask"] = mask & (torch.arange(mask.shape[-1]) % 2 == 1)
+        return inputs, options
+
+    actor = Actor(ARCHITECTURES["qwen3"]().eval(), chunk_tokens=200)
+    actor.layers[2].register_forward_pre_hook(hide_even_keys, with_kwargs=True)
+
+    _, num_fused = read_in_two_chunks(actor, monkeypatch)
+
+    assert num_fused == actor.num_layers - 1
+
+
+def test_no_calls_thread_may_choose_cudnn_attention():
+    torch.backends.cuda.enable_cudnn_sdp(True)
+
+    # The engine loads in one thread, and answers each call in another.
+    with ThreadPoolExecutor(1) as loader:
+        loader.submit(Actor, ARCHITECTURES["bloom"]()).result()
+
+    with ThreadPoolExecutor(1) as caller:
+        assert not caller.submit(torch.backends.cuda.cudnn_sdp_enabled).result()
+        assert caller.submit(torch.backends.cuda.flash_sdp_enabled).result()
 
 
 def test_writing_past_the_spare_room_equals_the_stock_model_and_spares_the_state_that_it_forked():

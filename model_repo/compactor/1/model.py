@@ -30,7 +30,8 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> None:
         """Start a thread to answer each request, and return at once.
 
-        Otherwise Triton would hold every other call until these had ended.
+        Otherwise Triton would hold every other call until these had ended. There is no pool,
+        because an idle thread keeps its OpenMP team, which slows the others on a CPU.
         """
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         for request in requests:
