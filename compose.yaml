@@ -44,11 +44,18 @@ services:
     volumes: [redis:/data]
 
   s3:
-    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
+    # Silo is a maintained fork of MinIO, and opens its volumes.
+    image: ${S3_IMAGE:-docker.io/pgsty/silo:RELEASE.2026-10-26T00-00-00Z}
     restart: unless-stopped
     # On a single drive a folder is a bucket.
+    # The image's entry point knows its program's name. Some builds of MinIO have only the program.
     entrypoint: [sh, -c]
-    command: ["mkdir -p /data/remory && exec minio server --quiet --address 0.0.0.0:9000 /data"]
+    command:
+      - |
+        set -e
+        mkdir -p /data/remory
+        program=$$(command -v docker-entrypoint.sh || echo minio)
+        exec "$$program" server --quiet --certs-dir /tmp/certs --address 0.0.0.0:9000 /data
     environment:
       MINIO_ROOT_USER: remory
       MINIO_ROOT_PASSWORD: ${S3_PASSWORD:?put it in .env}
@@ -96,6 +103,7 @@ services:
       REMORY_ENGINE_WAIT_S: 3600
       REMORY_DRAIN_TIMEOUT_S: 30
       REMORY_SUMMARY_URL: ${REMORY_SUMMARY_URL:-}
+      REMORY_SUMMARY_THINKING: ${REMORY_SUMMARY_THINKING:-}
     stop_grace_period: 1m
     networks: [default, engine]
 

@@ -22,7 +22,7 @@ from remory.jobs.pending import Pending
 from remory.research.answers import Answer
 from remory.research.log import Ending, ResearchLog, read_memos, write_memo
 from remory.research.pages import Page, page_at, pages_of
-from remory.research.researcher import Model, Researcher, write_memos
+from remory.research.researcher import Model, Researcher, pages_to_describe, write_memos
 from remory.search.stored import StoredIndex, index_id_of, join_segments
 from remory.settings import RecallSettings, WorkerSettings
 from remory.summary.checks import UnusableSummaryError
@@ -37,6 +37,10 @@ _TRITON_TIMEOUT_S = 30
 _NO_ENDPOINT = (
     "research needs a capable model, and the workers have none: set REMORY_SUMMARY_URL to an "
     "OpenAI-compatible server. The starter actor is too small for it, and `search` needs no model"
+)
+_UNUSABLE_MEMOS = (
+    "Some pages have no memo, because the model's replies were empty or cut off. "
+    "If it thinks first, set REMORY_SUMMARY_THINKING=false."
 )
 
 log = structlog.get_logger()
@@ -121,6 +125,9 @@ class ResearchWork(Work):
         except UnavailableError:
             # Pages can be found without memos. If the outage lasts, the next call fails anyway.
             notes["memos_missing"] = "An outage kept some pages from getting a memo."
+        else:
+            if pages_to_describe(pages, memos, self._recall.research_memos):
+                notes["memos_missing"] = _UNUSABLE_MEMOS
 
         by_meaning = partial(self._pages_by_meaning, hash_chain(messages), pages)
         researcher = Researcher(pages, memos, model, by_meaning)
@@ -133,7 +140,7 @@ class ResearchWork(Work):
             raise ConfigError(_NO_ENDPOINT)
         name = settings.summary_model or self._engine.describe(_TRITON_TIMEOUT_S).model.actor
 
-        def ask(prompt: str, max_tokens: int, temperature: float) -> str:
+        def ask(prompt: str, max_tokens: int, temperature: float) -> str | None:
             metrics.RESEARCH_CALLS.inc()
             body = {
                 "model": name,
@@ -142,10 +149,12 @@ class ResearchWork(Work):
                 "temperature": temperature,
             }
             try:
-                reply, _ = complete(settings, body)
-                return answer_of(reply)
+                reply, finished = complete(settings, body)
             except UnusableSummaryError as error:
                 raise UnavailableError(str(error)) from None
+            # Where the template opens the thought, a reply that is cut off inside it has no marker,
+            # and a draft in it would pass for the answer.
+            return answer_of(reply) if finished else None
 
         return Model(settings.summary_context_tokens or _DEFAULT_CONTEXT_TOKENS, ask)
 

@@ -1,5 +1,6 @@
 # Qwen3.8-27B with the authors' released checkpoint, on one GPU of 80 GB. Add your Redis and S3.
 # The sizes are worked out from the weights, which take about 58 GB in bfloat16. They have not been measured.
+# Start the vLLM behind gateway.upstream with --enable-prompt-embeds, or it refuses soft tokens.
 model:
   checkpoint: fudan-generative-ai/Qwen3.8-27B-REMORY-1.9B
   checkpointRevision: 5ada60e61d5425012b92a7c2b2796fc0b0f29241
@@ -13,3 +14,8 @@ triton:
   settings:
     # Bounds the attention cache of each call. Longer histories are read in windows.
     REMORY_CONTEXT_LIMIT: 65536
+
+worker:
+  settings:
+    # Qwen thinks by default, and can spend all the tokens of a summary or a memo on it.
+    REMORY_SUMMARY_THINKING: false

@@ -205,7 +205,8 @@ trial:
       requests: {cpu: 50m, memory: 64Mi}
       limits: {memory: 512Mi}
   s3:
-    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
+    # Silo is a maintained fork of MinIO, and opens its volumes. An image of MinIO itself works too.
+    image: docker.io/pgsty/silo:RELEASE.2026-10-26T00-00-00Z
     size: 10Gi
     resources:
       requests: {cpu: 100m, memory: 256Mi}

@@ -25,7 +25,7 @@ class _PlainMask(Tensor):
     """A mask that is causal and nothing more. Its type is the mark."""
 
     # Operations give ordinary tensors, so a mask that the model has changed loses the mark.
-    __torch_function__ = torch._C._disabled_torch_function_impl  # noqa: SLF001
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]  # noqa: SLF001
 
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
         """Keep the mark on a copy for another device, which each layer on a later GPU gets."""

@@ -28,11 +28,12 @@ from remory.search.keywords import Bm25, Unescaped
 from remory.search.ranking import fuse
 
 # Writing memos.
-_MEMO_TOKENS = 256
+_MEMO_TOKENS = 512
+"""Well above what is kept of a memo, since a reply that is cut off is thrown away."""
 _MEMO_CHARACTERS = 1200
 _MEMO_TEMPERATURE = 0.3
 _EARLIER_MEMOS_TOKENS = 1000
-_MOST_EMPTY_REPLIES = 2
+_MOST_FAILURES_IN_A_ROW = 2
 
 # Researching.
 _PAGES_AT_ONCE = 5
@@ -42,7 +43,9 @@ _PLANNER_MEMOS_TOKENS = 8000
 _FRAME_TOKENS = 300
 """Kept back for a prompt's own wording."""
 _ASK_AGAIN = "\n\nYour last reply was not that JSON object. Reply with it alone."
+_THINKING_ADVICE = "If the model thinks first, set REMORY_SUMMARY_THINKING=false"
 _NOTES = {
+    "reply_cut_off": f"A reply was cut off, and was left out. {_THINKING_ADVICE}.",
     "plan_unreadable": (
         "A plan was empty or not valid JSON, so the request itself was searched for."
     ),
@@ -64,37 +67,42 @@ class Model(NamedTuple):
     """The language model that writes memos and researches."""
 
     context_tokens: int
-    complete: Callable[[str, int, float], str]
+    complete: Callable[[str, int, float], str | None]
     """Takes a prompt, a limit in tokens and a temperature. Returns the reply without its reasoning,
-    and raises in an outage."""
+    or None if it was cut off. Raises in an outage."""
 
 
 class UnusableRepliesError(RemoryError):
     """The model never wrote findings that could be read."""
 
 
+def pages_to_describe(pages: Sequence[Page], memos: Mapping[int, str], most: int) -> list[Page]:
+    """Return those of the newest `most` pages that have no memo, oldest first.
+
+    Older pages need none, since a planner is shown no more memos than those.
+    """
+    newest = pages[max(0, len(pages) - most) :]
+    return [page for page in newest if page.number not in memos]
+
+
 def write_memos(
     pages: Sequence[Page], stored: Mapping[int, str], model: Model, most: int
 ) -> Iterator[tuple[Page, str]]:
-    """Yield a memo for each of the newest `most` pages that has none, oldest first.
-
-    Older pages get none, since a planner is shown no more memos than those.
-    """
+    """Yield a memo for each page that needs one, unless the reply is empty or cut off."""
     memos = dict(stored)
-    num_empty = 0
-    for page in pages[max(0, len(pages) - most) :]:
-        if page.number in memos:
-            continue
+    failures_in_a_row = 0
+    for page in pages_to_describe(pages, stored, most):
         earlier = {number: memo for number, memo in memos.items() if number < page.number}
         prompt = memo_prompt(page, newest_memos(earlier, _EARLIER_MEMOS_TOKENS))
         reply = model.complete(prompt, _MEMO_TOKENS, _MEMO_TEMPERATURE)
-        memo = one_line(reply, _MEMO_CHARACTERS)
+        memo = one_line(reply or "", _MEMO_CHARACTERS)
         if memo:
+            failures_in_a_row = 0
             memos[page.number] = memo
             yield page, memo
             continue
-        num_empty += 1
-        if num_empty == _MOST_EMPTY_REPLIES:
+        failures_in_a_row += 1
+        if failures_in_a_row == _MOST_FAILURES_IN_A_ROW:
             # A model that spends all its tokens on thinking would do so for every page.
             return
 
@@ -145,9 +153,7 @@ class Researcher:
             request = "\n".join(reflection.missing[:_MOST_QUERIES]).strip() or question
 
         if "findings_unreadable" in self._notes and not self._pages_read:
-            raise UnusableRepliesError(
-                "the model never replied with the JSON that it was asked for; use an abler one"
-            )
+            raise UnusableRepliesError(self._why_no_findings())
         if text and not any(citation.quote for citation in citations):
             self._note("unsupported")
         return Answer(
@@ -246,7 +252,16 @@ class Researcher:
         return reflection
 
     def _ask(self, prompt: str, kind: type[Reply]) -> Reply | None:
-        return parse_reply(self._model.complete(prompt, self._reply_tokens, 0), kind)
+        reply = self._model.complete(prompt, self._reply_tokens, 0)
+        if reply is None:
+            self._note("reply_cut_off")
+            return None
+        return parse_reply(reply, kind)
+
+    def _why_no_findings(self) -> str:
+        if "reply_cut_off" in self._notes:
+            return f"the model's replies were cut off before any findings. {_THINKING_ADVICE}"
+        return "the model never replied with the JSON that it was asked for; use an abler one"
 
     def _note(self, code: str) -> None:
         self._notes[code] = _NOTES[code]

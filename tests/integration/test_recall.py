@@ -24,12 +24,12 @@ from remory.search.stored import StoredIndex
 from remory.settings import EmbedderSettings, RecallSettings, WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.session import Session
-from tests.support.endpoint import scripted_endpoint
+from tests.support.endpoint import completion, scripted_endpoint
 from tests.support.gateway import serving
 from tests.support.histories import call, calls, history, result, steps, user
 from tests.support.idle import frozen_engine
 from tests.support.mcp import over_stdio, replies
-from tests.support.research import FACT, FACT_AT, prompt_of, role_of, served_by_rote, voyage
+from tests.support.research import FACT, FACT_AT, by_rote, prompt_of, role_of, served_by_rote, voyage
 from tests.support.stack import Stack, wait_until
 from worker.chores import sweep
 from worker.indexing import IndexWork, Pacer, answer_query
@@ -249,6 +249,38 @@ def test_memos_are_written_for_the_first_question_and_kept_for_the_next(idle):
     assert first.result(0) == second.result(0) == tenant_of(client).find_research("s", first.id).ending().answer
     assert (first.status(), first.cancel(), tenant_of(client).find_research("s", "0" * 32)) == ("done", False, None)
     assert not [key for key in idle.objects() if "_pending" in key]
+
+
+def cut_off_in(cut_role):
+    """A model whose thinking, opened by its template, holds a draft of the reply and never ends."""
+
+    def reply(request):
+        prompt = prompt_of(request)
+        if role_of(prompt) == cut_role:
+            return completion(f"I could say {by_rote(prompt)} but wait, the", finish_reason="length")
+        return completion(by_rote(prompt))
+
+    return reply
+
+
+def test_a_memo_that_was_cut_off_is_not_stored(idle):
+    job = compacted(idle, "s", [user(FACT)]).research("s", QUESTION)
+
+    with scripted_endpoint(cut_off_in("memo")) as (url, _):
+        research(idle, url)
+
+    assert not [key for key in idle.objects() if "/memos/" in key]
+    assert (job.result(0).text, [*job.result(0).notes]) == ("A gale.", ["memos_missing"])
+
+
+def test_findings_that_were_cut_off_are_no_answer(idle):
+    job = compacted(idle, "s", [user(FACT)]).research("s", QUESTION)
+
+    with scripted_endpoint(cut_off_in("findings")) as (url, _):
+        research(idle, url)
+
+    with pytest.raises(remory.JobFailedError, match=r"cut off.*REMORY_SUMMARY_THINKING=false"):
+        job.result(0)
 
 
 def test_without_an_endpoint_research_says_what_to_set(idle):

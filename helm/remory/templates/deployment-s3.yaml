@@ -17,8 +17,13 @@ spec:
           {{- include "remory.containerSecurity" . | nindent 10 }}
           command: [sh, -c]
           # On a single drive a folder is a bucket, so ours exists before the first request.
+          # The image's entry point knows its program's name. Some builds of MinIO have only the program.
           args:
-            - mkdir -p /data/remory && exec minio server --quiet --certs-dir /tmp/certs --address 0.0.0.0:9000 /data
+            - |
+              set -e
+              mkdir -p /data/remory
+              program=$(command -v docker-entrypoint.sh || echo minio)
+              exec "$program" server --quiet --certs-dir /tmp/certs --address 0.0.0.0:9000 /data
           env:
             {{- include "remory.secretVariable" (list "MINIO_ROOT_USER" $secret "access-key-id") | indent 12 }}
             {{- include "remory.secretVariable" (list "MINIO_ROOT_PASSWORD" $secret "secret-access-key") | indent 12 }}

@@ -19,6 +19,7 @@ from tests.release.helm.tools import (
     run,
     selects,
     template,
+    with_values,
 )
 from tests.support.paths import ROOT
 
@@ -213,6 +214,20 @@ def test_the_released_checkpoint_is_pinned_and_gets_its_gpus():
     assert rendered.container("triton")["resources"]["limits"]["nvidia.com/gpu"] == 2
     assert (variables["REMORY_DEVICE"], variables["REMORY_DEVICE_MAP"]) == ("cuda:0", "auto")
     assert "nvidia.com/gpu" not in render(TRIAL).container("triton")["resources"]["limits"]
+
+
+def test_qwen_is_asked_not_to_think_in_summaries_and_research():
+    assert render(QWEN, EXTERNAL).variables("worker")["REMORY_SUMMARY_THINKING"] == "false"
+
+
+@pytest.mark.parametrize(("profile", "sends_soft_tokens"), [(QWEN, True), (TEXT_ONLY, False)])
+def test_the_notes_name_the_flag_that_vllm_needs_for_soft_tokens(profile, sends_soft_tokens):
+    values = with_values([profile, EXTERNAL, {"gateway": {"upstream": {"url": "http://vllm:8000/v1"}}}])
+
+    printed = output(run("helm", "install", "r", CHART, "--dry-run=client", *values))
+
+    _, _, notes = printed.partition("NOTES:")
+    assert ("--enable-prompt-embeds" in notes) == sends_soft_tokens
 
 
 def test_an_upgrade_needs_no_spare_gpu_and_jobs_outwait_it_and_its_rollback():

@@ -27,10 +27,20 @@ def test_the_workers_image_has_no_torch(images):
     assert not {"torch", "accelerate", "nvidia_pytriton"} & packages
 
 
-def test_tritons_image_has_the_numpy_that_its_stub_needs(images):
-    python = images["remory-triton"].result().prefix / "bin" / "python3"
+def test_tritons_image_has_the_numpy_that_its_stub_needs_and_not_its_bases(images):
+    image = images["remory-triton"].result()
+    command = [image.prefix / "bin" / "python3", "-c", "import numpy; print(numpy.__version__)"]
 
-    assert subprocess.check_output([python, "-c", "import numpy; print(numpy.__version__)"]).startswith(b"1.")
+    assert subprocess.check_output(command, env=image.variables).startswith(b"1.")
+
+
+def test_tritons_image_has_the_kernels_that_transformers_looks_for(images):
+    (kernels,) = images["remory-triton"].result().prefix.glob("lib/*/site-packages/fla/ops/gated_delta_rule")
+
+    # Importing them needs the kernel compiler, which comes only with torch's CUDA build.
+    exported = (kernels / "__init__.py").read_text()
+    assert "chunk_gated_delta_rule" in exported
+    assert "fused_recurrent_gated_delta_rule" in exported
 
 
 @pytest.mark.parametrize("dockerfile", DOCKERFILES.values(), ids=DOCKERFILES)
@@ -52,11 +62,23 @@ def test_compose_runs_what_the_chart_runs():
         name: chart.container(name)["image"] for name in services
     }
     assert json.loads(default_command) == worker["command"] + worker["args"]
+    # Compose prints a dollar sign doubled.
+    s3_words = [word.replace("$$", "$") for word in services["s3"]["entrypoint"] + services["s3"]["command"]]
+    assert s3_words == chart.container("s3")["command"] + chart.container("s3")["args"]
     assert services["gateway"]["command"] == chart.container("gateway")["command"]
     assert (
         services["triton"]["healthcheck"]["test"][1:] == chart.container("triton")["livenessProbe"]["exec"]["command"]
     )
     assert {name for each in services.values() for name in each["environment"] if "REMORY" in name} <= setting_names()
+
+
+def test_compose_takes_another_s3_image_and_can_turn_thinking_off():
+    given = {"S3_IMAGE": "registry.example.com/minio:1", "REMORY_SUMMARY_THINKING": "false"}
+
+    services = json.loads(output(compose(PASSWORDS | given)))["services"]
+
+    assert services["s3"]["image"] == "registry.example.com/minio:1"
+    assert services["worker"]["environment"]["REMORY_SUMMARY_THINKING"] == "false"
 
 
 def test_compose_exposes_only_the_gateway_and_only_on_loopback():

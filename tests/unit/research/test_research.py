@@ -73,6 +73,24 @@ def test_a_model_that_writes_no_memos_is_not_asked_for_every_page():
     assert len(prompts) == 2
 
 
+def test_a_memo_that_is_cut_off_now_and_then_costs_only_its_own_page():
+    replies = iter([None, "One.", None, "Three.", "Four."])
+
+    written = write_memos(PAGES[:5], {}, Model(8192, lambda *_: next(replies)), most=5)
+
+    assert [(page.number, memo) for page, memo in written] == [(1, "One."), (3, "Three."), (4, "Four.")]
+
+
+def test_an_answer_says_that_a_reply_was_cut_off():
+    def complete(prompt, *_):
+        return None if role_of(prompt) == "reflection" else by_rote(prompt)
+
+    answer = Researcher(PAGES, {}, Model(8192, complete), lambda _: None).research("Why no ferry?", 1)
+
+    assert answer.text == "A gale."
+    assert "REMORY_SUMMARY_THINKING=false" in answer.notes["reply_cut_off"]
+
+
 @pytest.mark.parametrize(
     "given",
     [
