@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from remory.context.long_text import reading_in_pieces
 from remory.context.template import (
     ASSISTANT_FILLER,
     USER_FILLER,
@@ -66,8 +67,11 @@ class Prefix:
             raise InvalidInputError(
                 "the actor's chat template rewrites the prompt's start as messages are added"
             )
-        added = ids[len(self.ids) :]
-        return added[:-1] if self.adds_end_token and not for_reply else added
+        # In place, since a long history has millions of ids.
+        del ids[: len(self.ids)]
+        if self.adds_end_token and not for_reply:
+            del ids[-1:]
+        return ids
 
 
 class Renderer:
@@ -78,6 +82,7 @@ class Renderer:
         # Long histories are counted, and read in windows, so their length needs no warning.
         # `verbose=False` does not reach every path that gives it.
         tokenizer.deprecation_warnings[_TOO_LONG_WARNING] = True
+        self._piecewise = reading_in_pieces(tokenizer)
         self._fallback_template = None if tokenizer.chat_template else _PLAIN_TEMPLATE
 
         added = [token for token in tokenizer.added_tokens_encoder if len(token.strip()) > 1]
@@ -93,7 +98,7 @@ class Renderer:
 
     def encode(self, text: str) -> list[int]:
         """Tokenise plain text. A special token's spelling in it stays text."""
-        ids: list[int] = self.tokenizer.encode(
+        ids: list[int] = self._piecewise.encode(
             valid_unicode(text), add_special_tokens=False, split_special_tokens=True, verbose=False
         )
         return ids
@@ -176,7 +181,7 @@ class Renderer:
             tools=tools or None,
             sanitize_control_tokens=True,
             return_dict=False,
-            tokenizer_kwargs={"verbose": False},
+            tokenizer_kwargs={"verbose": False, "return_attention_mask": False},
             **options,
         )
         return ids
@@ -191,7 +196,7 @@ class Renderer:
 
     def _run_template(self, turns: list[Message], **options: Any) -> Any:
         try:
-            return self.tokenizer.apply_chat_template(
+            return self._piecewise.apply_chat_template(
                 turns, chat_template=self._fallback_template, **options
             )
         except (TemplateError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""What every request passes before its body is read: the check of its key, and the size limit."""
+"""What every request passes before its body is parsed: its key's check, and the size limits."""
 
 import hashlib
 import hmac
@@ -9,14 +9,17 @@ import time
 from pathlib import Path
 
 import structlog
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from remory.errors import ConfigError
+from remory.errors import ConfigError, InvalidInputError
 from remory.gateway import metrics
 from remory.gateway.responses import refusal
+from remory.history.json_size import check_values
+from remory.history.limits import MAX_VALUES
 from remory.settings import GatewaySettings
 
 _REREAD_S = 2
@@ -166,15 +169,25 @@ class Guard:
         return None
 
     def _limited(self, receive: Receive) -> Receive:
-        """Apply the size limit to a body that does not state its length."""
+        """Count a body's bytes as they come, and its values before the route gets its end."""
         num_bytes = 0
+        chunks: list[bytes] = []
 
         async def receive_within_limit() -> Message:
             nonlocal num_bytes
             message = await receive()
-            num_bytes += len(message.get("body", b""))
+            if message["type"] != "http.request":
+                return message
+            chunks.append(message.get("body", b""))
+            num_bytes += len(chunks[-1])
             if num_bytes > self._max_body_bytes:
                 raise HTTPException(413, self._too_large)
+            if not message.get("more_body"):
+                # A value takes at least a byte, so most bodies need no counting.
+                if num_bytes > MAX_VALUES:
+                    await run_in_threadpool(_check_body, chunks)
+                # This function lives for as long as the reply streams.
+                chunks.clear()
             return message
 
         return receive_within_limit
@@ -182,6 +195,14 @@ class Guard:
     @property
     def _too_large(self) -> str:
         return f"the body is larger than REMORY_MAX_BODY_BYTES, which is {self._max_body_bytes:,}"
+
+
+def _check_body(chunks: list[bytes]) -> None:
+    try:
+        check_values(b"".join(chunks), "the body")
+    except InvalidInputError as error:
+        # FastAPI rewords any other error that is raised while it reads a body.
+        raise HTTPException(413, str(error)) from error
 
 
 def _is_local_request(headers: Headers) -> bool:

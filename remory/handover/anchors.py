@@ -5,13 +5,15 @@ The term is from the CoReMem method. Here they are found by rules, without a mod
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from remory.handover import commands
 from remory.handover.endings import Ending, endings_of, exit_code_of
-from remory.handover.paths import covers, is_repository_file, same_path
+from remory.handover.path_index import PathIndex
+from remory.handover.paths import is_repository_file
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
 from remory.history.secrets import MASK, secret_masker
@@ -24,6 +26,7 @@ ANCHORS_VERSION = 5
 """Raise it when the same messages come to give other anchors."""
 REMOVED = "its file is gone"
 _MOST_REMOVED_SCRIPTS = 3
+_MOST_REREAD_CHARACTERS = 8_000_000
 _TEST_BY_NAME = re.compile("test|repro|check|verif", re.IGNORECASE)
 # A repository's own test runner, such as `bin/test`.
 _TEST_RUNNER = re.compile(r"(?:^|/)(?:doc)?test$")
@@ -64,15 +67,21 @@ class _Trail:
         self._mask = mask
         self._found: dict[Kind, dict[str, Anchor]] = {"changed": {}, "check": {}, "read": {}}
         """The anchors of each kind by their targets, oldest first."""
+        self._paths: dict[Kind, PathIndex] = {"changed": PathIndex(), "read": PathIndex()}
+        self._revertible = PathIndex()
+        """The changed files that git can restore: neither new nor committed."""
         self._contents: dict[str, str] = {}
         """The text of the files that the agent wrote whole, which it may go on to run or apply."""
         self._created: set[str] = set()
         """The files that were written whole before anything showed that they were there."""
         self._committed: set[str] = set()
+        self._uncommitted: set[str] = set()
         self._removed: set[str] = set()
         self._files_of_check: dict[str, list[str]] = {}
         self._script_checks: set[str] = set()
         """The checks that run a script and no known tool."""
+        self._readings: Counter[str] = Counter()
+        self._rereading_left = _MOST_REREAD_CHARACTERS
         self._position = 0
         self._open_file = ""
 
@@ -166,8 +175,9 @@ class _Trail:
                     self._add("read", statement.path(file), detail)
 
     def _follow_program(self, program: Program, statement: Statement, output: str) -> None:
+        printed = statement.heredoc or " ".join(program.arguments)
         for file in program.outputs:
-            self._write(statement.path(file), statement.heredoc or " ".join(program.arguments))
+            self._write(statement.path(file), printed)
         for file in commands.files_edited_by(program):
             content = statement.heredoc if program.name in ("touch", "tee") else None
             self._write(statement.path(file), content)
@@ -183,15 +193,29 @@ class _Trail:
         elif commands.reverts_everything(program):
             self._revert(["."])
         elif program.name == "git commit":
-            self._committed.update(self._found["changed"])
+            self._commit()
         elif commands.applies_patch(program):
             self._follow_patch(statement)
         elif commands.diffs_working_tree(program):
-            # It shows edits made in ways that no rule here follows. A diff of commits does not.
-            for file in commands.files_in_diff(output):
-                if not any(same_path(file, changed) for changed in self._found["changed"]):
-                    self._write(file, None)
+            self._follow_diff(output)
         self._follow_code(commands.code_of(program, statement.heredoc), statement.folder)
+
+    def _follow_diff(self, output: str) -> None:
+        """It shows edits made in ways that no rule here follows. A diff of commits does not."""
+        for file in commands.files_in_diff(self._within_allowance(output)):
+            if self._paths["changed"].oldest_spelling(file) is None:
+                self._write(file, None)
+
+    def _within_allowance(self, text: str) -> str:
+        """Return a script, patch or diff, or nothing once such texts have been read too often.
+
+        One text can be run or shown any number of times, which would take quadratic time.
+        """
+        self._readings[text] += 1
+        if self._readings[text] == 1:
+            return text
+        self._rereading_left -= len(text)
+        return text if self._rereading_left >= 0 else ""
 
     def _follow_move_or_copy(self, program: Program, paths: list[str]) -> None:
         *sources, destination = paths
@@ -207,7 +231,8 @@ class _Trail:
     def _follow_patch(self, statement: Statement) -> None:
         """The patch is in a here-document, or in a file that the agent wrote earlier."""
         named = [self._contents.get(statement.path(word), "") for word in statement.text.split()]
-        for file in commands.files_patched_by("\n".join([statement.heredoc, *named])):
+        patch = "\n".join(self._within_allowance(text) for text in (statement.heredoc, *named))
+        for file in commands.files_patched_by(patch):
             self._write(statement.path(file), None)
 
     def _follow_check(self, statement: Statement, ending: Ending) -> None:
@@ -236,7 +261,7 @@ class _Trail:
     def _follow_code(self, code: str, folder: str) -> list[str]:
         """Record the files that a script writes as changed, and return them."""
         written = []
-        for file in commands.files_written_by(code):
+        for file in commands.files_written_by(self._within_allowance(code)):
             path = posixpath.normpath(posixpath.join(folder, file))
             # A bare name that nobody has looked at is the script's own scratch file.
             if "/" in path or path in self._found["read"]:
@@ -256,16 +281,21 @@ class _Trail:
 
     def _revert(self, patterns: Sequence[str]) -> None:
         """Forget the changes that git undid. It leaves new files alone, and what was committed."""
-        for file in self._found["changed"].keys() - self._created - self._committed:
-            if any(covers(pattern, file) for pattern in patterns):
-                del self._found["changed"][file]
+        for pattern in patterns:
+            for file in self._revertible.covered_by(pattern):
+                self._forget("changed", file)
+
+    def _commit(self) -> None:
+        for file in self._uncommitted:
+            self._committed.add(file)
+            self._revertible.discard(file)
+        self._uncommitted = set()
 
     def _remove(self, pattern: str) -> None:
         """Forget the changes to removed files, and record the deletion of one that was there."""
-        changed = self._found["changed"]
-        covered = [path for path in changed if covers(pattern, path)]
+        covered = self._paths["changed"].covered_by(pattern)
         for path in covered:
-            del changed[path]
+            self._forget("changed", path)
         # A file that nothing has shown counts only in a folder, since a bare name is mostly some
         # program's litter.
         was_seen = pattern in self._found["read"]
@@ -283,8 +313,8 @@ class _Trail:
         detail = self._mask(detail)
         if kind != "check" and target not in found:
             # Of two spellings of one path, the shorter is kept.
-            other_spelling = next((each for each in found if same_path(each, target)), target)
-            found.pop(other_spelling, None)
+            other_spelling = self._paths[kind].oldest_spelling(target) or target
+            self._forget(kind, other_spelling)
             target = min(other_spelling, target, key=len)
         if kind != "check" and detail != "deleted":
             self._open_file = target
@@ -294,7 +324,20 @@ class _Trail:
         found[target] = Anchor(
             kind=kind, target=target, detail=detail, exit_code=exit_code, position=self._position
         )
+        if kind != "check":
+            self._paths[kind].add(target)
+        if kind == "changed" and target not in self._committed:
+            self._uncommitted.add(target)
+            if target not in self._created:
+                self._revertible.add(target)
         return target
+
+    def _forget(self, kind: Kind, path: str) -> None:
+        self._found[kind].pop(path, None)
+        self._paths[kind].discard(path)
+        if kind == "changed":
+            self._uncommitted.discard(path)
+            self._revertible.discard(path)
 
 
 def _may_not_have_run(status: Status, reason: str, result: Message) -> bool:

@@ -81,7 +81,7 @@ _STRING_ASSIGNMENT = re.compile(
     r"\b(?P<name>\w{1,80})\s*=\s*"
     r"(?:[\w.]{1,40}\(\s*)?"
     r"""r?(?P<quote>['"])(?P<value>[^'"\n{}]{1,300})(?P=quote)"""
-    r"\s*\)?\s*(?:$|[;#])",
+    r"(?:\s*+\))?\s*(?:$|[;#])",
     re.MULTILINE,
 )
 
@@ -93,9 +93,10 @@ def is_checker(program: Program) -> bool:
     # A subcommand is in the program's name, and among its arguments too.
     name, _, _ = program.name.partition(" ")
     command = " ".join([name, *program.arguments])
-    while launcher := _LAUNCHER.match(command):
-        command = command[launcher.end() :]
-    first, space, rest = command.partition(" ")
+    start = 0
+    while launcher := _LAUNCHER.match(command, start):
+        start = launcher.end()
+    first, space, rest = command[start:].partition(" ")
     return bool(_CHECKER.match(posixpath.basename(first) + space + rest))
 
 
@@ -171,8 +172,10 @@ def files_written_by(code: str) -> Iterator[str]:
     values: dict[str, list[str]] = {}
     for assignment in _STRING_ASSIGNMENT.finditer(code):
         values.setdefault(assignment["name"], []).append(assignment["value"])
-    for found in _WRITTEN_BY_CODE.finditer(code):
-        expression = found[found.lastindex or 0].strip()
+    expressions = [found[found.lastindex or 0].strip() for found in _WRITTEN_BY_CODE.finditer(code)]
+    # Each counts once, at its last use, or many uses of a name with many values would multiply.
+    last_first = dict.fromkeys(reversed(expressions))
+    for expression in reversed(last_first):
         literal = _STRING_LITERAL.fullmatch(expression)
         if literal:
             yield literal["value"]
@@ -201,8 +204,9 @@ def locations_read_by(programs: Sequence[Program]) -> Iterator[tuple[str, str]]:
         return
     patterns = [_search_pattern(program) for program in programs if program.searches]
     detail = _lines_printed(programs) or _symbol_searched(patterns)
+    no_files = set(patterns)
     for word in operands(first):
-        if _FILE.fullmatch(word) and word not in patterns:
+        if _FILE.fullmatch(word) and word not in no_files:
             yield word, detail
 
 

@@ -7,18 +7,23 @@ from remory.errors import InvalidInputError
 MAX_BYTES = 256_000_000
 """The size of any one input, such as a history or its tools written as JSON."""
 MAX_MESSAGES = 200_000
+MAX_VALUES = 5_000_000
+"""The JSON values in one request or log. Real logs have one in 60 bytes at most."""
+MAX_SUMMARY_BYTES = 32_000_000
+"""The size of a summary's file, once it is unpacked."""
 MAX_DEPTH = 100
 """How many lists and objects may lie inside one another."""
 
 
-def check_bytes(num_bytes: int, what: str) -> None:
+def check_bytes(num_bytes: int, what: str, limit: int | None = None) -> None:
     """Refuse an input that is too large.
 
     Callers count as they go and stop at the limit, so the message gives a lower bound.
     """
-    if num_bytes > MAX_BYTES:
+    limit = limit or MAX_BYTES
+    if num_bytes > limit:
         raise InvalidInputError(
-            f"{what} takes at least {num_bytes:,} bytes; the limit is {MAX_BYTES:,}"
+            f"{what} takes at least {num_bytes:,} bytes; the limit is {limit:,}"
         )
 
 

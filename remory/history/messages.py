@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from remory.history.json_size import has_too_many_values
 from remory.history.limits import MAX_DEPTH, depth_of
 
 Message = dict[str, Any]
@@ -68,7 +69,9 @@ def arguments_of(function: dict[str, Any]) -> str:
 
 
 def parse_arguments(arguments: str) -> dict[str, Any] | None:
-    """Parse a JSON object. Return None if the text is anything else, or is nested too deeply."""
+    """Parse a JSON object. Return None if the text is anything else, or is past a limit."""
+    if has_too_many_values(arguments):
+        return None
     try:
         parsed = json.loads(arguments)
     except (ValueError, RecursionError):

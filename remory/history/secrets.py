@@ -151,7 +151,7 @@ _STATEMENT_END = re.compile(r"""[ ]*(?:\Z|[\r\n#"]|\\[nr"])""")
 _LINE_START = re.compile(r"""(?:\A|[\n\t→]|\\n)[ "'+-]*\Z""")
 # An address, a file, another setting, a time, or a name such as PBKDF2PasswordHasher.
 _NAMES_SOMETHING_ELSE = re.compile(
-    r"://|\.[a-z]{1,4}$|^-|=[^=]|:|(?i:password|secret|token)|(?:[A-Z][a-z]{3,}.*){2}"
+    r"://|\.[a-z]{1,4}$|^-|=[^=]|:|(?i:password|secret|token)|^(?>.*?[A-Z][a-z]{3}){2}"
 )
 _DIGIT = re.compile(r"\d")
 _LETTER = re.compile("[A-Za-z]")
@@ -180,7 +180,10 @@ class _KnownSecrets:
     """A history's credentials, indexed so that a search costs the same however many there are."""
 
     def __init__(self, history: Sequence[Message]) -> None:
-        self._by_longest_part: dict[str, set[str]] = defaultdict(set)
+        self._values: set[str] = set()
+        self._shapes: dict[str, set[tuple[int, int]]] = defaultdict(set)
+        """By a value's longest part: where that part starts, and the value's length. Thousands of
+        values may share a part, but then most of them share a shape too."""
         for message in history:
             for text in (text_of(message), *(call.arguments for call in calls_of(message))):
                 for secret in _secrets_in(text):
@@ -191,17 +194,20 @@ class _KnownSecrets:
         for each in (value, value.replace('\\"', '"'), *filter(_looks_random, cookies)):
             parts = _ECHO_PART.findall(each)
             if parts and _is_distinctive(each):
-                self._by_longest_part[max(parts, key=len)].add(each)
+                longest = max(parts, key=len)
+                self._values.add(each)
+                self._shapes[longest].add((each.index(longest), len(each)))
 
     def echoes_in(self, text: str) -> Iterator[_Secret]:
-        known = self._by_longest_part
+        known = self._shapes
         if not known or known.keys().isdisjoint(_ECHO_PART.findall(text)):
             return
         for part in _ECHO_PART.finditer(text):
-            for value in known.get(part[0], ()):
-                start = part.start() - value.index(part[0])
+            for offset, length in known.get(part[0], ()):
+                start = part.start() - offset
+                value = text[start : start + length]
                 is_json_number = value.isdigit() and text.endswith('": ', 0, start)
-                if start >= 0 and text.startswith(value, start):
+                if start >= 0 and len(value) == length and value in self._values:
                     quote = _quote_before(text, start) if is_json_number else ""
                     yield _Secret(start, start + len(value), quote)
 

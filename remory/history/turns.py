@@ -26,6 +26,8 @@ SHELL = "bash"
 
 _MOST_GREETINGS = 2
 _MOST_OPENING_TURNS = 4
+_MOST_CALLS_IN_TEXT = 64
+"""A reply's calls may share one result, which is read for each. Further ones stay plain text."""
 
 # How a user turn that no user wrote begins, for each origin.
 _OPENINGS = {
@@ -173,6 +175,10 @@ def calls_in_text(text: str) -> list[Call]:
 
     Only an observation after the reply shows that they were run, and not just shown.
     """
+    return _all_calls_in(text)[:_MOST_CALLS_IN_TEXT]
+
+
+def _all_calls_in(text: str) -> list[Call]:
     functions = _FUNCTION.findall(text)
     if functions:
         return [_call(name, dict(_PARAMETER.findall(body))) for name, body in functions]

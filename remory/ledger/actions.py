@@ -52,7 +52,8 @@ _AGENTS_OWN_NOTES = re.compile(
     r"|finish|attempt completion|(?:(?:load|use|activate|invoke|read|get|run) )?skills?"
 )
 _QUESTION = re.compile(
-    r"(?:\w+ )*(?:ask (?:user|human|followup|question|clarif)|(?:request|get) (?:user|human) input)"
+    r"(?>(?:\w++ )*?"
+    r"(?:ask (?:user|human|followup|question|clarif)|(?:request|get) (?:user|human) input))"
     r"[\w ]*|ask|question|human|clarify|prompt user"
 )
 _DELEGATION = re.compile(r"task|assistant|(?:\w+ )?(?:sub ?)?agent|delegate[\w ]*")

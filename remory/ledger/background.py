@@ -23,7 +23,7 @@ _STARTED = re.compile(
     r"|(?:(?:The )?(?:Command|Process|Job|Task|Server) (?:\S+ ){0,3}?)"
     r"(?:(?:running|started|moved) (?:in|to) (?:the )?background|backgrounded)"
     r"|(?:Started|Launched|Queued) (?:job|task|process) \S*\d"
-    r"|(?:Job|Process) \S*\d\S* (?:was |has been |is )?(?:started|launched|queued))",
+    r"|(?:Job|Process) (?=\S*\d)\S++ (?:was |has been |is )?(?:started|launched|queued))",
     re.IGNORECASE,
 )
 _HANDLE = re.compile(

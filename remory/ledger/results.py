@@ -34,7 +34,7 @@ _ENVELOPE_KEYS = {
 _MOST_ENVELOPES = 12
 # An MCP result as Python prints its objects.
 _PRINTED_MCP = re.compile(r"(?:CallToolResult\(|meta=|\[TextContent\(|content=\[)")
-_PRINTED_TEXT = re.compile(r"""\btext=(['"])((?:\\.|(?!\1).)*)\1""")
+_PRINTED_TEXT = re.compile(r"""\btext=(['"])((?:\\.|(?!\1).)*+)\1""")
 
 # "Exit code: 1", "[The command completed with exit code 1", "Process exited with code 1".
 _STATED_EXIT = (

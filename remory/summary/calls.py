@@ -34,7 +34,7 @@ _PLAIN_CALLS = (
     r"```(?:\w*bash\w*|sh|shell|console|python|py)\n.*?(?:```|\Z)",
     r"<(?P<tag>(?:apply|ask|attempt|browser|create|edit|execute|get|list|read|replace|run|search"
     r"|str|use|write)_\w+|bash|shell|execute|command)\b.*?(?:</(?P=tag)>|\Z)",
-    r"(?:(?:Action|Call|Calling|Tool|Tool call|Function call): ?)?\[?[A-Za-z_][\w.]*"
+    r"(?:(?:Action|Call|Calling|Tool|Tool call|Function call): ?)?\[?[A-Za-z_][\w.]*+"
     # Words after the first closing bracket make a sentence about a function.
     r"""(?![^\n"')]*\) \w)"""
     r"(?:\([^\n]*\)|\(\n.*?(?:^\)|\Z)| ?\{[^\n]*\})\]?;?[ \t]*$",

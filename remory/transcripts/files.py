@@ -18,7 +18,14 @@ from remory.history.checks import check_messages, check_tools
 from remory.history.formats.openai import with_tool_calls
 from remory.history.formats.reading import Reading
 from remory.history.formats.tools import wrapped
-from remory.history.limits import check_bytes, check_depth, too_deep
+from remory.history.limits import (
+    MAX_BYTES,
+    MAX_SUMMARY_BYTES,
+    MAX_VALUES,
+    check_bytes,
+    check_depth,
+    too_deep,
+)
 from remory.history.messages import Message, Tool
 from remory.transcripts.detect import Conversation, find_conversations
 from remory.transcripts.json_text import Parsed, parse_values
@@ -87,16 +94,16 @@ def read_transcript(path: Path, conversation: int | None = None) -> Transcript:
             raise InvalidInputError(message) from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_SUMMARY_BYTES) -> str:
     """Read a text file, gzipped or not. `-` is standard input."""
     with _errors_naming(path):
-        text, _ = _decode(b"".join(_unpacked_chunks(path, is_limited=False)), is_whole=True)
+        text, _ = _decode(b"".join(_unpacked_chunks(path, most_bytes)), is_whole=True)
         return text
 
 
 def read_json_values(path: Path) -> list[Any]:
     """Read every JSON value in a file of any size: one document, or JSON Lines."""
-    text = read_text(path)
+    text = read_text(path, most_bytes=sys.maxsize)
     with _errors_naming(path):
         parsed = parse_values(text)
         if parsed.cut_line:
@@ -145,14 +152,14 @@ def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
     error_suffix = ""
     data = bytearray()
     try:
-        for chunk in _unpacked_chunks(path, is_limited=True):
+        for chunk in _unpacked_chunks(path, MAX_BYTES):
             data += chunk
     except EOFError:
         notes.append("The gzip stream is cut off, so the end of the log may be missing.")
         error_suffix = "; its gzip stream is cut off"
     try:
         text, encoding = _decode(data, is_whole=False)
-        parsed = parse_values(text)
+        parsed = parse_values(text, MAX_VALUES)
     except InvalidInputError as error:
         raise InvalidInputError(f"{error}{error_suffix}") from error
     if not encoding.lower().startswith("utf") and not text.isascii():
@@ -169,34 +176,31 @@ def _parse_log(path: Path) -> tuple[Parsed, list[str]]:
     return parsed, notes
 
 
-def _unpacked_chunks(path: Path, *, is_limited: bool) -> Iterator[bytes]:
-    """Yield a file's bytes, unpacked if it is gzipped. `is_limited` applies the size limit."""
+def _unpacked_chunks(path: Path, most_bytes: int) -> Iterator[bytes]:
+    """Yield a file's bytes, unpacked if it is gzipped. The limit applies to both forms."""
     if str(path) == "-":
-        data = _read_stream(sys.stdin.buffer, is_limited)
+        data = _read_stream(sys.stdin.buffer, most_bytes)
     else:
         with path.open("rb") as file:
-            if is_limited:
-                check_bytes(path.stat().st_size, "it")
-            data = _read_stream(file, is_limited)
+            check_bytes(path.stat().st_size, "it", most_bytes)
+            data = _read_stream(file, most_bytes)
     if not data.startswith(_GZIP_MAGIC):
         yield data
         return
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as unpacked:
         while chunk := unpacked.read1(_CHUNK_BYTES):
-            if is_limited:
-                check_bytes(unpacked.tell(), "unpacked, it")
+            check_bytes(unpacked.tell(), "unpacked, it", most_bytes)
             yield chunk
 
 
-def _read_stream(stream: BinaryIO, is_limited: bool) -> bytes:
+def _read_stream(stream: BinaryIO, most_bytes: int) -> bytes:
     """Read a stream in pieces, since one read of the limit's size would allocate all of it."""
     pieces = []
     size = 0
     while piece := stream.read(_CHUNK_BYTES):
         pieces.append(piece)
         size += len(piece)
-        if is_limited:
-            check_bytes(size, "it")
+        check_bytes(size, "it", most_bytes)
     return b"".join(pieces)
 
 

@@ -1,10 +1,13 @@
 """Parsing one JSON document, or several one after another, as programs and editors leave them."""
 
+import io
 import json
 import re
+import sys
 from typing import Any, NamedTuple
 
 from remory.errors import InvalidInputError
+from remory.history.json_size import check_values, too_many_values
 from remory.history.limits import too_deep
 
 # A byte order mark turns up mid-file where logs were joined, Ctrl-Z at the end on Windows, and
@@ -15,6 +18,7 @@ _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 # Comments, the fence around JSON that was pasted from a chat, and blanks that JSON does not know.
 _COMMENT = re.compile(rf"({_STRING})|//.*|```.*|/\*[\s\S]*?(?:\*/|\Z)|[\xa0\ufeff]")
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_LINE = re.compile(".+")
 # What the parser may be left with when the text stops early: nothing, or the start of a token.
 _CUT_TOKEN = re.compile(
     r"(t|tr|tru|f|fa|fal|fals|n|nu|nul"
@@ -33,13 +37,15 @@ class Parsed(NamedTuple):
     """The last line's number, if it stops in the middle of a value."""
 
 
-def parse_values(text: str) -> Parsed:
+def parse_values(text: str, most_values: int = sys.maxsize) -> Parsed:
     """Parse every JSON value in the text, or raise `InvalidInputError` with the fault's place.
 
     Comments, trailing commas and a last line that is cut off are tolerated.
     """
     try:
-        return _parse_leniently(text)
+        return _parse_leniently(text, most_values)
+    except InvalidInputError:
+        raise
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise InvalidInputError(f"{place}: not JSON: {error.msg}") from error
@@ -49,21 +55,31 @@ def parse_values(text: str) -> Parsed:
         raise InvalidInputError(f"not JSON: {error}") from error
 
 
-def _parse_leniently(text: str) -> Parsed:
+def _parse_leniently(text: str, most_values: int) -> Parsed:
     try:
-        return _parse(text)
+        return _parse(text, most_values)
     except json.JSONDecodeError:
-        text = _COMMENT.sub(_blank_unless_string, text)
-        text = _TRAILING_COMMA.sub(_blank_unless_string, text)
-        return _parse(text)
+        text = _blanked(_COMMENT, text)
+        text = _blanked(_TRAILING_COMMA, text)
+        return _parse(text, most_values)
 
 
-def _blank_unless_string(found: re.Match[str]) -> str:
-    """Replace a match by spaces, which keeps the lines and columns for error messages."""
-    return found[1] or re.sub(".", " ", found[0])
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    """Replace each match but a string by spaces, which keeps lines and columns for messages."""
+    # `sub` would hold an object for each of what may be millions of matches.
+    blanked = io.StringIO()
+    copied_to = 0
+    for found in pattern.finditer(text):
+        if not found[1]:
+            blanked.write(text[copied_to : found.start()])
+            blanked.write(_LINE.sub(lambda line: " " * len(line[0]), found[0]))
+            copied_to = found.end()
+    blanked.write(text[copied_to:])
+    return blanked.getvalue()
 
 
-def _parse(text: str) -> Parsed:
+def _parse(text: str, most_values: int) -> Parsed:
+    check_values(text, "it", most_values)
     text = text.rstrip(" \t\n\x1a\x00")
     decoder = json.JSONDecoder()
     values: list[Any] = []
@@ -84,6 +100,9 @@ def _parse(text: str) -> Parsed:
             raise
         values.append(value)
         lines.append(line)
+        # Bare values that follow one another have no comma or bracket by which to count them.
+        if len(values) > most_values:
+            raise too_many_values("it", most_values)
         next_start = _skip_blanks(text, end)
         line += text.count("\n", start, next_start)
         start = next_start

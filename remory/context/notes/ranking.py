@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -37,19 +38,19 @@ class Appraiser:
 
     def __init__(self, count_tokens: Callable[[str], int], worth: Callable[[str], float]) -> None:
         self.count_tokens = count_tokens
-        self._worth = worth
+        self.worth = cache(worth)
         self._tokens: dict[Fragment, int] = {}
-        self._values: dict[Fragment, dict[str, float]] = {}
+        self._values: dict[Fragment, tuple[str, ...]] = {}
 
     def tokens(self, fragment: Fragment) -> int:
         if fragment not in self._tokens:
             self._tokens[fragment] = self.count_tokens(fragment.joiner + fragment.text)
         return self._tokens[fragment]
 
-    def values(self, fragment: Fragment) -> dict[str, float]:
+    def values(self, fragment: Fragment) -> tuple[str, ...]:
         if fragment not in self._values:
-            found = sorted(values_in(fragment.text))
-            self._values[fragment] = {value: self._worth(value) for value in found}
+            # A long history has very many fragments, and a tuple takes the least memory.
+            self._values[fragment] = tuple(sorted(values_in(fragment.text)))
         return self._values[fragment]
 
 
@@ -125,7 +126,7 @@ class _Selection:
         is_repeat = self._repeats(note, group)
         tokens = 0.0
         gain = 0.0
-        values: dict[str, float] = {}
+        values: list[str] = []
         for fragment in fragments:
             if is_estimate:
                 size = (len(fragment.text) + 1) / _CHARACTERS_PER_TOKEN
@@ -134,8 +135,9 @@ class _Selection:
             # A line takes the place of the mentions that quote it.
             tokens += size - self._mention_tokens[fragment]
             gain += size * fragment.weight * (_REPEAT_FACTOR if is_repeat else 1)
-            values.update(self._appraiser.values(fragment))
-        gain += sum(worth for value, worth in values.items() if value not in self._values)
+            values += self._appraiser.values(fragment)
+        new_values = (value for value in dict.fromkeys(values) if value not in self._values)
+        gain += sum(map(self._appraiser.worth, new_values))
         tokens += self._marks(note, group)
         return Pick(note, fragments, round(tokens), gain / max(tokens, 1))
 

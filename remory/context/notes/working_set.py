@@ -25,6 +25,9 @@ _RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line", "line_
 _MOST_VIEWS_OF_A_FILE = 8
 """Older views of one file are not kept up to date, so that the work stays linear."""
 _MOST_EDITS_APPLIED = 40
+_MOST_EDITS_TRIED = 400
+"""Each try searches the whole view, even if it fails."""
+_MOST_FILES_SHOWN = 100
 _VIEWERS = ("cat", "sed", "nl", "head", "tail")
 # These rewrite files that their arguments need not name.
 _APPLIES_A_PATCH = ("patch", "git apply", "git am")
@@ -80,6 +83,7 @@ class Step:
     """Whether a later call has given a newer version of the same result."""
     edits: list[int] = field(default_factory=list)
     """The later edits that have been applied to `output`."""
+    num_edits_tried: int = 0
     changed_at: int | None = None
     """The latest change to the file that could not be applied."""
     doubted_at: int | None = None
@@ -202,7 +206,7 @@ def _step(exchange: Exchange) -> Step:
         if only_reads:
             viewers = [each for each in programs if each.name in _VIEWERS]
             files = [each.arguments[-1] for each in viewers if each.arguments]
-            files = [file for file in files if "." in file or "/" in file]
+            files = [file for file in files if "." in file or "/" in file][:_MOST_FILES_SHOWN]
 
     # A file must stay as it is, since an edit quotes it.
     output = output if files else unwrapped(output).text
@@ -313,7 +317,11 @@ def _bring_up_to_date(view: Step, change: Step) -> None:
         view.is_replaced = True
         return
     replacements = list(_replacements(change.arguments))
-    if not is_certain or not replacements or len(view.edits) >= _MOST_EDITS_APPLIED:
+    view.num_edits_tried += len(replacements)
+    has_had_enough = (
+        len(view.edits) >= _MOST_EDITS_APPLIED or view.num_edits_tried > _MOST_EDITS_TRIED
+    )
+    if not is_certain or not replacements or has_had_enough:
         view.changed_at = change.position
         return
     for old, new, is_everywhere in replacements:

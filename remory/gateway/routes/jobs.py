@@ -1,11 +1,12 @@
 """Submitting a compaction, and waiting for it."""
 
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from remory.client.aio import AsyncJob
 from remory.client.handles import Job
@@ -19,6 +20,7 @@ from remory.store.session import Session
 from remory.tenant import Tenant, describe_job
 
 _HINT_LIFE_S = 86_400
+_MOST_UNKNOWN_FIELDS = 5
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
@@ -26,15 +28,31 @@ Messages = Annotated[
     list[dict[str, Any]],
     Field(
         min_length=1,
+        fail_fast=True,
         description="The whole history, or a context of this session followed by what came after.",
         examples=[[{"role": "user", "content": "Fix the statement export."}]],
     ),
 ]
 
 
-class Compaction(BaseModel, extra="forbid", strict=True):
+class StrictBody(BaseModel, extra="forbid", strict=True):
+    """A request's body. Give its lists `fail_fast`, since each fault costs a kilobyte to report."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_few_unknown_fields(cls, body: Any) -> Any:
+        """The first few are enough to refuse it."""
+        if not isinstance(body, dict):
+            return body
+        fields = cls.model_fields
+        known = [name for name in fields if name in body]
+        unknown = islice((name for name in body if name not in fields), _MOST_UNKNOWN_FIELDS)
+        return {name: body[name] for name in (*known, *unknown)}
+
+
+class Compaction(StrictBody):
     messages: Messages
-    tools: list[dict[str, Any]] | None = None
+    tools: list[dict[str, Any]] | None = Field(default=None, fail_fast=True)
     summary: str | None = Field(default=None, description="Your own. Without it, one is written.")
     budget: int | None = Field(
         default=None, ge=1, le=LAST_NUMBER, description="Tokens that the context may take."

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from remory.client.memory import Memory
 from remory.gateway.dependencies import StoredSession
 from remory.gateway.responses import Json, documented
-from remory.gateway.routes.jobs import Messages
+from remory.gateway.routes.jobs import Messages, StrictBody
 from remory.hashing import hash_json
 from remory.store.keys import LAST_NUMBER
 from remory.store.memory import StoredMemory
@@ -51,7 +51,7 @@ class MemoryView(BaseModel):
     ledger: list[dict[str, Any]]
 
 
-class ContextRequest(BaseModel, extra="forbid", strict=True):
+class ContextRequest(StrictBody):
     messages: Messages
     format: Literal["text", "vllm"] = Field(
         default="text", description="vllm adds the soft tokens."

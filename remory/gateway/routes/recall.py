@@ -11,6 +11,7 @@ from remory.client.aio import AsyncResearch
 from remory.client.handles import Research
 from remory.gateway.dependencies import CallersTenant, StoredSession, Wait, wait_for_end
 from remory.gateway.responses import Json, documented
+from remory.gateway.routes.jobs import StrictBody
 from remory.handover.note import Handover
 from remory.research.answers import Answer
 from remory.research.log import ResearchLog
@@ -18,7 +19,7 @@ from remory.research.log import ResearchLog
 router = APIRouter(prefix="/v1", tags=["recall"])
 
 
-class Question(BaseModel, extra="forbid", strict=True):
+class Question(StrictBody):
     question: str = Field(min_length=1, examples=["Which fixes were tried, and why did each fail?"])
 
 
@@ -33,7 +34,7 @@ class ResearchView(BaseModel):
     error: str | None
 
 
-class Filing(BaseModel, extra="forbid", strict=True):
+class Filing(StrictBody):
     repository: str = Field(min_length=1, examples=["acme/ferry"])
     commit: str | None = None
     outcome: str | None = None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from remory.errors import InvalidInputError
+from remory.history.json_size import check_values
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -97,6 +98,7 @@ def embedded_json(value: Any) -> Any:
     """
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
+    check_values(value, "a string of JSON")
     try:
         return json.loads(value)
     except (ValueError, RecursionError):
