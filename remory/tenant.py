@@ -95,7 +95,7 @@ class Tenant:
     def sessions(self, after: str = "") -> Iterator[Session]:
         """Yield the sessions in the order of their folders, from the one after that folder name."""
         last_seen = subfolder(self.folder, after) if after else ""
-        for folder in self.bucket.folders(self.folder):
+        for folder in self.bucket.folders(self.folder, after=last_seen):
             session = Session.at(self.bucket, self.name, folder) if folder > last_seen else None
             if session is not None:
                 yield session
@@ -105,7 +105,14 @@ class Tenant:
         if version is not None:
             _check_number("version", version)
         session = self.session(session_id)
-        return StoredMemory.open(session, session.manifest(version)) if session else None
+        while session is not None:
+            manifest = session.manifest(version)
+            memory = StoredMemory.open(session, manifest)
+            if memory is not None or manifest is None or version is not None:
+                return memory
+            # The version was retired while it was read, or else the session was deleted.
+            session = self.session(session_id)
+        return None
 
     def delete(self, session_id: str) -> bool:
         check_session(session_id)
@@ -217,10 +224,10 @@ class Tenant:
         return run_tool(call, open_archive, budget, search)
 
     def call_tool_on(
-        self, session: Session, history: list[Message], chain: str, call: Any, budget: int
+        self, session: Session, history: list[Message], name: str, call: Any, budget: int
     ) -> str:
-        """Like `call_tool`, on a history that is at hand, which may be newer than the archive."""
-        archive = self._backend.archives.get(f"{session.prefix}at-hand", chain, lambda: history)
+        """Like `call_tool`, on a history at hand, whose `name` changes whenever it does."""
+        archive = self._backend.archives.get(f"{session.prefix}at-hand", name, lambda: history)
 
         def search(archive: Archive, query: object, budget: int) -> list[Hit]:
             return self._backend.semantic_search.search(session, archive, query, budget).hits

@@ -14,14 +14,26 @@ from remory.errors import InvalidInputError
 Array = NDArray[Any]
 
 SOFT_TOKENS = "soft_tokens"
+HEADER_BYTES = 4096
 _LENGTH_BYTES = 8
 _DTYPES: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 
 
-def save_tensors(arrays: Mapping[str, Array]) -> bytes:
+def save_tensors(arrays: Mapping[str, Array], version: int | None = None) -> bytes:
+    """Write a safetensors file. One that is stored states the `version` that it is made for."""
     return safetensors.numpy.save(
-        {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        {name: np.ascontiguousarray(array) for name, array in arrays.items()},
+        None if version is None else {"version": str(version)},
     )
+
+
+def stated_version(beginning: bytes) -> int | None:
+    """Return the version that a file's first `HEADER_BYTES` state. Older files state none."""
+    try:
+        header_end = _LENGTH_BYTES + int.from_bytes(beginning[:_LENGTH_BYTES], "little")
+        return int(json.loads(beginning[_LENGTH_BYTES:header_end])["__metadata__"]["version"])
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return None
 
 
 def load_tensors(data: bytes | memoryview) -> dict[str, Array]:

@@ -35,7 +35,13 @@ from worker.logs import configure_logging
 from worker.metrics import serve_metrics
 from worker.repeating import start_repeating
 from worker.research import ResearchWork
-from worker.startup import how_it_counts, prepare_for_engine, prepare_without_engine
+from worker.startup import (
+    check_store,
+    check_store_if_it_answers,
+    how_it_counts,
+    prepare_for_engine,
+    prepare_without_engine,
+)
 
 _POLL_S = 0.5
 _LISTEN_FOR_QUERY_S = 1
@@ -54,6 +60,7 @@ if settings.without_engine:
     intake = prepare_without_engine(services)
 else:
     intake = prepare_for_engine(services)
+check_store_if_it_answers(services)
 
 app = make_app(services)
 # A child connects before it reports for work, which can outlast the default on a busy machine.
@@ -70,6 +77,7 @@ def compact() -> None:
     if _must_hand_back():
         return
     try:
+        check_store(services)
         queue = connections().queue
         if work_once(queue, settings, _compaction_work):
             queue.wake()

@@ -13,7 +13,7 @@ from celery import bootsteps
 
 from remory.errors import ConfigError, RemoryError
 from remory.jobs.connection import translated_errors
-from remory.jobs.queue import Queue
+from remory.jobs.queue import REDIS_IS_FULL, Queue
 from remory.settings import ServiceSettings, load
 from remory.store.bucket import Bucket
 from remory.store.keys import ROOT_PREFIX
@@ -58,7 +58,7 @@ class Probes:
 
     def why_not_ready(self) -> str | None:
         """This holds back a rollout whose new pods have a wrong address or wrong credentials."""
-        return self._why_no_redis() or self._why_no_s3() or _why_stalled()
+        return self._why_no_redis() or self._why_full() or self._why_no_s3() or _why_stalled()
 
     def _why_no_redis(self) -> str | None:
         try:
@@ -67,6 +67,12 @@ class Probes:
         except RemoryError as error:
             return str(error)
         return None
+
+    def _why_full(self) -> str | None:
+        try:
+            return None if self._queue.has_room() else REDIS_IS_FULL
+        except RemoryError as error:
+            return str(error)
 
     def _why_no_s3(self) -> str | None:
         try:

@@ -1,6 +1,5 @@
 """Removing old versions and idle sessions, and what killed clients and workers left behind."""
 
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -9,7 +8,7 @@ from remory.errors import RemoryError, skipping_damage
 from remory.jobs import control
 from remory.jobs.log import JobLog
 from remory.jobs.pending import pending_ids
-from remory.jobs.queue import Lease, Queue
+from remory.jobs.queue import Queue
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.keys import ROOT_PREFIX, is_session_folder, tenant_prefix
@@ -63,27 +62,10 @@ def _apply_to_session(session: Session, queue: Queue, settings: WorkerSettings) 
     if settings.keep_versions:
         counts["versions"] = retire_versions(session, settings.keep_versions)
     if settings.collect_orphans:
-        counts["tensors"] = _collect_tensors(session, queue, settings)
-    return counts
-
-
-def _collect_tensors(session: Session, queue: Queue, settings: WorkerSettings) -> int:
-    newest = session.versions.last_number()
-    unneeded = unneeded_tensors(session, now() - timedelta(seconds=settings.orphan_age_s))
-    if not unneeded:
-        return 0
-    # Tensors are named by content, so a version that is being built could name one of these again.
-    token = secrets.token_hex(8)
-    lease = Lease(tenant_prefix(session.tenant), session.folder, token, settings.lease_s)
-    if not queue.hold(lease):
-        return 0
-    try:
-        if _has_pending(session) or session.versions.last_number() != newest:
-            return 0
+        unneeded = unneeded_tensors(session, now() - timedelta(seconds=settings.orphan_age_s))
         session.bucket.delete_all(unneeded)
-        return len(unneeded)
-    finally:
-        queue.release(lease)
+        counts["tensors"] = len(unneeded)
+    return counts
 
 
 def _has_pending(session: Session) -> bool:

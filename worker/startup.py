@@ -1,12 +1,33 @@
 """What a worker checks and loads before its pool forks, so that a fault stops it at once."""
 
+from functools import cache
 from importlib import import_module
 
 from remory.engine.served import ServedModel
-from remory.errors import ConfigError
+from remory.errors import ConfigError, RemoryError
 from remory.settings import IntakeSettings, ServiceSettings, load
+from remory.store.bucket import Bucket
+from remory.store.guarantees import UnsuitableStoreError, check_guarantees
 from worker.connections import model_without_engine
 from worker.health import Intake
+
+_STORE_TIMEOUT_S = 5
+
+
+@cache
+def check_store(services: ServiceSettings) -> None:
+    """Raise unless the S3 server is known to be safe. Once it is, this costs nothing."""
+    check_guarantees(Bucket(services.model_copy(update={"s3_timeout_s": _STORE_TIMEOUT_S})))
+
+
+def check_store_if_it_answers(services: ServiceSettings) -> None:
+    """A worker outlasts an outage of S3, and checks before its first job instead."""
+    try:
+        check_store(services)
+    except UnsuitableStoreError:
+        raise
+    except RemoryError:
+        return
 
 
 def prepare_for_engine(services: ServiceSettings) -> Intake:

@@ -31,7 +31,6 @@ from remory.settings import LocalSettings, ServiceSettings, load
 from remory.store.memory import StoredMemory
 from remory.summary.checks import check_given_summary
 from remory.tenant import Tenant, check_session, describe_memory, describe_session
-from remory.tensors import SOFT_TOKENS, save_tensors
 from remory.transcripts.files import read_text, read_transcript
 
 
@@ -164,7 +163,7 @@ def _wait_for(tenant: Tenant, job: JobLog) -> StoredMemory:
 
 
 def _write(memory: StoredMemory, folder: Path) -> None:
-    tensor = save_tensors({SOFT_TOKENS: memory.soft_tokens})
+    tensor = memory.session.read_tensor(memory.manifest.soft_tokens)
     manifest = json.dumps(json.loads(memory.manifest.to_bytes()), indent=2)
     try:
         folder.mkdir(parents=True, exist_ok=True)

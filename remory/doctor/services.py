@@ -16,7 +16,7 @@ from remory.jobs.queue import Queue
 from remory.jobs.wakeup import make_app
 from remory.settings import LocalSettings, ServiceSettings, load
 from remory.store.bucket import Bucket
-from remory.store.keys import tenant_prefix
+from remory.store.guarantees import UnsuitableStoreError, check_guarantees
 from remory.store.records import Manifest
 from remory.tenant import Backend, Tenant
 from worker.smoke import BUDGET, made_up_history
@@ -54,22 +54,15 @@ def _check_redis(services: ServiceSettings) -> Finding:
 
 
 def _check_s3(services: ServiceSettings) -> Finding:
-    key = f"{tenant_prefix(TENANT)}_{secrets.token_hex(8)}"
     try:
-        bucket = Bucket(services)
-        bucket.create(key, b"first")
-        try:
-            bucket.create(key, b"second")
-            kept = bucket.get(key)
-        finally:
-            bucket.delete(key)
+        check_guarantees(Bucket(services))
+    except UnsuitableStoreError as error:
+        fix = "Use a general purpose bucket of AWS's, or a recent MinIO."
+        return Finding("s3", "failed", str(error), fix)
     except RemoryError as error:
         fix = _fix("s3", "Check REMORY_S3_BUCKET, _ENDPOINT_URL, the keys and the bucket's policy")
         return Finding("s3", "failed", str(error), fix)
-    if kept != b"first":
-        fix = "Use a server that honours `If-None-Match: *`, such as AWS's or a recent MinIO."
-        return Finding("s3", "failed", "a conditional write replaced an object", fix)
-    return Finding("s3", "ok", "it writes conditionally, reads and deletes")
+    return Finding("s3", "ok", "it writes conditionally, lists in order, reads and deletes")
 
 
 def _check_engine(services: ServiceSettings) -> Finding:

@@ -8,6 +8,7 @@
 --   remory:reserved:<either>   places held for submissions under way, by expiry
 --   remory:records             each job's pending record
 --   remory:lease:<session>     the token of the worker that has the session
+--   remory:turn:<chore>        a lock, while some process does that chore
 --   remory:ended               exists for a moment after a job has ended
 --   remory:service             what workers tell clients: the queue limit, the model and its actor
 --
@@ -48,13 +49,25 @@ function operations.give_up(tenant, session, token)
   redis.call('ZREM', key('reserved', session), token)
 end
 
+-- It must come before any other write, after which Redis would refuse nothing.
+function operations.has_room()
+  local reply = redis.pcall('SET', 'remory:room', '', 'PX', 1)
+  if reply.err and not string.find(reply.err, 'OOM') then
+    error(reply)
+  end
+  return reply.err and 0 or 1
+end
+
 function operations.reserve(tenant, session, token, own_limit, default_limit)
+  local has_room = operations.has_room() == 1
   local service = redis.call('HMGET', SERVICE, 'queue_limit', 'model')
   local theirs, ours = tonumber(service[1] or ''), tonumber(own_limit)
   local limit = math.min(theirs or ours or tonumber(default_limit), ours or math.huge)
   local session_limit = math.max(math.floor(limit / 2), math.min(limit, SMALL_LIMIT))
   local full = ''
-  if redis.call('ZCARD', key('waiting', tenant)) + reservations(tenant) >= limit then
+  if not has_room then
+    full = 'redis'
+  elseif redis.call('ZCARD', key('waiting', tenant)) + reservations(tenant) >= limit then
     full = 'tenant'
   elseif redis.call('ZCARD', key('jobs', session)) + reservations(session) >= session_limit then
     full, limit = 'session', session_limit
@@ -150,4 +163,22 @@ function operations.depths()
   return rows
 end
 
+function operations.try_lock(name, duration_ms, is_ours)
+  if is_ours == '' and redis.call('EXISTS', key('turn', name)) == 1 then
+    return 0
+  end
+  redis.call('SET', key('turn', name), '', 'PX', duration_ms)
+  return 1
+end
+
+function operations.announce(...)
+  redis.call('HSET', SERVICE, ...)
+end
+
+-- At maxmemory, Redis refuses a script only if its first write could add memory. Work that was accepted must go on,
+-- since that is what frees memory, so these begin by deleting nothing.
+local GO_ON_WHEN_FULL = {enqueue = true, hold = true, claim = true, try_lock = true, announce = true}
+if GO_ON_WHEN_FULL[ARGV[2]] then
+  redis.call('DEL', 'remory:nothing')
+end
 return operations[ARGV[2]](unpack(ARGV, 3))

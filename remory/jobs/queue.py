@@ -20,6 +20,7 @@ from remory.store.keys import Lane, session_prefix, tenant_prefix
 
 _SCRIPT = files("remory.jobs").joinpath("queue.lua").read_text()
 _LONGEST_RETRY_AFTER_S = 60
+REDIS_IS_FULL = "Redis is at its maxmemory, so new jobs are refused while the queued ones finish"
 _SERVICE_KEY = "remory:service"
 
 
@@ -87,6 +88,8 @@ class Queue:
             return Reservation(token, None, model or None)
         # The queue turns over in about its oldest job's age. By then a tenth of it should be free.
         wait_s = min(max(1.0, round(float(oldest_age_s) / 10)), _LONGEST_RETRY_AFTER_S)
+        if full == "redis":
+            return Reservation(token, QueueFullError(REDIS_IS_FULL, wait_s), model or None)
         whose = f"tenant {tenant!r}" if full == "tenant" else f"session {session!r}"
         message = (
             f"{whose} has reached its limit of {limit} unfinished jobs; try again in {wait_s:.0f} s"
@@ -169,16 +172,17 @@ class Queue:
 
         The holder passes `is_ours` to prolong it.
         """
-        key = f"{_namespace(self.lane)}turn:{name}"
         duration_ms = max(1, round(duration_s * 1000))
-        with translated_errors():
-            return bool(self.redis.set(key, "", nx=not is_ours, px=duration_ms))
+        return bool(self._run("try_lock", name, duration_ms, "yes" if is_ours else ""))
 
     def announce(self, **facts: str) -> None:
         """Tell clients what only workers know: `queue_limit`, `actor`, `model` (a fingerprint)."""
         names_and_values = [word for fact in facts.items() for word in fact]
-        with translated_errors():
-            self.redis.hset(_SERVICE_KEY, items=names_and_values)
+        self._run("announce", *names_and_values)
+
+    def has_room(self) -> bool:
+        """Tell whether Redis is below its `maxmemory`, and so takes new jobs."""
+        return bool(self._run("has_room"))
 
     def served_actor(self) -> str | None:
         """Return the name of the actor that workers last saw, if any has said so yet."""

@@ -54,7 +54,9 @@ def make_app(settings: ServiceSettings) -> "Celery":
     # A message that is lost or delivered twice does no harm. So acknowledgements stay out of
     # Redis, where one that timed out would cost the worker a slot for good.
     transport = {**socket_timeouts(settings), "ack_emulation": False}
+    app.conf.broker_transport = "remory.jobs.transport:Transport"
     if settings.redis_sentinels:
+        app.conf.broker_transport = "remory.jobs.transport:SentinelTransport"
         transport["master_name"] = master_name(url)
         transport["sentinel_kwargs"] = sentinel_options(settings, url)
         tls = {key: value for key, value in tls_options(url).items() if key != "ssl"}

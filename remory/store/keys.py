@@ -41,6 +41,11 @@ def session_prefix(tenant: str, session: str) -> str:
     return f"{tenant_prefix(tenant)}{safe_name(session)}/"
 
 
+def probe_prefix(token: str) -> str:
+    # Not a folder, which would be taken for a tenant's.
+    return f"{ROOT_PREFIX}_probe-{token}-"
+
+
 def subfolder(folder: str, name: str) -> str:
     return f"{folder}{name}/"
 
@@ -137,8 +142,12 @@ class GenerationKeys:
     def tensor(self, sha256: str) -> str:
         return f"{self.tensors}{sha256}.safetensors"
 
+    @property
+    def history(self) -> str:
+        return f"{self.prefix}history/"
+
     def history_segment(self, chain: str) -> str:
-        return f"{self.prefix}history/{chain}.json"
+        return f"{self.history}{chain}.json"
 
     @property
     def submissions(self) -> str:

@@ -6,6 +6,7 @@ from remory.store.bucket import Bucket
 from remory.store.keys import folder_name, head_key, session_prefix, subfolder
 from remory.store.repositories import remove_from_repository
 from remory.store.session import Session
+from remory.tensors import HEADER_BYTES, stated_version
 
 
 def end_generation(bucket: Bucket, tenant: str, session: str) -> bool:
@@ -48,14 +49,22 @@ def retire_versions(session: Session, keep: int) -> int:
 
 
 def unneeded_tensors(session: Session, written_before: datetime) -> list[str]:
-    """List the keys of old tensors that no kept version names.
+    """List the keys of old tensors that no kept version names, and no later one ever can.
 
-    Raises if a manifest cannot be read, since it might name any of them.
+    So they may be deleted however much later. Raises if a manifest cannot be read, since it might
+    name any of them.
     """
     stored = session.bucket.dated_keys(session.keys.tensors)
     old = [key for key, written in stored if written < written_before]
     if not old:
         return []
-    manifests = session.versions.newest_first()
+    manifests = list(session.versions.newest_first())
     needed = {session.keys.tensor(manifest.soft_tokens.sha256) for manifest in manifests}
-    return [key for key in old if key not in needed]
+    newest = manifests[0].version if manifests else 0
+
+    def may_yet_be_committed(key: str) -> bool:
+        # A file that states no version is of an earlier release. No worker makes its name again.
+        version = stated_version(session.bucket.get(key, HEADER_BYTES) or b"")
+        return version is not None and version > newest
+
+    return [key for key in old if key not in needed and not may_yet_be_committed(key)]

@@ -1,6 +1,5 @@
 """One session's objects in S3: its raw history, tensors and versions."""
 
-import json
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,10 +22,8 @@ from remory.store.keys import (
     session_prefix,
     subfolder,
 )
-from remory.store.records import Manifest, Record, Segment, SessionHead, SoftTokensInfo, Span
-
-# Only the last, unfinished segment is uploaded again as a history grows.
-SEGMENT_BYTES = 32 * 1024
+from remory.store.records import Manifest, Record, SessionHead, SoftTokensInfo, Span
+from remory.store.segments import read_segments, write_segments
 
 R = TypeVar("R", bound=Record)
 
@@ -60,7 +57,14 @@ class Series(Generic[R]):
         return read_record(self.bucket, self.key(number), self.kind) if number else None
 
     def last(self) -> R | None:
-        return self.get(self.last_number())
+        number = self.last_number()
+        while True:
+            record = self.get(number)
+            # Retention may have removed it since the listing, once there was a newer one.
+            newer = self.last_number() if number and record is None else number
+            if newer <= number:
+                return record
+            number = newer
 
     def newest_first(self) -> Iterator[R]:
         for number in self.numbers():
@@ -197,39 +201,14 @@ class Session:
         return data
 
     def write_history(self, messages: Sequence[Message]) -> Span:
-        """Upload the segments that are not stored yet.
-
-        The oldest goes first, so finding one segment stored proves that all before it are.
-        """
+        """Store a history. Doing so again mends any of its segments that has been damaged."""
         chain = hash_chain(messages)
-        missing = []
-        for start, stop in reversed(_segment_bounds(messages)):
-            if self.bucket.first_key(self.keys.history_segment(chain[stop])):
-                break
-            missing.append((start, stop))
-        for start, stop in reversed(missing):
-            before = Span(count=start, chain=chain[start])
-            segment = Segment(after=before, messages=list(messages[start:stop]))
-            self.bucket.create(self.keys.history_segment(chain[stop]), segment.to_bytes())
+        write_segments(self.bucket, self.keys, messages, chain)
         return Span(count=len(messages), chain=chain[-1], flags=flags_of(messages))
 
     def read_history(self, span: Span) -> list[Message]:
-        messages = self._read_segments(span)
+        messages = read_segments(self.bucket, self.keys, span)
         return messages if span.flags is None else with_flags(messages, span.flags)
-
-    def _read_segments(self, span: Span) -> list[Message]:
-        newest_first = []
-        while span.count:
-            key = self.keys.history_segment(span.chain)
-            segment = read_record(self.bucket, key, Segment)
-            if segment is None:
-                raise CorruptDataError(f"{key} is missing")
-            chain = hash_chain(segment.messages, segment.after.chain)
-            if not segment.messages or chain[-1] != span.chain:
-                raise CorruptDataError(f"{key} is damaged: it fails its hash chain")
-            newest_first.append(segment.messages)
-            span = segment.after
-        return [message for messages in reversed(newest_first) for message in messages]
 
     def raw_history(self, messages: list[Message]) -> list[Message]:
         """Expand a context of this session into the history that it stands for.
@@ -241,17 +220,3 @@ class Session:
             if manifest and manifest.fold and manifest.marker == marker:
                 return manifest.fold.unfold(messages, position, self.read_history(manifest.history))
         return messages
-
-
-def _segment_bounds(messages: Sequence[Message]) -> list[tuple[int, int]]:
-    """Cut a history into segments from its start, so that it keeps them as it grows."""
-    bounds = []
-    start = 0
-    num_bytes = 0
-    for stop, message in enumerate(messages, 1):
-        num_bytes += len(json.dumps(message))
-        if num_bytes >= SEGMENT_BYTES or stop == len(messages):
-            bounds.append((start, stop))
-            start = stop
-            num_bytes = 0
-    return bounds

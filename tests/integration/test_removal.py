@@ -153,7 +153,7 @@ def test_an_altered_manifest_is_refused_and_the_session_goes_on_without_it(idle)
     )
 
 
-def test_damaged_rows_are_not_built_on_and_are_mended_when_made_again(idle):
+def test_damaged_rows_are_not_built_on_and_compacting_again_gives_sound_ones(idle):
     first = compact(idle, "s", history(20))
     idle.bucket.mend(
         stored_memory_of(first).session.keys.tensor(stored_memory_of(first).manifest.soft_tokens.sha256), b"damaged"
@@ -163,7 +163,7 @@ def test_damaged_rows_are_not_built_on_and_are_mended_when_made_again(idle):
     compact(idle, "s", history(20))
 
     assert (second.soft_tokens.built_from, "parent_damaged" in second.notes) == ("history", True)
-    assert idle.client().fetch("s", version=1).soft_tokens.tobytes() == first.soft_tokens.tobytes()
+    assert idle.client().fetch("s", version=3).soft_tokens.tobytes() == first.soft_tokens.tobytes()
 
 
 @pytest.mark.parametrize("record", ["manifest", "request"])

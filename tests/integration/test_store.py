@@ -8,7 +8,8 @@ from remory.client.memory import stored_memory_of
 from remory.hashing import checksum, hash_bytes
 from remory.jobs.log import JobLog
 from remory.store.records import SoftTokensInfo
-from remory.store.session import SEGMENT_BYTES, Session
+from remory.store.segments import SEGMENT_BYTES
+from remory.store.session import Session
 from tests.support.histories import history, user
 from tests.support.paths import DATA
 

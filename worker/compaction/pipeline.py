@@ -24,7 +24,7 @@ from remory.store.records import Manifest, SoftTokensInfo, Span
 from remory.store.session import Session
 from remory.summary.extractive import written_part
 from remory.summary.task import SummaryTask
-from remory.tensors import SOFT_TOKENS, load_tensors, no_rows, save_tensors
+from remory.tensors import SOFT_TOKENS, Array, load_tensors, no_rows, save_tensors
 from worker.compaction.engine_calls import EarlierRows, EncoderInput
 from worker.compaction.summaries import Summary, choose_source, write_summary
 from worker.metrics import STAGE_SECONDS
@@ -304,7 +304,8 @@ def _encode(
         is_unchanged = (parent.fold.end, parent.fold.summary) == (fold.end, fold.summary)
         if is_unchanged and parent.soft_tokens.count <= room:
             # Nothing new was folded, and compressing the old rows again would only lose detail.
-            reused = parent.soft_tokens.model_copy(update={"built_from": "parent"})
+            copied = _store(session, plan, {SOFT_TOKENS: source.earlier.rows})
+            reused = parent.soft_tokens.model_copy(update=copied | {"built_from": "parent"})
             return _Encoded(soft_tokens=reused)
 
     num_planned = room - room % node_rows
@@ -315,10 +316,8 @@ def _encode(
         filled = plan.budget.fill(plan.draft, fold, plan.marker, num_planned)
         continuation = plan.budget.continuation_ids(filled)
     encoded, tensors = source.encode(plan.served.renderer.encode(fold.summary), continuation, room)
-    data = save_tensors(tensors)
     soft_tokens = SoftTokensInfo(
-        sha256=session.write_tensor(data),
-        xxh3_128=checksum(data),
+        **_store(session, plan, tensors),
         count=len(tensors[SOFT_TOKENS]),
         node_depths=encoded.node_depths,
         source_tokens=encoded.source_tokens,
@@ -347,11 +346,19 @@ def _fill(plan: _Plan, summarised: _Summarised, encoded: _Encoded) -> _Summarise
     return replace(summarised, fold=fold, notes=notes)
 
 
+def _store(session: Session, plan: _Plan, tensors: dict[str, Array]) -> dict[str, str]:
+    """Store this version's tensors, and return the hashes for its manifest.
+
+    The file states its version, so no other can have its name. Retention rests on that.
+    """
+    data = save_tensors(tensors, plan.version)
+    return {"sha256": session.write_tensor(data), "xxh3_128": checksum(data)}
+
+
 def _store_no_rows(session: Session, plan: _Plan, **notes: str) -> _Encoded:
     model = plan.served.description.model
-    data = save_tensors({SOFT_TOKENS: no_rows(model.width, model.dtype)})
     soft_tokens = SoftTokensInfo(
-        sha256=session.write_tensor(data),
+        **_store(session, plan, {SOFT_TOKENS: no_rows(model.width, model.dtype)}),
         count=0,
         node_depths=[],
         source_tokens=0,

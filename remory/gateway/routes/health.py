@@ -26,6 +26,9 @@ class Readiness(BaseModel):
     status: str = Field(description="ok, degraded (only the proxy works) or unavailable.")
     s3: bool
     redis: bool
+    redis_has_room: bool = Field(
+        default=True, description="Present only at its maxmemory, when new jobs are refused."
+    )
 
 
 class Probes:
@@ -35,6 +38,7 @@ class Probes:
         self._checks: dict[str, Callable[[], object]] = {
             "s3": lambda: backend.bucket.first_key(ROOT_PREFIX),
             "redis": backend.queue.redis.ping,
+            "redis_has_room": backend.queue.has_room,
         }
         self._threads = ThreadPoolExecutor(len(self._checks), "remory-probe")
         self._latest: dict[str, Future[object]] = {}
@@ -49,10 +53,10 @@ class Probes:
 
 async def _succeeds(check: Future[object]) -> bool:
     try:
-        await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(check)), _PATIENCE_S)
+        answer = await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(check)), _PATIENCE_S)
     except Exception:
         return False
-    return True
+    return answer is not False
 
 
 @router.get("/healthz", response_model=Health)
@@ -63,11 +67,13 @@ async def healthz() -> Json:
 
 @router.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness}})
 async def readyz(request: Request) -> Json:
-    """Whether S3 and Redis answer.
+    """Whether S3 and Redis answer, and Redis has room for new jobs.
 
     A replica with an upstream stays ready without them, since it can still forward.
     """
     answers = await request.app.state.probes.answers()
+    if answers["redis_has_room"] or not answers["redis"]:
+        del answers["redis_has_room"]
     if all(answers.values()):
         return Json({"status": "ok", **answers})
     if request.app.state.proxy:

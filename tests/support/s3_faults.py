@@ -1,0 +1,68 @@
+"""A relay before the real S3 server, which makes it misbehave as some servers and accounts do."""
+
+import http.client
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+
+class FaultyS3:
+    def __init__(self, endpoint_url):
+        self.target = urlsplit(endpoint_url).netloc
+        self.requests = []
+        self.error = lambda method, path: None
+        """Gives a status and a code to answer with, or nothing."""
+        self.ignores_conditions = False
+        self.lists_backwards = False
+
+    @contextmanager
+    def running(self):
+        with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"owner": self})) as server:
+            self.url = f"http://127.0.0.1:{server.server_port}"
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            try:
+                yield self
+            finally:
+                server.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def relay(self):
+        owner = self.owner
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        owner.requests.append((self.command, self.path))
+        error = owner.error(self.command, self.path)
+        if error:
+            return self._reply(error[0], [], f"<Error><Code>{error[1]}</Code><Message>No.</Message></Error>".encode())
+
+        # The Host header stays ours, since the signature covers it.
+        connection = http.client.HTTPConnection(owner.target)
+        connection.request(self.command, self.path, body, dict(self.headers))
+        reply = connection.getresponse()
+        data = reply.read()
+        connection.close()
+        if reply.status == 412 and owner.ignores_conditions:
+            return self._reply(200, [], b"")
+        if owner.lists_backwards:
+            entries = re.findall(rb"<Contents>.*?</Contents>", data)
+            data = data.replace(b"".join(entries), b"".join(reversed(entries)))
+        return self._reply(reply.status, reply.getheaders(), data)
+
+    do_GET = do_PUT = do_POST = do_DELETE = relay
+
+    def _reply(self, status, headers, data):
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() not in ("content-length", "transfer-encoding"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", len(data))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
