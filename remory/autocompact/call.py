@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -162,6 +162,13 @@ class ModelCall:
             return None
         has_room = await self._make_room()
         return self._prompt if has_room else None
+
+    async def without_soft_tokens(self) -> Prompt:
+        """Return the prompt as text, after the server has refused its embeddings."""
+        model = replace(self._request.model, takes_embeddings=False)
+        self._request = replace(self._request, model=model)
+        await self._compactor.compute(partial(self._use, self.history))
+        return self._prompt
 
     def was_counted(self, prompt_tokens: int) -> None:
         """Remember the server's own count of the prompt, for the session's next call."""

@@ -45,7 +45,7 @@ class Compactor:
         self._submitting = ThreadPoolExecutor(8, "remory-submit")
         self._being_submitted: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
-        self._paused_until = {"S3": 0.0, "Redis": 0.0}
+        self._paused_until: dict[str, float] = {}
 
     def hints(self, tenant: Tenant, session: str, model: tuple[str, ...]) -> Hints:
         # Hashed, because the names may be of any length.
@@ -77,9 +77,10 @@ class Compactor:
         session = await self.ask_briefly("Redis", "", conversation.go_on)
         if session:
             return session
-        find_stored = partial(conversation.stored_sessions, self.versions)
-        stored = await self.ask_briefly("S3", "", find_stored) or []
-        for session in stored:
+        # This search may be slow for reasons of its own, so it does not pause other lookups.
+        find_stored = partial(conversation.stored_session, self.versions)
+        session = await self.ask_briefly("search in S3", "", find_stored)
+        if session:
             # With Redis down there is no answer, and S3's word is taken.
             is_free = await self.ask_briefly("Redis", session, partial(conversation.claim, session))
             if is_free is not False:
@@ -89,11 +90,11 @@ class Compactor:
         return session
 
     async def ask_briefly(self, service: str, session: str, work: Callable[[], T]) -> T | None:
-        """Run work that needs "S3" or "Redis". Return None if that service is slow or failing.
+        """Run work that needs a service. Return None if that service is slow or failing.
 
         It is then left alone for a while, so that not every call pays for it.
         """
-        if time.monotonic() < self._paused_until[service]:
+        if time.monotonic() < self._paused_until.get(service, 0):
             return None
         try:
             answer = asyncio.wrap_future(self._looking_up.submit(work))

@@ -8,13 +8,14 @@ session, and the other gets a new one. If Redis has lost a tip, S3 finds a sessi
 import secrets
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from remory.autocompact.versions import History, Versions
 from remory.context.fold import message_gist
 from remory.errors import CorruptDataError
 from remory.hashing import hash_json
-from remory.history.messages import Message
+from remory.history.messages import Message, text_of
 from remory.history.turns import split_system
 from remory.jobs.connection import translated_errors
 from remory.jobs.log import JobLog
@@ -27,24 +28,34 @@ _TIPS_TRIED = 128
 _STORED_SESSIONS_TRIED = 16
 _LAST_SECOND = 0xFFFFFFFF
 
-# KEYS: the tip to leave, and then the tips that the history extends, the whole history's first.
-# ARGV: the tips' life, and the prefix of the keys that mark a session as having a tip.
+# A tip is a hash of sessions, by their system prompt's hash. Several agents may share a transcript,
+# so a session is taken over under another system prompt only by a history with a further reply.
 #
-# After its first call a session has two tips, and its mark lists them: the whole call, and the call
-# up to its last reply. Runs may share example turns and differ only after them, so the shorter tip
-# is taken over only by a history that has a further reply.
+# The same holds for the shorter of a first call's two tips, which are the whole call and the call
+# up to its last reply: runs may share example turns, and differ only after them. Until its second
+# call, the key that marks a session as having a tip lists these two.
+#
+# KEYS: the tip to leave, and then the tips that the history extends, the whole history's first.
+# ARGV: the tips' life, the prefix of the marks' keys, and the system prompt's hash.
 _TAKE_OVER = """
+local function leave(tip, session)
+  local entries = redis.call('HGETALL', tip)
+  for at = 1, #entries, 2 do
+    if entries[at + 1] == session then redis.call('HDEL', tip, entries[at]) end
+  end
+end
+
 for index = 2, #KEYS do
-  local session = redis.call('GET', KEYS[index])
+  local has_moved_on = index > 2 and KEYS[index] ~= KEYS[1]
+  local session = redis.call('HGET', KEYS[index], ARGV[3])
+  session = session or (has_moved_on and redis.call('HVALS', KEYS[index])[1])
   if session then
     local first_tips = redis.call('GET', ARGV[2] .. session) or ''
-    local has_moved_on = index > 2 and KEYS[index] ~= KEYS[1]
     if first_tips == '' or has_moved_on then
-      for tip in string.gmatch(first_tips, '%S+') do
-        if redis.call('GET', tip) == session then redis.call('DEL', tip) end
-      end
-      redis.call('DEL', KEYS[index])
-      redis.call('SET', KEYS[1], session, 'EX', ARGV[1])
+      for tip in string.gmatch(first_tips, '%S+') do leave(tip, session) end
+      leave(KEYS[index], session)
+      redis.call('HSET', KEYS[1], ARGV[3], session)
+      redis.call('EXPIRE', KEYS[1], ARGV[1])
       redis.call('SET', ARGV[2] .. session, '', 'EX', ARGV[1])
       return session
     elseif index == 2 then
@@ -56,12 +67,13 @@ end
 
 
 class Conversation:
-    """One call's history, less the system prompt, which may change on every call."""
+    """One call's history. Its tips leave out the system prompt, which may change on every call."""
 
     def __init__(self, tenant: Tenant, given: History) -> None:
         self._tenant = tenant
         self._given = given
-        _, messages = split_system(given.messages)
+        system, messages = split_system(given.messages)
+        self._system = hash_json([text_of(message) for message in system])[:16]
         chain = _gist_chain(messages)
         self._family = f"auto-{chain[min(1, len(messages))][:10]}-"
         """What the ids of all conversations with this first message begin with."""
@@ -75,18 +87,15 @@ class Conversation:
         """Return the session whose tip this call extends, and move that tip."""
         lengths = [length for at in reversed(self._replies) for length in (at + 1, at)]
         keys = [self._tip, self._whole, *map(self._tip_key, lengths[:_TIPS_TRIED])]
+        arguments = [str(_TIP_LIFE_S), self._has_tip_key(""), self._system]
         with translated_errors():
-            redis = self._tenant.queue.redis
-            found = redis.eval(
-                _TAKE_OVER, len(keys), *keys, str(_TIP_LIFE_S), self._has_tip_key("")
-            )
+            found = self._tenant.queue.redis.eval(_TAKE_OVER, len(keys), *keys, *arguments)
         return str(found) if found else None
 
-    def stored_sessions(self, versions: Versions) -> list[str]:
-        """Return the sessions in S3 whose last submitted history this one extends."""
+    def stored_session(self, versions: Versions) -> str | None:
+        """Return the newest session in S3 whose last submitted history this one extends."""
         if not self._replies:
-            return []
-        found = []
+            return None
         tenant = self._tenant
         folders = tenant.bucket.folders(tenant.folder + self._family)
         for folder in islice(folders, _STORED_SESSIONS_TRIED):
@@ -95,10 +104,14 @@ class Conversation:
                 job = JobLog.latest(session) if session else None
                 if job is None:
                     continue
-                history = versions.find(tenant, job.session.id, self._given)
-                if history.begins_with(job.request().history):
-                    found.append(job.session.id)
-        return found
+                submitted = job.request().history
+                if submitted.count > len(self._given.messages):
+                    continue
+                # The second test allows for another system prompt, and may read a whole history.
+                find = partial(versions.find, tenant, job.session.id, self._given)
+                if self._given.begins_with(submitted) or find().begins_with(submitted):
+                    return job.session.id
+        return None
 
     def new_session(self) -> str:
         # The time counts down, so that S3 lists a family's newest sessions first.
@@ -111,9 +124,13 @@ class Conversation:
             tips = f"{self._tip} {self._whole}"
             if not redis.set(self._has_tip_key(session), tips, ex=_TIP_LIFE_S, nx=True):
                 return False
-            # The shorter tip may be that of a branch which is going on.
-            redis.set(self._tip, session, ex=_TIP_LIFE_S, nx=True)
-            redis.set(self._whole, session, ex=_TIP_LIFE_S)
+            with redis.pipeline() as together:
+                # The shorter tip may be that of a branch which is going on.
+                together.hsetnx(self._tip, self._system, session)
+                together.hset(self._whole, self._system, session)
+                together.expire(self._tip, _TIP_LIFE_S)
+                together.expire(self._whole, _TIP_LIFE_S)
+                together.execute()
         return True
 
     def _tip_key(self, length: int) -> str:

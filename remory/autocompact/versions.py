@@ -7,8 +7,9 @@ from typing import Self
 from remory.caching import SharedCache
 from remory.context.repair import repair_prefix
 from remory.errors import CorruptDataError
+from remory.hashing import hash_json
 from remory.history.chain import hash_chain
-from remory.history.messages import Message
+from remory.history.messages import Message, text_of
 from remory.history.turns import split_system
 from remory.store.memory import StoredMemory
 from remory.store.records import Manifest, Span
@@ -53,6 +54,15 @@ class History:
         if self.own_system is None:
             return messages
         return [*self.own_system, *split_system(messages)[1]]
+
+    def as_archive(self) -> tuple[list[Message], str]:
+        """Return the agent's own history under the stored one's numbers, and a hash of it."""
+        if self.own_system is None:
+            return self.messages, self.chain[-1]
+        stored, rest = split_system(self.messages)
+        text = "\n\n".join(map(text_of, self.own_system))
+        system = [{"role": "system", "content": "" if at else text} for at in range(len(stored))]
+        return [*system, *rest], hash_json([self.chain[-1], text])
 
     def context(self) -> list[Message]:
         """Return the chat messages that the memory makes of this history."""

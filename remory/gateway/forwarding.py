@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import httpx
+import structlog
 from fastapi import HTTPException, Request, Response
 
 from remory.autocompact.call import ModelCall, Prompt
@@ -20,16 +21,19 @@ from remory.gateway.protocols.base import Protocol, Translatable
 from remory.gateway.protocols.chat.protocol import CHAT
 from remory.gateway.requests import AgentRequest
 from remory.gateway.responses import Json
-from remory.gateway.upstream import Relayed, Upstream, returned_headers
+from remory.gateway.upstream import EMBEDDINGS, MAX_TOKENS, Relayed, Upstream, returned_headers
 from remory.history.formats.fields import Record
 from remory.settings import GatewaySettings
 from remory.tenant import Tenant
 
 # Within a JSON string the quotes would be escaped, so nothing that the model writes can match.
 _USAGE = re.compile(rb'"prompt_tokens":\s*([0-9]{1,9})\s*[,}]')
+_OF_EMBEDDINGS = re.compile("prompt[-_]embeds")
+_NEWER_MAX_TOKENS = "max_completion_tokens"
 _TEMPLATED_FIELDS = ("messages", "input", "system", "instructions", "tools", "functions")
 # A model that has no such dial does right to go on without it.
 _DIALS = ("reasoning_effort", "verbosity")
+_log = structlog.get_logger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,11 +75,10 @@ class Forwarding:
             prompt = await call.first() if call else Prompt()
             while True:
                 attempt = await self._attempt(prompt)
-                is_too_long = is_overflow(attempt.complaint)
-                shorter = await call.shorter(attempt.complaint) if call and is_too_long else None
-                if shorter is None:
+                mended = await self._next_prompt(prompt, attempt.complaint)
+                if mended is None:
                     break
-                prompt = shorter
+                prompt = mended
             response = await self._response(attempt)
         except BaseException:
             await self._open_replies.aclose()
@@ -108,15 +111,8 @@ class Forwarding:
                 chat = await compute(partial(request.as_chat, prompt))
         if chat is None and self.upstream.may_have(protocol.route):
             attempt = await self._send(protocol, await compute(in_own_protocol), prompt)
-            if self.upstream.shows_route(protocol.route, attempt.reply):
+            if await self.upstream.has_route(self.http_request, protocol.route, attempt.reply):
                 return attempt
-            attempt = await self._send(
-                CHAT, await compute(partial(request.as_chat, prompt)), prompt
-            )
-            # A wrong model's name gets 404 on both routes, and proves nothing.
-            if attempt.reply.is_success:
-                self.upstream.note_lack_of(protocol.route)
-            return attempt
         chat = chat or await compute(partial(request.as_chat, prompt))
         return await self._send(CHAT, chat, prompt)
 
@@ -125,6 +121,8 @@ class Forwarding:
         is_translated = protocol is not self.request.protocol
         if is_translated:
             fields = {name: value for name, value in fields.items() if name not in self._left_out}
+            if MAX_TOKENS in fields and not self.upstream.takes_max_tokens:
+                fields[_NEWER_MAX_TOKENS] = fields.pop(MAX_TOKENS)
         has_tools = self.may_recall and prompt.version is not None
         reply = await self._post(
             protocol, with_archive_tools(protocol, fields) if has_tools else fields
@@ -139,17 +137,42 @@ class Forwarding:
         complaint = await answers.read_text(reply)
         if reply.status_code not in REFUSAL_STATUSES:
             return attempt(reply=reply)
-        if not is_overflow(complaint):
-            dials = [
-                name for name in _DIALS if is_translated and name in fields and name in complaint
-            ]
-            # vLLM without a tool parser, for one, takes no tools at all.
-            refuses_tools = has_tools and not self.request.tools and "tool" in complaint.lower()
-            if dials or refuses_tools:
-                self._left_out += dials
-                self.may_recall &= not refuses_tools
-                return await self._send(protocol, fields, prompt)
+        if not is_overflow(complaint) and self._learns_from(
+            complaint, fields, is_translated, has_tools
+        ):
+            return await self._send(protocol, fields, prompt)
         return attempt(reply=reply, complaint=complaint)
+
+    def _learns_from(
+        self, complaint: str, fields: Record, is_translated: bool, has_tools: bool
+    ) -> bool:
+        """Return whether a refusal is of something that we added, and can do without."""
+        if is_translated:
+            dials = [name for name in _DIALS if name in fields and name in complaint]
+            if dials:
+                self._left_out += dials
+                return True
+            if MAX_TOKENS in fields and _NEWER_MAX_TOKENS in complaint:
+                self.upstream.note_lack_of(MAX_TOKENS)
+                return True
+        # vLLM without a tool parser, for one, takes no tools at all.
+        if has_tools and not self.request.tools and "tool" in complaint.lower():
+            self.may_recall = False
+            return True
+        return False
+
+    async def _next_prompt(self, prompt: Prompt, complaint: str) -> Prompt | None:
+        """Return a prompt that may mend what the upstream complained of, if there is one."""
+        if self.call is None:
+            return None
+        if is_overflow(complaint):
+            return await self.call.shorter(complaint)
+        if prompt.num_soft_tokens and _OF_EMBEDDINGS.search(complaint):
+            _log.warning("soft_tokens_refused", fix="start vLLM with --enable-prompt-embeds")
+            self.compactor.count_event("soft_tokens_refused")
+            self.upstream.note_lack_of(EMBEDDINGS)
+            return await self.call.without_soft_tokens()
+        return None
 
     async def _post(self, protocol: Protocol, fields: Record) -> httpx.Response:
         # Each reply is done with by the time that another is asked for.
@@ -206,7 +229,13 @@ class Forwarding:
         reply = await self._post(protocol, fields)
         if not reply.is_success:
             cause = answers.error_message(await answers.read_text(reply))
-            raise HTTPException(502, f"the upstream failed after a lookup in the history: {cause}")
+            # The agent's request was sound, so only a refusal that passes is its to handle.
+            status = reply.status_code if reply.status_code in (429, 503) else 502
+            headers = {
+                name: value for name, value in reply.headers.items() if name == "retry-after"
+            }
+            message = f"the upstream failed after a lookup in the history: {cause}"
+            raise HTTPException(status, message, headers)
         return await answers.read_answer(protocol, reply, lambda _: None)
 
     def _note_count(self, protocol: Protocol, event: Record) -> None:

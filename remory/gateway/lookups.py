@@ -105,14 +105,9 @@ class Lookups:
         budget = max(SMALLEST_BUDGET, min(_LARGEST_BUDGET, spare // 2))
         history = self._call.history
         assert history.memory is not None
-        run = partial(
-            self._tenant.call_tool_on,
-            history.memory.session,
-            history.messages,
-            history.chain[-1],
-            call._asdict(),
-            budget,
-        )
+        messages, name = history.as_archive()
+        session = history.memory.session
+        run = partial(self._tenant.call_tool_on, session, messages, name, call._asdict(), budget)
         try:
             result = await self._compactor.submit(run)
         except RemoryError as error:

@@ -102,7 +102,7 @@ class Proxy:
         """Answer `/v1/messages/count_tokens` by the upstream's count, or else by an estimate."""
         if self.upstream.may_have(_COUNTING_ROUTE):
             reply = await self.upstream.send(http_request, _COUNTING_ROUTE, body)
-            if self.upstream.shows_route(_COUNTING_ROUTE, reply):
+            if await self.upstream.has_route(http_request, _COUNTING_ROUTE, reply):
                 return Relayed(reply)
             await reply.aclose()
         tokens = await self._compactor.compute(partial(_estimated_tokens, body))
@@ -132,7 +132,8 @@ class Proxy:
             raise request.fault
         if not request.can_be_compacted:
             raise InvalidInputError(
-                "a compaction needs the whole input, not previous_response_id or conversation"
+                "a compaction needs the whole input, with no previous_response_id, conversation "
+                "or item_reference"
             )
         call = await self._model_call(request, tenant, session)
         await call.compact_now()

@@ -7,8 +7,9 @@ from remory.autocompact.call import Prompt
 from remory.autocompact.versions import History
 from remory.errors import InvalidInputError
 from remory.gateway.protocols.base import Protocol, Translatable, UnsupportedError
-from remory.gateway.protocols.chat.request import plain_chat
+from remory.gateway.protocols.chat.request import plain_chat, with_results_in_place
 from remory.gateway.protocols.pieces import Piece
+from remory.history.checks import check_messages
 from remory.history.formats.fields import Record, child, children, tag
 from remory.history.limits import MAX_DEPTH, depth_of
 from remory.history.messages import Message, Tool
@@ -94,7 +95,8 @@ class AgentRequest:
             raise UnsupportedError(self.unsupported)
         if not self.messages:
             raise InvalidInputError(f"{self.protocol.history_field} is missing or empty")
-        fields |= {"messages": plain_chat(prompt.messages or self.messages), "tools": self.tools}
+        messages = prompt.messages or with_results_in_place(check_messages(self.messages))
+        fields |= {"messages": plain_chat(messages), "tools": self.tools}
         if fields.get("stream"):
             fields["stream_options"] = {"include_usage": True}
         if self.tools:

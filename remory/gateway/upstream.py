@@ -16,6 +16,9 @@ from remory.autocompact.model_server import UpstreamModel, listing_headers, read
 from remory.gateway.guard import callers_key
 from remory.settings import GatewaySettings
 
+EMBEDDINGS = "prompt_embeds"
+MAX_TOKENS = "max_tokens"
+
 _OF_ONE_CONNECTION = {
     "connection",
     "keep-alive",
@@ -54,7 +57,6 @@ class Upstream:
                 max_connections=None, max_keepalive_connections=64, keepalive_expiry=3
             ),
         )
-        self._working_routes: set[str] = set()
         self._lacking_until: dict[str, float] = {}
         self._cards: Any = None
         self._stale_at = -math.inf
@@ -80,17 +82,29 @@ class Upstream:
 
     def may_have(self, route: str) -> bool:
         """Tell whether to try a route of another protocol than chat completions."""
-        is_lacking = time.monotonic() < self._lacking_until.get(route, 0)
-        return not is_lacking and not self._settings.upstream_chat_only
+        return not self._lacks(route) and not self._settings.upstream_chat_only
 
-    def shows_route(self, route: str, reply: httpx.Response) -> bool:
-        """Tell from a reply whether the route exists. Once it has worked, it always does."""
-        if reply.is_success:
-            self._working_routes.add(route)
-        return route in self._working_routes or reply.status_code not in _NO_ROUTE_STATUSES
+    async def has_route(self, request: Request, route: str, reply: httpx.Response) -> bool:
+        """Tell from its reply whether a route exists, and remember for a while if it does not."""
+        if reply.status_code not in _NO_ROUTE_STATUSES:
+            return True
+        # A wrong model's name or an expired id gets 404 too, but an empty request does not.
+        trial = await self.send(request, route, b"{}")
+        await trial.aclose()
+        if trial.status_code in _NO_ROUTE_STATUSES:
+            self.note_lack_of(route)
+        return not self._lacks(route)
 
-    def note_lack_of(self, route: str) -> None:
-        self._lacking_until[route] = time.monotonic() + _LACK_LIFE_S
+    def note_lack_of(self, ability: str) -> None:
+        """Remember that the upstream lacks a route, `EMBEDDINGS` or `MAX_TOKENS`."""
+        self._lacking_until[ability] = time.monotonic() + _LACK_LIFE_S
+
+    @property
+    def takes_max_tokens(self) -> bool:
+        return not self._lacks(MAX_TOKENS)
+
+    def _lacks(self, ability: str) -> bool:
+        return time.monotonic() < self._lacking_until.get(ability, 0)
 
     async def describe(self, model: str) -> UpstreamModel:
         """Describe a model from the upstream's listing.
@@ -106,7 +120,7 @@ class Upstream:
         return UpstreamModel(
             names=names,
             context_tokens=self._settings.upstream_context_tokens or context_tokens,
-            takes_embeddings=not self._settings.proxy_text_only,
+            takes_embeddings=not self._settings.proxy_text_only and not self._lacks(EMBEDDINGS),
             is_actor=model in self._settings.upstream_actor_names,
         )
 

@@ -127,3 +127,16 @@ def test_budgets_follow_the_upstream_when_the_actor_needs_far_more_tokens(chat_o
     assert 0 < version < len(answers) * 0.7
     # The room beside the policy is used, and not only the least that a compaction can do with.
     assert upstream.count(upstream.answered[-1]) > upstream.context_tokens / 2
+
+
+def test_agents_with_their_own_system_prompts_over_one_transcript_keep_their_own_sessions(chat_only, session):
+    gateway, _ = chat_only
+    personas = ["You serve Alice.", "You serve Bob."]
+
+    rounds = []
+    for step in range(1, 5):
+        order = personas if step % 2 else personas[::-1]
+        rounds.append({system: ask(gateway, audit(session, step, system=system))[0] for system in order})
+
+    assert len(set(rounds[0].values())) == 2
+    assert rounds == [rounds[0]] * 4

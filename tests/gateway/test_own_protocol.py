@@ -147,3 +147,33 @@ def test_a_last_item_can_ask_for_the_compaction(chat_only, session):
 
     prompt = json.dumps(upstream.answered[-1])
     assert (prompt.count(session), prompt.count(reminder["content"])) == (1, 1)
+
+
+def test_a_reply_with_a_providers_own_tool_in_it_is_never_cut(native, session):
+    gateway, upstream = native
+    items = responses_input(session, [])
+    messages = anthropic_messages(f"{session} too", range(12))
+    for step in range(12):
+        search = {"type": "web_search_call", "id": f"ws{step}", "status": "completed", "action": {"query": "q " * 200}}
+        items += [search, *responses_input("", [step])]
+        messages[1 + 2 * step]["content"][1:1] = [
+            {"type": "server_tool_use", "id": f"s{step}", "name": "web_search", "input": {"query": "q " * 200}},
+            {"type": "web_search_tool_result", "tool_use_id": f"s{step}", "content": []},
+        ]
+
+    post(gateway, "responses", input=items)
+    post(gateway, "messages", messages=messages, max_tokens=9)
+
+    of_responses, of_messages = upstream.answered
+    assert of_responses["input"][-4:-1] == items[-4:-1]
+    assert of_messages["messages"][-2] == messages[-2]
+
+
+def test_a_history_with_items_that_only_the_provider_holds_is_not_folded(native, session):
+    gateway, upstream = native
+    upstream.count = lambda _: 100
+    items = [*responses_input(session, range(30)), {"type": "item_reference", "id": "msg_1"}]
+
+    post(gateway, "responses", input=items)
+
+    assert upstream.answered[-1]["input"] == items

@@ -7,7 +7,7 @@ import torch
 
 from tests.support.gateway import conversation, dead_port, report, serving, unqueued_job
 from tests.support.histories import assistant, call, calls, result, user
-from tests.support.model_server import assemble
+from tests.support.model_server import RefusedError, assemble
 from tests.support.stack import wait_until
 
 TOOLS = [{"type": "function", "function": {"name": "run", "description": "Runs a command.", "parameters": {}}}]
@@ -245,3 +245,17 @@ def test_embeddings_and_plain_completions_pass_through_with_the_upstreams_key(ht
     assert (request["path"], request["raw"]) == (route, body)
     assert request["headers"]["Authorization"] == "Bearer key-of-upstream"
     assert (reply.status_code, reply.json()) == (200, {"answered": route})
+
+
+def test_an_upstream_that_refuses_soft_tokens_gets_text_from_then_on(settings, upstream, folded):
+    def without_the_flag(body):
+        if "prompt_embeds" in json.dumps(body):
+            raise RefusedError("You must set `--enable-prompt-embeds` to input `prompt_embeds`.")
+
+    upstream.script = without_the_flag
+    with serving(**settings) as gateway:
+        assert [ask(gateway, "folded", folded, tools=TOOLS)[0] for _ in range(2)] == [1, 1]
+        assert gateway.count("soft_tokens_refused") == 1
+        assert "--enable-prompt-embeds" in gateway.log.read_text()
+
+    assert [each["num_rows"] > 0 for each in upstream.requests] == [True, False, False]

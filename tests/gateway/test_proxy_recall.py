@@ -1,5 +1,7 @@
 """The archive tools, which the proxy adds and answers unseen by the agent."""
 
+import json
+
 import pytest
 
 from remory import archive_tools
@@ -135,3 +137,41 @@ def test_an_upstream_that_fails_after_a_lookup_ends_the_same_response(native, se
 
     assert (last.type, last.response.id) == ("response.failed", first.response.id)
     assert "Overloaded." in last.response.error.message
+
+
+def test_a_lookup_finds_the_current_system_prompt_and_not_the_stored_one(chat_only, session):
+    gateway, upstream = chat_only
+    create = openai_client(gateway.url).chat.completions.create
+    create(model="model", messages=audit(session, 16, system="The code is plum17."))
+    turns = iter([Turn(calls=[("read_raw_history", {"position": 0})]), Turn("OK.")])
+    upstream.script = lambda _: next(turns)
+
+    create(model="model", messages=audit(session, 17, system="The code is pear42."))
+
+    assert "pear42" in upstream.answered[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_the_providers_signatures_go_back_with_a_lookup(chat_only, session, streams):
+    gateway, upstream = chat_only
+    details = [{"type": "reasoning.encrypted", "data": "sealed"}]
+    turns = iter([Turn(calls=[SEARCH], edit=lambda message: message.update(reasoning_details=details)), Turn("OK.")])
+    upstream.script = lambda _: next(turns)
+
+    chat(gateway.url, audit(session, 16), streams)
+
+    assert upstream.answered[-1]["messages"][-2]["reasoning_details"] == details
+
+
+def test_replies_of_other_shapes_pass_after_a_fold(chat_only, session):
+    gateway, upstream = chat_only
+    custom = {"index": 0, "id": "c", "type": "custom", "custom": {"name": "patch", "input": "+x"}}
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "text", "text": "OK."}]
+    upstream.script = lambda _: Turn(edit=lambda message: message.update(content=parts, tool_calls=[custom]))
+    request = {"model": "model", "messages": audit(session, 16)}
+
+    whole = gateway.http().post("/v1/chat/completions", json=request).json()["choices"][0]["message"]
+    streamed = gateway.http().post("/v1/chat/completions", json=request | {"stream": True}).text
+
+    assert (whole["content"], whole["tool_calls"]) == (parts, [custom])
+    assert json.dumps(custom) in streamed

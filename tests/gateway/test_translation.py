@@ -212,6 +212,8 @@ def test_a_stream_that_breaks_off_ends_in_an_error_and_not_as_a_whole_reply(chat
         ("responses", {"input": [{"type": "compaction", "encrypted_content": "remory1.AAAA"}]}, "damaged"),
         ("responses", {"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "f"}]}]}, "file_id"),
         ("responses", {"input": [{"role": "user", "content": [{"type": "hologram"}]}]}, "hologram"),
+        ("responses", {"input": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image"),
+        ("responses", {"input": [{"role": "user", "content": [{"type": "file", "file": None}]}]}, "file"),
         ("responses", {"input": 7}, "input"),
         ("responses", {"input": []}, "input"),
         ("responses", {"reasoning": "high"}, "reasoning"),
@@ -286,3 +288,55 @@ def test_a_missing_route_is_tried_once_and_a_setting_never_tries_it(chat_only, n
         post(translating, "responses")
 
     assert [each["route"] for each in upstream.requests + native[1].requests] == [CHAT, CHAT]
+
+
+def test_a_404_of_a_route_that_exists_is_the_agents_to_see(native):
+    gateway, upstream = native
+
+    def expired(_):
+        raise RefusedError("Previous response not found.", 404)
+
+    upstream.script = expired
+    assert post(gateway, "responses", previous_response_id="resp_1").status_code == 404
+    upstream.reset()
+    assert post(gateway, "responses", tools=[{"type": "web_search"}]).status_code == 200
+
+
+def test_a_model_that_wants_the_newer_name_for_max_tokens_gets_it(any_agent_settings, chat_only):
+    _, upstream = chat_only
+
+    def strict(body):
+        if "max_tokens" in body:
+            raise RefusedError("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        return Turn("OK.")
+
+    upstream.script = strict
+    with serving(**any_agent_settings, upstream_url=upstream.url, upstream_chat_only=True) as gateway:
+        statuses = [post(gateway, "messages").status_code for _ in range(2)]
+
+    assert statuses == [200, 200]
+    assert [each["body"].get("max_completion_tokens") for each in upstream.requests] == [None, 9, 9]
+
+
+def test_what_chat_completions_has_no_field_for_is_kept_as_text_or_moved(chat_only):
+    gateway, upstream = chat_only
+    document = {"type": "document", "title": "Lease", "source": {"type": "text", "data": "Rent is 7."}}
+    post(
+        gateway,
+        "messages",
+        system="x-anthropic-billing-header: 1\nBe brief.",
+        messages=[{"role": "user", "content": [document]}],
+        tools=[{"name": "run", "input_schema": SCHEMA, "input_examples": [{"step": 4}]}],
+    )
+    call = {"type": "function_call", "call_id": "a", "name": "run", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "a", "output": "Done."}
+    post(
+        gateway,
+        "responses",
+        input=[{"role": "user", "content": "Go."}, call, {"role": "developer", "content": "Hurry."}, output],
+    )
+
+    of_messages, of_responses = upstream.answered
+    assert [each["content"] for each in of_messages["messages"]] == ["Be brief.", "Lease\nRent is 7."]
+    assert '{"step": 4}' in of_messages["tools"][0]["function"]["description"]
+    assert [each["content"] for each in of_responses["messages"][2:]] == ["Done.", "Hurry."]

@@ -2,13 +2,23 @@
 
 import json
 import threading
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 CHAT, RESPONSES, MESSAGES = "chat/completions", "responses", "messages"
-CHAT_FIELDS = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "refusal", "name"}
+CHAT_FIELDS = {
+    "role",
+    "content",
+    "reasoning_content",
+    "tool_calls",
+    "tool_call_id",
+    "refusal",
+    "name",
+    "reasoning_details",
+}
 _ids = count(1)
 
 
@@ -20,6 +30,8 @@ class Turn:
     calls: list = field(default_factory=list)
     thought: str = ""
     is_cut_off: bool = False
+    edit: Callable = lambda message: None
+    """Changes a chat message, or the first delta of its stream."""
 
 
 class RefusedError(Exception):
@@ -76,6 +88,7 @@ class Upstream:
         body = request["body"]
         if route.removesuffix("/count_tokens") not in self.routes:
             raise RefusedError("Not Found", 404)
+        _require("model" in body, "model is required")
         check, write = _PROTOCOLS[route.removesuffix("/count_tokens")]
         check(body)
         num_tokens = self.count(body)
@@ -127,7 +140,7 @@ def _check_responses(body):
         if kind == "reasoning":
             _require(item["encrypted_content"] == f"sealed {item['id']}", "the reasoning was changed")
             _require(following.get("id", "").endswith(item["id"]), "reasoning lacks its following item")
-        elif kind.endswith("_call"):
+        elif kind.endswith("_call") and "call_id" in item:
             waiting[item["call_id"]] = kind
         elif kind.endswith("_output"):
             _require(f"{waiting.pop(item['call_id'], None)}_output" == kind, "an output has no call of its kind")
@@ -168,6 +181,8 @@ def _write_chat(body, turn, calls, num_tokens):
     choice = {"index": 0, "message": message, "finish_reason": finish}
 
     deltas = [{"role": "assistant"}]
+    turn.edit(message)
+    turn.edit(deltas[0])
     deltas += [{"reasoning_content": half} for half in _halves(turn.thought)]
     deltas += [{"content": half} for half in _halves(turn.text)]
     for index, (call_id, name, _) in enumerate(calls):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from remory.history.chain import hash_message
@@ -80,11 +80,15 @@ def keeps_reasoning(shortened: Message, original: Piece) -> bool:
 
 
 def _pieces_for(messages: list[Message], original: Piece | None, rewrite: Rewrite) -> list[Piece]:
-    if original and _hashes(messages) == _hashes(original.messages):
-        return [original]
-    if original and len(original.messages) == 1:
-        entries = rewrite(messages[0], original)
-        return [Piece(entries=entries, messages=messages, continues_entry=original.continues_entry)]
+    if original is not None:
+        # A reply that reads as several messages is not cut, since its reasoning belongs to all.
+        is_unchanged = _hashes(messages) == _hashes(original.messages[-len(messages) :])
+        has_several = len(original.messages) > 1
+        if is_unchanged or (has_several and calls_of(original.messages[-1])):
+            return [original]
+        if not has_several:
+            entries = rewrite(messages[0], original)
+            return [replace(original, entries=entries, messages=messages)]
     return [Piece(entries=rewrite(message, None), messages=[message]) for message in messages]
 
 

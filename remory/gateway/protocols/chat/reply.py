@@ -3,9 +3,13 @@
 import secrets
 from dataclasses import dataclass, field
 
+from remory.history.formats.blocks import blocks_of
 from remory.history.formats.fields import Record, child, children, optional, tag, text
 from remory.history.formats.reading import tool_call
 from remory.history.messages import Call, Message, arguments_of
+
+_READ_FIELDS = ("role", "content", "refusal", "tool_calls")
+_READ_FIELDS_OF_CALL = ("index", "id", "type", "function")
 
 
 @dataclass
@@ -13,6 +17,7 @@ class _CallSoFar:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    other_fields: Record = field(default_factory=dict)
 
 
 class ChatReply:
@@ -22,7 +27,7 @@ class ChatReply:
         self.choice: Record = {}
         """The choice that has the reason for finishing."""
         self.usage: Record = {}
-        self._thoughts: list[str] = []
+        self._other_fields: Record = {}
         self._texts: list[str] = []
         self._calls: list[_CallSoFar] = []
         self._by_index: dict[int | None, _CallSoFar] = {}
@@ -36,9 +41,16 @@ class ChatReply:
         delta = child(choice, "delta") or child(choice, "message")
         for part in children(delta, "tool_calls"):
             self._add_to_call(part)
-        self._thoughts.append(text(delta, "reasoning_content", "reasoning"))
-        self._texts.append(text(delta, "content", "refusal"))
-        return self._thoughts[-1], self._texts[-1]
+        _gather(self._other_fields, delta, _READ_FIELDS)
+        thought = text(delta, "reasoning_content", "reasoning")
+        if isinstance(delta.get("content"), list):
+            # Mistral's reasoning models answer in parts.
+            parts = children(delta, "content")
+            thought += "".join(_text_in(part.get("thinking")) for part in parts)
+            self._texts.append(_text_in(parts))
+        else:
+            self._texts.append(text(delta, "content", "refusal"))
+        return thought, self._texts[-1]
 
     @property
     def finish_reason(self) -> str:
@@ -57,11 +69,13 @@ class ChatReply:
         return optional(child(self.usage, *path[:-1]), path[-1], int) or 0
 
     def as_message(self) -> Message:
+        """Return the reply to send back, with the reasoning and signatures that it came with."""
         message: Message = {"role": "assistant", "content": self.text or None}
-        if any(self._thoughts):
-            message["reasoning_content"] = "".join(self._thoughts)
-        calls = [tool_call(call.id or "", call.name, call.arguments) for call in self.calls]
-        return message | {"tool_calls": calls} if calls else message
+        calls = [
+            tool_call(each.id, call.name, call.arguments) | each.other_fields
+            for each, call in zip(self._calls, self.calls, strict=True)
+        ]
+        return message | self._other_fields | ({"tool_calls": calls} if calls else {})
 
     def _add_to_call(self, part: Record) -> None:
         index = optional(part, "index", int)
@@ -74,8 +88,23 @@ class ChatReply:
             self._by_index[index] = call
             self._calls.append(call)
         call.name = call.name or text(function, "name")
+        _gather(call.other_fields, part, _READ_FIELDS_OF_CALL)
         if function.get("arguments"):
             call.arguments.append(arguments_of(function))
+
+
+def _gather(gathered: Record, delta: Record, but: tuple[str, ...]) -> None:
+    """Add a delta's other fields. Texts and lists arrive in pieces, and anything else whole."""
+    for name, value in delta.items():
+        if name in but or value is None:
+            continue
+        if isinstance(value, str | list) and type(gathered.get(name)) is type(value):
+            value = gathered[name] + value
+        gathered[name] = value
+
+
+def _text_in(content: object) -> str:
+    return "".join(text(block, "text") for block in blocks_of(content))
 
 
 def first_choice(chunk: Record) -> Record:

@@ -1,6 +1,8 @@
 """Making chat messages that were read from another protocol into ones that any server takes."""
 
+from remory.context.repair import repair_tail
 from remory.gateway.protocols.base import UnsupportedError
+from remory.history.formats.fields import child, text
 from remory.history.formats.reading import Part, simplest, text_part
 from remory.history.messages import MEDIA_PARTS, SYSTEM_ROLES, Message, flags_as_text, text_of
 from remory.history.turns import split_system
@@ -8,6 +10,12 @@ from remory.history.turns import split_system
 # Signed reasoning is not among them, since only its own provider can read it.
 _SENT_FIELDS = ("role", "content", "reasoning_content", "tool_calls", "tool_call_id")
 _MOVED_MEDIA = "[The attachment follows the results.]"
+
+
+def with_results_in_place(history: list[Message]) -> list[Message]:
+    """Put each result straight after its call. Other protocols allow a message in between."""
+    system, rest = split_system(history)
+    return [*system, *(each.message for each in repair_tail(rest, alternates=False))]
 
 
 def plain_chat(messages: list[Message]) -> list[Message]:
@@ -40,8 +48,8 @@ def _media_in(message: Message) -> list[Part]:
     parts = content if isinstance(content, list) else []
     media = [part for part in parts if part["type"] in MEDIA_PARTS]
     for part in media:
-        if part["type"] == "file" and "file_data" not in part["file"]:
+        if part["type"] == "file" and "file_data" not in child(part, "file"):
             raise UnsupportedError(["a file given by file_id or URL"])
-        if part["type"] == "image_url" and ":" not in part["image_url"]["url"]:
+        if part["type"] == "image_url" and ":" not in text(child(part, "image_url"), "url"):
             raise UnsupportedError(["an image given by file_id"])
     return media

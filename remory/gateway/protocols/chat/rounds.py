@@ -8,10 +8,15 @@ from remory.history.formats.fields import Record, child, children, optional, tex
 from remory.history.messages import Call
 
 
+def _name_in(call: Record) -> str:
+    return text(child(call, "function"), "name")
+
+
 class ChatRounds(Rounds):
     def __init__(self, hidden_tools: Collection[str]) -> None:
         super().__init__(hidden_tools)
         self._first_id: object = None
+        self._has_named_role = False
         self._earlier_text = ""
         self._earlier_output_tokens = 0
         self._reset()
@@ -35,6 +40,10 @@ class ChatRounds(Rounds):
             return [chunk]
 
         delta = dict(child(choice, "delta"))
+        if self._has_named_role:
+            # Each round names it anew, and OpenAI's SDK would join the two into one word.
+            delta.pop("role", None)
+        self._has_named_role |= bool(delta.get("role"))
         parts = [self._shown_part(part) for part in children(delta, "tool_calls")]
         delta.pop("tool_calls", None)
         if any(parts):
@@ -73,7 +82,7 @@ class ChatRounds(Rounds):
         reply = self._as_of_all_rounds(self._closing[0])
         choice = first_choice(reply)
         message = dict(child(choice, "message"))
-        if self._earlier_text:
+        if self._earlier_text and not isinstance(message.get("content"), list):
             message["content"] = self._earlier_text + self._reply.text
         calls = children(message, "tool_calls")
         shown = [call for call in calls if not self._is_hidden(call)]
@@ -101,9 +110,8 @@ class ChatRounds(Rounds):
     def _shown_part(self, part: Record) -> Record | None:
         """Return a part of a call under the index that the agent sees, or None if it is hidden."""
         number = optional(part, "index", int)
-        is_new_call = text(child(part, "function"), "name") and (
-            number not in self._shown or text(part, "id") not in ("", self._ids.get(number))
-        )
+        has_other_id = text(part, "id") not in ("", self._ids.get(number))
+        is_new_call = number not in self._shown or (has_other_id and _name_in(part))
         if is_new_call:
             self._ids[number] = text(part, "id")
             self._shown[number] = None if self._is_hidden(part) else self._num_shown
@@ -112,4 +120,4 @@ class ChatRounds(Rounds):
         return None if index is None else part | {"index": index}
 
     def _is_hidden(self, call: Record) -> bool:
-        return text(child(call, "function"), "name") in self._hidden_tools
+        return _name_in(call) in self._hidden_tools

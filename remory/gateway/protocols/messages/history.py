@@ -1,5 +1,6 @@
 """Reading a Messages request's history in pieces, and writing chat messages back as its own."""
 
+import re
 from collections.abc import Sequence
 
 from remory.errors import InvalidInputError
@@ -12,12 +13,12 @@ from remory.history.messages import Message, calls_of, parse_arguments, text_of
 
 THOUGHTS = ("thinking", "redacted_thinking")
 # Claude Code opens its system prompt with a line for Anthropic's billing, new in every request.
-_BILLING_LINE = "x-anthropic-billing-header:"
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 
 
 def read_pieces(fields: Record) -> list[Piece]:
     texts = [required(block, "text", str) for block in blocks_of(fields.get("system"))]
-    prompt = "\n\n".join(text for text in texts if not text.startswith(_BILLING_LINE))
+    prompt = "\n\n".join(filter(None, (_BILLING_LINE.sub("", text) for text in texts)))
     pieces = [Piece(entries=[], messages=[{"role": "system", "content": prompt}])] if prompt else []
     for position, message in enumerate(children(fields, "messages")):
         try:
@@ -75,13 +76,21 @@ def _split(message: Record) -> list[Record]:
 
 def _read(message: Record, continues_entry: bool) -> Piece:
     reading = Reading()
-    read_message(message, reading)
+    blocks = [each for block in blocks_of(message["content"]) for each in _with_caption(block)]
+    read_message(message | {"content": blocks}, reading)
     return Piece(
         entries=[message],
         messages=reading.finish(),
         unsupported=list(reading.unknown),
         continues_entry=continues_entry,
     )
+
+
+def _with_caption(block: Record) -> list[Record]:
+    """Chat completions has no field for a document's title and context, so they go before it."""
+    lines = [tag(block, name) for name in ("title", "context") if tag(block) == "document"]
+    caption = "\n".join(filter(None, lines))
+    return [{"type": "text", "text": caption}, block] if caption else [block]
 
 
 def _ends_with_result(message: Record) -> bool:

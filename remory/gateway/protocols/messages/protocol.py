@@ -10,8 +10,16 @@ from remory.gateway.protocols.messages.rounds import MessageRounds
 from remory.gateway.protocols.messages.writer import MessageWriter, error_body
 from remory.gateway.protocols.pieces import Piece
 from remory.gateway.protocols.rounds import Rounds
-from remory.history.formats.fields import Record, child, children, optional, required, tag
-from remory.history.formats.tools import as_openai_tool
+from remory.history.formats.fields import (
+    Record,
+    as_text,
+    child,
+    children,
+    optional,
+    required,
+    tag,
+    text,
+)
 from remory.history.messages import Message, Tool
 
 _TRANSLATED = ("system", "stop_sequences", "thinking", "output_config", "tool_choice")
@@ -82,9 +90,7 @@ class _Messages(Translatable):
                 # Anthropic runs such a tool, or has trained its models on a schema that we lack.
                 unsupported.append(f"the tool {tag(tool) or tag(tool, 'name')}")
                 continue
-            tools.append(as_openai_tool(tool))
-            if tool.get("strict"):
-                tools[-1]["function"]["strict"] = True
+            tools.append({"type": "function", "function": _function_of(tool)})
         return tools, unsupported
 
     def chat_options(self, fields: Record) -> Record:
@@ -108,6 +114,14 @@ class _Messages(Translatable):
         if is_overflow(message) and _OVERFLOW not in message:
             message = f"{_OVERFLOW}: {message}"
         return error_body(status, message)
+
+
+def _function_of(tool: Record) -> Record:
+    function = {name: tool[name] for name in ("description", "strict") if tool.get(name)}
+    if tool.get("input_examples"):
+        examples = f"Examples of its input: {as_text(tool['input_examples'])}"
+        function["description"] = f"{text(tool, 'description')}\n{examples}".strip()
+    return {"name": required(tool, "name", str), **function, "parameters": tool["input_schema"]}
 
 
 def _effort(fields: Record) -> str | None:

@@ -25,6 +25,11 @@ def input_items(fields: Record) -> list[Record]:
     return children(fields, "input")
 
 
+def is_reference(item: Record) -> bool:
+    """Tell whether an item only names one that the provider has stored."""
+    return tag(item) == "item_reference" or item.keys() == {"id"}
+
+
 def read_pieces(fields: Record) -> list[Piece]:
     instructions = text(fields, "instructions")
     system = {"role": "system", "content": instructions}
@@ -65,7 +70,7 @@ def _read(items: list[Record]) -> Piece:
         if tag(item) in _LASTING and tag(item) not in COMPACTIONS:
             continue
         try:
-            read_item(item | {"name": flat_name(item)} if item.get("namespace") else item, reading)
+            read_item(_without_namespace(item), reading)
         except InvalidInputError as error:
             raise InvalidInputError(
                 f"input has a bad {tag(item) or 'message':.40}: {error}"
@@ -80,6 +85,13 @@ def _read(items: list[Record]) -> Piece:
     return Piece(
         entries=items, messages=messages, unsupported=unsupported, outlasts_folding=kind in _LASTING
     )
+
+
+def _without_namespace(item: Record) -> Record:
+    if not item.get("namespace") or "name" not in item:
+        return item
+    rest = {name: value for name, value in item.items() if name != "namespace"}
+    return rest | {"name": flat_name(item)}
 
 
 def _new_reply(message: Message) -> list[Record]:

@@ -57,7 +57,9 @@ class _Responses(Translatable):
         return tag(event) in OPENING_EVENTS
 
     def has_whole_history(self, fields: Record) -> bool:
-        return not any(fields.get(name) for name in _KEPT_UPSTREAM)
+        if any(fields.get(name) for name in _KEPT_UPSTREAM):
+            return False
+        return not any(map(history.is_reference, history.input_items(fields)))
 
     def pieces(self, fields: Record) -> list[Piece]:
         return history.read_pieces(fields)
