@@ -108,6 +108,7 @@ class RemoryMiddleware(AgentMiddleware):
         call = self._model_call(request)
         prompt = _run(call.first())
         while True:
+            prompt = _run(call.with_rows_in_place(prompt))
             try:
                 response = handler(self._rewritten(request, prompt))
             except Exception as error:
@@ -125,6 +126,7 @@ class RemoryMiddleware(AgentMiddleware):
         call = await asyncio.to_thread(self._model_call, request)
         prompt = await call.first()
         while True:
+            prompt = await call.with_rows_in_place(prompt)
             try:
                 response = await handler(await asyncio.to_thread(self._rewritten, request, prompt))
             except Exception as error:

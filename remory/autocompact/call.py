@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -11,9 +11,10 @@ from typing import Any
 
 from remory.autocompact.compactor import Compactor
 from remory.autocompact.hints import Hints
+from remory.autocompact.history import History
 from remory.autocompact.model_server import UpstreamModel, stated_limit
+from remory.autocompact.rows import PLACEHOLDER
 from remory.autocompact.sizes import Count, Size, believed_fixed, estimate, fixed_tokens
-from remory.autocompact.versions import History
 from remory.client.aio import AsyncJob
 from remory.client.handles import Job
 from remory.context.vllm import escape_reserved
@@ -25,12 +26,12 @@ from remory.errors import (
     RemoryError,
     UnavailableError,
 )
-from remory.history.checks import check_messages, check_tools
-from remory.history.messages import Message, Tool
+from remory.history.checks import check_tools
+from remory.history.messages import Message, Tool, map_strings
 from remory.jobs import control
 from remory.jobs.log import JobLog, JobState
-from remory.store.memory import StoredMemory
 from remory.store.records import now
+from remory.store.version import StoredVersion
 from remory.tenant import Tenant
 
 _PAUSE_AFTER_FAILURE = timedelta(seconds=60)
@@ -62,7 +63,7 @@ class Prompt:
     """What is sent in the end."""
 
     messages: list[Message] | None = None
-    """None to send the agent's own."""
+    """None to send the agent's own. Any soft tokens in them are `rows.PLACEHOLDER`."""
     version: int | None = None
     num_soft_tokens: int = 0
 
@@ -102,7 +103,7 @@ class ModelCall:
         self._since_version: _SinceVersion | None = None
 
         # `_make_room` keeps these from one refusal to the next.
-        self._remedies = self._remedies_in_order()
+        self._num_remedies_tried = 0
         self._deadline: float | None = None
         self._outage: UnavailableError | None = None
 
@@ -163,8 +164,25 @@ class ModelCall:
         has_room = await self._make_room()
         return self._prompt if has_room else None
 
+    async def encoded_rows(self) -> bytes | None:
+        """Return what the prompt's placeholder stands for, or None if S3 does not give it."""
+        assert self.history.memory is not None
+        return await self._compactor.encoded_rows(self.history.memory)
+
+    async def with_rows_in_place(self, prompt: Prompt) -> Prompt:
+        """Return a prompt without the placeholder, for a caller that cannot send it in parts."""
+        if not prompt.num_soft_tokens:
+            return prompt
+        rows = await self.encoded_rows()
+        if rows is None:
+            return await self.without_soft_tokens()
+        messages = map_strings(
+            prompt.messages, lambda text: rows.decode() if text == PLACEHOLDER else text
+        )
+        return replace(prompt, messages=messages)
+
     async def without_soft_tokens(self) -> Prompt:
-        """Return the prompt as text, after the server has refused its embeddings."""
+        """Return the prompt as text, since its soft tokens were refused or cannot be read."""
         model = replace(self._request.model, takes_embeddings=False)
         self._request = replace(self._request, model=model)
         await self._compactor.compute(partial(self._use, self.history))
@@ -243,10 +261,12 @@ class ModelCall:
 
     def _read_request(self) -> None:
         tools = check_tools(self._request.tools)
-        messages = check_messages(self._request.messages)
+        given = self._compactor.histories.read(
+            self._tenant.name, self.session, self._request.messages
+        )
         self._tools = tools
-        self._given = History.of(messages)
-        self._fixed_size = fixed_tokens(messages, tools)
+        self._given = given
+        self._fixed_size = fixed_tokens(given.messages, tools)
 
     def _use(self, history: History) -> None:
         """Set the prompt for this history, and its size from the latest count that still holds."""
@@ -288,14 +308,14 @@ class ModelCall:
             uncounted = history.messages[count.history.count :]
             self._size = estimate(uncounted).plus(count.tokens + self._drift)
 
-    def _prompt_with(self, memory: StoredMemory, context: list[Message]) -> Prompt:
+    def _prompt_with(self, memory: StoredVersion, context: list[Message]) -> Prompt:
         """Add the soft tokens to a context, if the model is their actor and can be sent them."""
         model = self._request.model
         if not model.takes_embeddings:
             return Prompt(context, memory.version)
-        num_rows = len(memory.soft_tokens)
+        num_rows = memory.manifest.soft_tokens.count
         if model.takes_rows_of(memory.manifest.model.actor):
-            messages = memory.for_vllm(context, self._tools, with_rows=num_rows > 0)
+            messages = memory.for_vllm(context, self._tools, PLACEHOLDER if num_rows else None)
             return Prompt(messages, memory.version, num_rows)
         if num_rows:
             self._compactor.count_event("other_model")
@@ -328,14 +348,15 @@ class ModelCall:
         except (RemoryError, TimeoutError) as error:
             self._compactor.report("compaction_failed", self.session, error)
             if isinstance(error, InvalidInputError):
-                self._remedies = iter(())
+                self._num_remedies_tried = len(self._remedies())
                 return False
             self._outage = _as_outage(error, wait_s)
             raise self._outage from None
 
     async def _try_remedies(self) -> bool:
         refused_version = self._prompt.version
-        for remedy in self._remedies:
+        for remedy in self._remedies()[self._num_remedies_tried :]:
+            self._num_remedies_tried += 1
             await remedy()
             found = await self._compactor.look_up(self._tenant, self.session, self._given)
             if found.memory and found.memory.version != refused_version:
@@ -344,13 +365,14 @@ class ModelCall:
                     return True
         return False
 
-    def _remedies_in_order(self) -> Iterator[Callable[[], Awaitable[object]]]:
+    def _remedies(self) -> list[Callable[[], Awaitable[object]]]:
         """Yield what to wait for before each new look at the session's versions."""
-        # First nothing, since a version may have come meanwhile.
-        yield partial(asyncio.sleep, 0)
-        yield self._await_job_under_way
-        for share in _BUDGET_SHARES:
-            yield partial(self._await_own_job, share)
+        return [
+            # First nothing, since a version may have come meanwhile.
+            partial(asyncio.sleep, 0),
+            self._await_job_under_way,
+            *(partial(self._await_own_job, share) for share in _BUDGET_SHARES),
+        ]
 
     async def _await_job_under_way(self) -> None:
         job = await self._compactor.submit(self._job_under_way)

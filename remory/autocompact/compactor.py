@@ -11,16 +11,20 @@ from typing import TypeVar
 
 from remory.autocompact.conversations import Conversation
 from remory.autocompact.hints import Hints
+from remory.autocompact.history import History, HistoryReader
+from remory.autocompact.rows import EncodedRows
 from remory.autocompact.sizes import Limits
-from remory.autocompact.versions import History, Versions
+from remory.autocompact.versions import Versions
 from remory.caching import SharedCache
 from remory.errors import InvalidInputError, RemoryError, UnavailableError
 from remory.hashing import hash_json
+from remory.store.version import StoredVersion
 from remory.tenant import Tenant
 
 T = TypeVar("T")
 
 _LOOKUP_TIMEOUT_S = 3
+_ROWS_TIMEOUT_S = 15
 _PAUSE_AFTER_OUTAGE_S = 10
 _SESSIONS_REMEMBERED = 10_000
 _MOST_SUBMISSIONS = 64
@@ -37,7 +41,9 @@ class Compactor:
         on_event: Callable[[str], object] = lambda _: None,
     ) -> None:
         self.limits = limits
-        self.versions = Versions(cache_bytes)
+        self.histories = HistoryReader()
+        self.versions = Versions()
+        self._rows = EncodedRows(cache_bytes)
         self.count_event = on_event
         self._hints: SharedCache[Hints] = SharedCache(_SESSIONS_REMEMBERED)
         self._computing = ThreadPoolExecutor(4, "remory-compute")
@@ -71,6 +77,12 @@ class Compactor:
         find = partial(self.versions.find, tenant, session, given)
         return await self.ask_briefly("S3", session, find)
 
+    async def encoded_rows(self, version: StoredVersion) -> bytes | None:
+        """Return a version's soft tokens for sending, or None if they are not to be had now."""
+        load = partial(self._rows.load, version)
+        cached = self._rows.cached(version)
+        return cached or await self.ask_briefly("S3", version.session.id, load, _ROWS_TIMEOUT_S)
+
     async def find_session(self, tenant: Tenant, given: History) -> str:
         """Return the session of the conversation that this history goes on with, or a new one."""
         conversation = await self.compute(partial(Conversation, tenant, given))
@@ -89,7 +101,9 @@ class Compactor:
         await self.ask_briefly("Redis", session, partial(conversation.claim, session))
         return session
 
-    async def ask_briefly(self, service: str, session: str, work: Callable[[], T]) -> T | None:
+    async def ask_briefly(
+        self, service: str, session: str, work: Callable[[], T], limit_s: float = _LOOKUP_TIMEOUT_S
+    ) -> T | None:
         """Run work that needs a service. Return None if that service is slow or failing.
 
         It is then left alone for a while, so that not every call pays for it.
@@ -98,7 +112,7 @@ class Compactor:
             return None
         try:
             answer = asyncio.wrap_future(self._looking_up.submit(work))
-            return await asyncio.wait_for(answer, _LOOKUP_TIMEOUT_S)
+            return await asyncio.wait_for(answer, limit_s)
         except (RemoryError, TimeoutError) as error:
             if isinstance(error, UnavailableError | TimeoutError):
                 self._paused_until[service] = time.monotonic() + _PAUSE_AFTER_OUTAGE_S

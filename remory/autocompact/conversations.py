@@ -11,7 +11,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from remory.autocompact.versions import History, Versions
+from remory.autocompact.history import History
+from remory.autocompact.versions import Versions
 from remory.context.fold import message_gist
 from remory.errors import CorruptDataError
 from remory.hashing import hash_json

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from remory.caching import SharedCache
 from remory.history.estimate import estimate_tokens
 from remory.history.media import TOKENS_PER_MEDIA_PART
 from remory.history.messages import MEDIA_PARTS, Message, Tool, calls_of, map_strings, text_of
@@ -24,6 +25,8 @@ _LARGEST_FIXED_SHARE = 0.8
 _LARGEST_BUDGET_SHARE = 0.9
 _MOST_CHARACTERS_PER_TOKEN = 6
 _TOKENS_PER_MESSAGE = 8
+_SHORTEST_REMEMBERED = 200
+_ESTIMATES: SharedCache[int] = SharedCache(50_000)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
@@ -61,11 +64,11 @@ def estimate(messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Size:
         shown = text_of(message) + "".join(call.name + call.arguments for call in calls)
         reasoning = str(message.get("reasoning_content") or message.get("reasoning") or "")
         num_characters += len(shown)
-        most += estimate_tokens(shown) + estimate_tokens(reasoning)
+        most += _most_tokens(shown) + _most_tokens(reasoning)
         most += (1 + len(calls)) * _TOKENS_PER_MESSAGE
         most += _num_media_parts(message) * TOKENS_PER_MEDIA_PART
     for tool in tools:
-        most += estimate_tokens(json.dumps(tool, ensure_ascii=False)) + _TOKENS_PER_MESSAGE
+        most += _most_tokens(json.dumps(tool, ensure_ascii=False)) + _TOKENS_PER_MESSAGE
     return Size(num_characters // _MOST_CHARACTERS_PER_TOKEN, most)
 
 
@@ -116,6 +119,18 @@ class Limits:
         if not self.budget:
             return threshold, int(fixed + (threshold - fixed) * _BUDGET_SHARE)
         return threshold, min(self.budget, int(threshold * _LARGEST_BUDGET_SHARE))
+
+
+def _most_tokens(text: str) -> int:
+    """Each call of an agent repeats nearly all of the last one's texts, so long ones are kept."""
+    if len(text) < _SHORTEST_REMEMBERED:
+        return estimate_tokens(text)
+    key = (len(text), hash(text))
+    tokens = _ESTIMATES.get(key)
+    if tokens is None:
+        tokens = estimate_tokens(text)
+        _ESTIMATES.put(key, tokens)
+    return tokens
 
 
 def _num_media_parts(message: Message) -> int:

@@ -113,8 +113,8 @@ class Context:
                 f"write it as {escape_reserved(RESERVED)} in the tools that you send",
                 stacklevel=2,
             )
-        with_rows = len(self._rows(soft_tokens)) > 0
-        return self._stored.for_vllm(self._messages, manifest.tools, with_rows)
+        encoded_rows = self._stored.encoded_rows if len(self._rows(soft_tokens)) else None
+        return self._stored.for_vllm(self._messages, manifest.tools, encoded_rows)
 
     def _rows(self, are_wanted: bool) -> Array:
         rows = self._stored.soft_tokens if are_wanted else self._stored.soft_tokens[:0]

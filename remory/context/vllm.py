@@ -134,10 +134,10 @@ def escape_reserved(value: Any) -> Any:
 
 def as_torch_file(rows: NDArray[Any]) -> bytes:
     """Return the rows as a file that `torch.load` reads. The same rows give the same bytes."""
-    members = {
+    members: dict[str, bytes | memoryview] = {
         "data.pkl": _pickle_tensor(rows),
         "byteorder": b"little",
-        "data/0": rows.tobytes(),
+        "data/0": rows.ravel().view("uint8").data,
         "version": b"3\n",
     }
     file = io.BytesIO()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,9 +13,11 @@ from fastapi import HTTPException, Request, Response
 from remory.autocompact.call import ModelCall, Prompt
 from remory.autocompact.compactor import Compactor
 from remory.autocompact.model_server import REFUSAL_STATUSES, is_overflow
+from remory.autocompact.rows import PLACEHOLDER
 from remory.context.vllm import escape_reserved
-from remory.errors import InvalidInputError
+from remory.errors import InvalidInputError, UnavailableError
 from remory.gateway import answers
+from remory.gateway.bodies import Body
 from remory.gateway.lookups import Lookups, with_archive_tools
 from remory.gateway.protocols.base import Protocol, Translatable
 from remory.gateway.protocols.chat.protocol import CHAT
@@ -33,7 +35,12 @@ _NEWER_MAX_TOKENS = "max_completion_tokens"
 _TEMPLATED_FIELDS = ("messages", "input", "system", "instructions", "tools", "functions")
 # A model that has no such dial does right to go on without it.
 _DIALS = ("reasoning_effort", "verbosity")
+_LARGE_MEMORY_VALUES = 1_000_000
 _log = structlog.get_logger(__name__)
+
+
+class _NoRowsError(UnavailableError):
+    """The soft tokens are damaged, or S3 does not answer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +81,12 @@ class Forwarding:
         try:
             prompt = await call.first() if call else Prompt()
             while True:
-                attempt = await self._attempt(prompt)
+                try:
+                    attempt = await self._attempt(prompt)
+                except _NoRowsError:
+                    assert call is not None
+                    prompt = await call.without_soft_tokens()
+                    continue
                 mended = await self._next_prompt(prompt, attempt.complaint)
                 if mended is None:
                     break
@@ -102,7 +114,7 @@ class Forwarding:
         history = self.call.history if self.call else None
         in_own_protocol = partial(request.in_own_protocol, prompt, history)
         if protocol is CHAT:
-            return await self._send(CHAT, await compute(in_own_protocol), prompt)
+            return await self._send(CHAT, in_own_protocol(), prompt)
 
         chat = None
         if prompt.num_soft_tokens:
@@ -177,11 +189,28 @@ class Forwarding:
     async def _post(self, protocol: Protocol, fields: Record) -> httpx.Response:
         # Each reply is done with by the time that another is asked for.
         await self._open_replies.aclose()
-        body = await self.compactor.compute(partial(self._encoded, fields))
+        text = await self.compactor.compute(partial(self._encoded, fields))
         is_translated = protocol is not self.request.protocol
-        reply = await self.upstream.send(self.http_request, protocol.route, body, is_translated)
+        with ExitStack() as turn, closing(await self._body(text, turn)) as body:
+            reply = await self.upstream.send(self.http_request, protocol.route, body, is_translated)
         self._open_replies.push_async_callback(reply.aclose)
         return reply
+
+    async def _body(self, text: bytes, turn: ExitStack) -> Body:
+        """Put the soft tokens in their place. Large ones wait for a turn, which ends once sent."""
+        before, placeholder, after = text.partition(PLACEHOLDER.encode())
+        if not placeholder:
+            return Body(text)
+        assert self.call is not None
+        assert self.call.history.memory is not None
+        manifest = self.call.history.memory.manifest
+        if manifest.soft_tokens.count * manifest.model.width > _LARGE_MEMORY_VALUES:
+            await self.upstream.large_sends.acquire()
+            turn.callback(self.upstream.large_sends.release)
+        rows = await self.call.encoded_rows()
+        if rows is None:
+            raise _NoRowsError("the session's soft tokens cannot be read now")
+        return Body(before, rows, after, when_sent=turn.close)
 
     def _encoded(self, fields: Record) -> bytes:
         """Return the body to send: the very bytes that came, unless something had to change."""

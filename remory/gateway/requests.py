@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from remory.autocompact.call import Prompt
-from remory.autocompact.versions import History
+from remory.autocompact.history import History
 from remory.errors import InvalidInputError
 from remory.gateway.protocols.base import Protocol, Translatable, UnsupportedError
 from remory.gateway.protocols.chat.request import plain_chat, with_results_in_place

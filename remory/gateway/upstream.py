@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from remory.autocompact.model_server import UpstreamModel, listing_headers, read_listing
+from remory.gateway.bodies import Body
 from remory.gateway.guard import callers_key
 from remory.settings import GatewaySettings
 
@@ -36,6 +37,7 @@ _NOT_RETURNED = _OF_ONE_CONNECTION | {"content-length", "content-encoding", "dat
 _OF_OTHER_PROTOCOLS = (b"anthropic-", b"openai-beta")
 _NO_ROUTE_STATUSES = (404, 405, 501)
 _LACK_LIFE_S = 600
+_LARGE_SENDS_AT_ONCE = 4
 _LISTING_LIFE_S = 60
 _LISTING_RETRY_S = 5
 _LISTING_TIMEOUT_S = 5
@@ -57,13 +59,19 @@ class Upstream:
                 max_connections=None, max_keepalive_connections=64, keepalive_expiry=3
             ),
         )
+        self.large_sends = asyncio.Semaphore(_LARGE_SENDS_AT_ONCE)
+        """Held while a large memory's soft tokens are loaded and sent, to bound their memory."""
         self._lacking_until: dict[str, float] = {}
         self._cards: Any = None
         self._stale_at = -math.inf
         self._listing: asyncio.Task[None] | None = None
 
     async def send(
-        self, request: Request, route: str, body: bytes | None = None, is_translated: bool = False
+        self,
+        request: Request,
+        route: str,
+        body: Body | bytes | None = None,
+        is_translated: bool = False,
     ) -> httpx.Response:
         """Forward a request, and return at the reply's headers. The caller closes it."""
         key = callers_key(request.headers).encode("latin-1")
@@ -78,6 +86,9 @@ class Upstream:
         if self._key and route.startswith("messages"):
             # Anthropic reads this header, and vLLM's copy of its API reads the usual one.
             headers.append((b"x-api-key", self._key.encode()))
+        if isinstance(body, Body):
+            # Without it httpx would send the body in chunks, which some servers refuse.
+            headers.append((b"content-length", b"%d" % body.num_bytes))
         return await self._send(request.method, self._url_of(route, query), headers, body)
 
     def may_have(self, route: str) -> bool:
@@ -143,7 +154,12 @@ class Upstream:
         return self._url.copy_with(path=path, params=params or None)
 
     async def _send(
-        self, method: str, url: httpx.URL, headers: Any, body: bytes | None, stream: bool = True
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: Any,
+        body: Body | bytes | None,
+        stream: bool = True,
     ) -> httpx.Response:
         # Not `build_request`, which would add the cookies of other tenants' replies.
         request = httpx.Request(method, url, headers=headers, content=body)

@@ -1,8 +1,8 @@
 """One session's objects in S3: its raw history, tensors and versions."""
 
 import secrets
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
 from remory.context.fold import find_markers
@@ -76,8 +76,10 @@ class Series(Generic[R]):
         """Write the record under that number. Return False if the number is taken."""
         return self.bucket.create(self.key(number), record.to_bytes())
 
-    def append(self, record: R) -> int:
+    def append(self, record: R, *, expects_none: bool = False) -> int:
         """Write the record under the next free number, and return that number."""
+        if expects_none and self.create(1, record):
+            return 1
         while True:
             number = self.last_number() + 1
             if self.create(number, record):
@@ -92,6 +94,8 @@ class Session:
     tenant: str
     id: str
     generation: str
+    is_new: bool = field(default=False, compare=False)
+    """Whether we have just created it. That is only a hint, since others may have written since."""
 
     @classmethod
     def find(cls, bucket: Bucket, tenant: str, session_id: str) -> Self | None:
@@ -105,7 +109,7 @@ class Session:
                 return session
             head = SessionHead(tenant=tenant, session=session_id, generation=secrets.token_hex(8))
             if bucket.create(head_key(session_prefix(tenant, session_id)), head.to_bytes()):
-                return cls(bucket, tenant, session_id, head.generation)
+                return cls(bucket, tenant, session_id, head.generation, is_new=True)
 
     @classmethod
     def at(cls, bucket: Bucket, tenant: str | None, folder: str) -> Self | None:
@@ -215,8 +219,19 @@ class Session:
 
         Messages that do not begin with such a context are returned as they are.
         """
+        found = self.version_behind(messages, self.versions.get)
+        if found is None:
+            return messages
+        summary_at, manifest = found
+        assert manifest.fold is not None
+        return manifest.fold.unfold(messages, summary_at, self.read_history(manifest.history))
+
+    def version_behind(
+        self, messages: list[Message], get_version: Callable[[int], Manifest | None]
+    ) -> tuple[int, Manifest] | None:
+        """If the messages begin with a context, return its summary's place and its version."""
         for position, marker in find_markers(messages):
-            manifest = self.versions.get(marker.version) or self.retired.get(marker.version)
+            manifest = get_version(marker.version) or self.retired.get(marker.version)
             if manifest and manifest.fold and manifest.marker == marker:
-                return manifest.fold.unfold(messages, position, self.read_history(manifest.history))
-        return messages
+                return position, manifest
+        return None

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from remory.autocompact.versions import History
+from remory.autocompact.history import History
 from remory.errors import InvalidInputError
 from remory.gateway.protocols.chat.reply import ChatReply
 from remory.gateway.protocols.pieces import Piece, context_pieces
