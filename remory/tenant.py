@@ -14,6 +14,7 @@ from remory.history.checks import check_messages, check_tools
 from remory.history.estimate import CountTokens, estimate_tokens
 from remory.history.messages import Message
 from remory.jobs import control
+from remory.jobs.directory import JobDirectory
 from remory.jobs.listener import Listener
 from remory.jobs.log import JobLog, JobState
 from remory.jobs.pending import pending_ids, read_pending
@@ -159,13 +160,14 @@ class Tenant:
         if not JobLog.is_id(job_id):
             return None
         if among is None:
-            # An id does not name its session, and there are far fewer unfinished jobs than those.
+            # The directory lacks a job for as long as Redis has not been told of it.
             unfinished = self.unfinished_jobs(on_damage=lambda _: None, job_id=job_id)
-            if unfinished:
-                return unfinished[0]
-            among = self.sessions()
+            return unfinished[0] if unfinished else self.job_directory().find(job_id)
         candidates = (JobLog(session, job_id) for session in among)
         return next((job for job in candidates if job.find_state()), None)
+
+    def job_directory(self) -> JobDirectory:
+        return JobDirectory(self.bucket, self._queue_if_set, self.name)
 
     def unfinished_jobs(
         self, on_damage: Callable[[RemoryError], object], job_id: str = ""

@@ -42,8 +42,8 @@ class Outcome:
 
     has_ended: bool
     delay_s: float = 0
-    supersedes_older: bool = False
-    """Whether the session's older jobs are now needless, and can be ended at no cost."""
+    version: int | None = None
+    """The one that answers a compaction. The session's older jobs can then be ended at no cost."""
 
 
 ENDED = Outcome(has_ended=True)
@@ -99,7 +99,7 @@ def work_once(queue: Queue, settings: WorkerSettings, work_for: Callable[[Pendin
     holder = _LeaseHolder(queue, lease)
     with repeating("lease", settings.lease_s / 3, holder.renew):
         outcome = _work_on(pending, work_for(pending), queue, settings)
-        if outcome.supersedes_older:
+        if outcome.version:
             # They would otherwise wait for as long as newer jobs keep coming.
             for older in queue.older_than(pending):
                 outcome = _work_on(older, work_for(older), queue, settings)
@@ -138,7 +138,7 @@ def _work_on(pending: Pending, work: Work, queue: Queue, settings: WorkerSetting
             return again_after(backoff_s(2, settings))
 
     if outcome.has_ended:
-        finish(queue, work.session.bucket, pending)
+        finish(queue, work.session.bucket, pending, outcome.version)
         with suppress(RemoryError):
             work.after_end()
     # A job that was stopped did not fail, so the next worker need not wait.

@@ -1,7 +1,9 @@
 """`remory jobs` and its subcommands."""
 
 import heapq
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -20,7 +22,7 @@ SessionOption = Annotated[
 StatusOption = Annotated[Status | None, typer.Option(help="Only jobs with this status.")]
 LimitOption = Annotated[int, typer.Option(min=1, help="Most jobs.")]
 _DEFAULT_LIMIT = 50
-_READS_AT_ONCE = 16
+_READS_AT_ONCE = 8
 
 app = typer.Typer(help="List, show, retry and cancel jobs.")
 
@@ -49,12 +51,13 @@ def list_jobs(
     """List the tenant's jobs, latest change first."""
     with clear_errors(as_json), ThreadPoolExecutor(_READS_AT_ONCE) as pool:
         tenant = Tenant.connect()
-        if session is None and status in ("queued", "running"):
-            jobs = tenant.unfinished_jobs(on_damage=_report_damage)
+        if session is not None:
+            sessions = _named_session(tenant, session)
+            wanted = _rows((job for each in sessions for job in JobLog.all_of(each)), status, pool)
+        elif status in ("queued", "running"):
+            wanted = _rows(tenant.unfinished_jobs(on_damage=_report_damage), status, pool)
         else:
-            sessions = tenant.sessions() if session is None else _named_session(tenant, session)
-            jobs = [job for its_jobs in pool.map(JobLog.all_of, sessions) for job in its_jobs]
-        wanted = (row for row in pool.map(_row, jobs) if row and status in (None, row["status"]))
+            wanted = islice(_rows(tenant.job_directory().latest_first(), status, pool), limit)
         rows = heapq.nlargest(limit, wanted, key=lambda row: row["at"])
     if as_json:
         print_json({"jobs": rows})
@@ -112,6 +115,15 @@ def _find(tenant: Tenant, job_id: str, session: str | None) -> JobLog:
         where = "" if session is None else f" in session {session!r}"
         raise InvalidInputError(f"there is no job {job_id}{where}")
     return job
+
+
+def _rows(
+    jobs: Iterable[JobLog], status: Status | None, pool: ThreadPoolExecutor
+) -> Iterator[dict[str, Any]]:
+    """Read the jobs a batch at a time, so that few are read beyond those that are shown."""
+    remaining = iter(jobs)
+    while batch := list(islice(remaining, _READS_AT_ONCE)):
+        yield from (row for row in pool.map(_row, batch) if row and status in (None, row["status"]))
 
 
 def _row(job: JobLog) -> dict[str, Any] | None:

@@ -38,7 +38,7 @@ class _AsyncHandle(Generic[T]):
         def wake() -> None:
             loop.call_soon_threadsafe(woken.set)
 
-        with self._job._watching(wake):
+        with wait.watching(wake):
             while True:
                 result = await asyncio.to_thread(wait.poll)
                 if result is not None:

@@ -4,8 +4,9 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Generic, TypeVar
 
 from remory.client.memory import Memory
@@ -23,7 +24,8 @@ from remory.errors import (
 from remory.jobs import control
 from remory.jobs.listener import Listener
 from remory.jobs.log import JobLog
-from remory.jobs.queue import Queue, events_channel
+from remory.jobs.pending import Pending
+from remory.jobs.queue import Queue, events_channel, version_announced
 from remory.research.answers import Answer
 from remory.research.log import ResearchLog, cancel_research
 from remory.store.memory import StoredMemory
@@ -69,19 +71,24 @@ class Handle(ABC, Generic[T]):
     def _poll(self) -> T | None:
         """Return the result, or None while the job has not ended. Raise if it has none."""
 
+    def _is_surely_unfinished(self) -> bool:
+        """Tell whether a wait can begin without asking S3."""
+        return False
+
+    def _result_announced(self, news: str) -> T | None:
+        """Return the result, if a message on the job's channel says where it is."""
+        return None
+
     def _wait(self, timeout: float | None) -> T:
         woken = threading.Event()
         wait = Wait(self, timeout)
-        with self._watching(woken.set):
+        with wait.watching(woken.set):
             while True:
                 result = wait.poll()
                 if result is not None:
                     return result
                 woken.wait(wait.pause_s())
                 woken.clear()
-
-    def _watching(self, wake: Callable[[], None]) -> AbstractContextManager[None]:
-        return self._listener.watching(self._channel, wake) if self._listener else nullcontext()
 
 
 class Job(Handle[Memory]):
@@ -93,6 +100,9 @@ class Job(Handle[Memory]):
         channel = events_channel(log.session.tenant, log.session.id)
         super().__init__(log.id, channel, queue, listener)
         self._log = log
+        state = log.last_known_state
+        self._pending = Pending.of(log, state) if state else None
+        self._is_fresh_until = time.monotonic() + _POLL_S
 
     def status(self) -> str:
         """Return `queued` or `running`, and later `done`, `failed`, `superseded` or `cancelled`.
@@ -121,6 +131,21 @@ class Job(Handle[Memory]):
 
     def __repr__(self) -> str:
         return f"Job(id={self.id!r}, session={self._log.session.id!r})"
+
+    def _is_surely_unfinished(self) -> bool:
+        # Redis is asked only just after it took the job, so a wait does not come to depend on it.
+        if self._queue and self._pending and time.monotonic() < self._is_fresh_until:
+            with suppress(UnavailableError, ConfigError):
+                return not self._queue.missing(self._pending.tenant_prefix, [self._pending.id])
+        return False
+
+    def _result_announced(self, news: str) -> Memory | None:
+        version = version_announced(news, self._pending) if self._pending else None
+        if version is None:
+            return None
+        session = self._log.session
+        stored = StoredMemory.open(session, session.manifest(version))
+        return Memory(stored) if stored else None
 
     def _poll(self) -> Memory | None:
         state = self._log.state()
@@ -198,10 +223,22 @@ class Wait(Generic[T]):
         self._began = time.monotonic()
         self._deadline = self._began + (math.inf if timeout is None else timeout)
         self._failing_since: float | None = None
+        self._news: deque[str] = deque()
+
+    def watching(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
+        """For the length of the block, call `wake` whenever it is time to poll early."""
+
+        def hear(news: str | None) -> None:
+            if news is not None:
+                self._news.append(news)
+            wake()
+
+        listener = self._job._listener
+        return listener.watching(self._job._channel, hear) if listener else nullcontext()
 
     def poll(self) -> T | None:
         try:
-            result = self._job._poll()
+            result = self._look()
         except UnavailableError:
             self._failing_since = self._failing_since or time.monotonic()
             if time.monotonic() - self._failing_since > _LONGEST_OUTAGE_S:
@@ -209,6 +246,17 @@ class Wait(Generic[T]):
             return None
         self._failing_since = None
         return result
+
+    def _look(self) -> T | None:
+        """Ask S3 no more than what Redis has left open."""
+        has_time = time.monotonic() < self._deadline
+        if has_time and not self._news and self._job._is_surely_unfinished():
+            return None
+        while self._news:
+            result = self._job._result_announced(self._news.popleft())
+            if result is not None:
+                return result
+        return self._job._poll()
 
     def pause_s(self) -> float:
         """Return the time until the next poll. Raises `TimeoutError` if none is left."""

@@ -8,6 +8,7 @@ ranking, for all the room that the others leave.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from remory.context.fold import Fold, Marker, Replacement, summary_text
 from remory.context.notes.message import Notes
@@ -48,6 +49,16 @@ _MIN_SUMMARY_TOKENS = 48
 _MOST_CHARACTERS_PER_TOKEN = 8
 # Letters and digits in turn cost the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
+# A history past both of these is slow to tokenise, and its exact length decides nothing.
+_LEAST_CARRIED_TOKENS = 50_000
+_LEAST_CARRIED_BUDGETS = 4
+
+
+class Counted(NamedTuple):
+    """The length of the history's first messages, as an earlier compaction found it."""
+
+    num_messages: int
+    tokens: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +89,7 @@ class Budget:
         tools: list[Tool],
         renderer: Renderer,
         layout: PromptLayout,
+        counted: Counted | None = None,
     ) -> None:
         self.tokens = tokens
         self._raw = history
@@ -98,7 +110,7 @@ class Budget:
             alternates=renderer.alternates,
         )
         self._opening = self.readable[: self._start]
-        self.history_tokens = self._measure_history()
+        self.history_tokens = self._measure_from(counted) or self._measure_history()
         if not self.history_fits:
             self._opening = self._fit_opening()
         self.prefix: Prefix = renderer.prefix(self._empty_fold.prefix(self._opening), tools)
@@ -278,6 +290,23 @@ class Budget:
         turns = fold.prefix(opening)
         summary = fold.context(opening, _COSTLIEST_MARKER)[len(turns) :]
         return self._renderer.prompt_length(turns, summary, self._tools)
+
+    def _measure_from(self, counted: Counted | None) -> int | None:
+        """Return the length of a very long history by tokenising only what was added to it."""
+        least = max(_LEAST_CARRIED_TOKENS, _LEAST_CARRIED_BUDGETS * self.tokens)
+        if counted is None or counted.tokens < least:
+            return None
+        # Both counts begin at the last old turn, since a template may join a new message to it.
+        old_positions = reversed(range(self._start, counted.num_messages))
+        turn = next((at for at in old_positions if self.can_cut_at(at)), None)
+        if turn is None or any(each.position >= turn for each in self._media):
+            return None
+        opening = self._raw[: self._start]
+        old, new = (
+            self._renderer.prompt_length(opening, self._raw[turn:end], self._tools)
+            for end in (counted.num_messages, len(self._raw))
+        )
+        return counted.tokens + new - old
 
     def _measure_history(self) -> int:
         """Return the length of the history as it was submitted."""

@@ -107,13 +107,15 @@ def cancel(queue: Queue | None, job: JobLog) -> bool:
     return True
 
 
-def finish(queue: Queue | None, bucket: Bucket, pending: Pending) -> None:
+def finish(
+    queue: Queue | None, bucket: Bucket, pending: Pending, version: int | None = None
+) -> None:
     """Take an ended job off both lists. If either step fails, a worker repeats it later."""
     with suppress(UnavailableError, ConfigError):
         pending.clear(bucket)
     if queue:
         with suppress(UnavailableError, ConfigError):
-            queue.in_lane(pending.lane).remove(pending)
+            queue.in_lane(pending.lane).remove(pending, version)
 
 
 def delete(bucket: Bucket, queue: Queue | None, tenant: str, session: str) -> bool:
@@ -147,7 +149,7 @@ def _find_same_job(stored: Session | None, new: NewJob) -> JobLog | None:
 def _request_for(stored: Session, new: NewJob, history: Span) -> Request:
     """Return the request, or the same one as a release that recorded no flags has stored it."""
     request = new.request(history)
-    if not history.flags:
+    if not history.flags or stored.is_new:
         return request
     older = JobLog.of(stored, new.request(Span(count=history.count, chain=history.chain)))
     with suppress(CorruptDataError):

@@ -11,6 +11,8 @@ from redis.client import PubSub
 _TICK_S = 0.05
 _RECONNECT_S = 1
 
+Wake = Callable[[str | None], None]
+
 
 class Listener:
     """Listens to Redis's channels, in a thread that runs only while someone waits."""
@@ -18,15 +20,15 @@ class Listener:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
         self._lock = threading.Lock()
-        self._waiters: dict[str, list[Callable[[], None]]] = {}
+        self._waiters: dict[str, list[Wake]] = {}
         self._thread: threading.Thread | None = None
         self.is_connected = False
 
     @contextmanager
-    def watching(self, channel: str, wake: Callable[[], None]) -> Iterator[None]:
-        """Call `wake` for each message on the channel, for the length of the block.
+    def watching(self, channel: str, wake: Wake) -> Iterator[None]:
+        """Call `wake` with each message on the channel, for the length of the block.
 
-        It is also called once the subscription holds, since a message may have come just before.
+        It also gets None once the subscription holds, since a message may have come just before.
         """
         with self._lock:
             self._waiters.setdefault(channel, []).append(wake)
@@ -70,15 +72,16 @@ class Listener:
             self.is_connected = True
             message = subscriptions.get_message(timeout=_TICK_S)
             if message:
-                self._wake_waiters(message["channel"])
+                news = message["data"] if message["type"] == "message" else None
+                self._wake_waiters(message["channel"], news)
 
-    def _wake_waiters(self, channel: str) -> None:
+    def _wake_waiters(self, channel: str, news: str | None) -> None:
         with self._lock:
             waiters = list(self._waiters.get(channel, ()))
         for wake in waiters:
             # An event loop may have closed since.
             with suppress(RuntimeError):
-                wake()
+                wake(news)
 
     def _channels(self) -> set[str]:
         with self._lock:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -70,7 +71,7 @@ class JobLog:
     session: Session
     id: str
     _updates: list[tuple[int, JobState]] = field(default_factory=list, compare=False, repr=False)
-    """The states that `update` left the job in, with their numbers."""
+    """The states that we left the job in or were told of, with their numbers."""
 
     @staticmethod
     def is_id(text: str) -> bool:
@@ -105,8 +106,25 @@ class JobLog:
     ) -> tuple[Self, JobState]:
         """Record a request. The same request is the same job."""
         job = cls.of(session, request)
-        session.bucket.create(session.keys.job_request(job.id), request.to_bytes())
-        return job, job.queue_unless_repeat(model)
+        is_new = session.bucket.create(session.keys.job_request(job.id), request.to_bytes())
+        state = job.queue_first() if is_new else None
+        return job, state or job.queue_unless_repeat(model)
+
+    def queue_first(self) -> JobState | None:
+        """Record a new job as queued. Return None if another client has just done so."""
+        state = self.queued_anew()
+        if not self._states.create(1, state):
+            return None
+        self.expect_first(state)
+        return state
+
+    def expect_first(self, state: JobState) -> None:
+        """Spare `update` its reading. If the job has a second state, its write finds that out."""
+        self._updates.append((1, state))
+
+    @property
+    def last_known_state(self) -> JobState | None:
+        return self._updates[-1][1] if self._updates else None
 
     def queue_unless_repeat(self, model: str | None) -> JobState:
         """Record the job as queued, unless submitting it again would change nothing."""
@@ -140,6 +158,10 @@ class JobLog:
         return JobState(status="queued", submission=self._take_submission_number())
 
     def request(self) -> Request:
+        return self._request
+
+    @cached_property
+    def _request(self) -> Request:
         key = self.session.keys.job_request(self.id)
         request = read_record(self.session.bucket, key, Request)
         if request is None:
@@ -226,7 +248,8 @@ class JobLog:
         return model in (None, newest.model.fingerprint)
 
     def _take_submission_number(self) -> int:
-        return _submissions(self.session).append(Submission(job=self.id))
+        submission = Submission(job=self.id)
+        return _submissions(self.session).append(submission, expects_none=self.session.is_new)
 
     def _require(self, state: JobState | None) -> JobState:
         if state is None:

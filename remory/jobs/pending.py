@@ -1,6 +1,7 @@
 """The jobs that have not ended, listed in S3 so that none is lost if Redis loses its queue."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Self
 
 from remory.jobs.log import JobLog, JobState
@@ -32,10 +33,14 @@ class Pending(Record, frozen=True):
     job: str
     submission: int
     lane: Lane = "compaction"
+    queued_at: datetime | None = None
+    """Set if no worker had tried the job yet. The first to do so then need not read its state."""
 
     @classmethod
     def of(cls, job: JobLog, state: JobState) -> Self:
-        return cls.in_lane("compaction", job.session, job.id, state.submission)
+        pending = cls.in_lane("compaction", job.session, job.id, state.submission)
+        is_untried = state.status == "queued" and not state.attempt
+        return pending.model_copy(update={"queued_at": state.at}) if is_untried else pending
 
     @classmethod
     def in_lane(cls, lane: Lane, stored: Session, job: str, submission: int = 0) -> Self:
@@ -64,7 +69,12 @@ class Pending(Record, frozen=True):
         return Session(bucket, self.tenant, self.session, self.generation)
 
     def log(self, bucket: Bucket) -> JobLog:
-        return JobLog(self.stored(bucket), self.job)
+        job = JobLog(self.stored(bucket), self.job)
+        if self.queued_at:
+            job.expect_first(
+                JobState(status="queued", submission=self.submission, at=self.queued_at)
+            )
+        return job
 
     def write(self, bucket: Bucket) -> None:
         bucket.create(pending_key(self.tenant_prefix, self.id, self.lane), self.to_bytes())

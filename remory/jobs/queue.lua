@@ -10,6 +10,8 @@
 --   remory:lease:<session>     the token of the worker that has the session
 --   remory:turn:<chore>        a lock, while some process does that chore
 --   remory:ended               exists for a moment after a job has ended
+--   remory:directory:<tenant>  each job's folder in S3, for an hour after a search (see directory.py)
+--   remory:recent:<tenant>     that directory's latest jobs, by their last change
 --   remory:service             what workers tell clients: the queue limit, the model and its actor
 --
 -- These are the compactions' keys. Another lane has its own, such as remory:research:tenants, but shares the last.
@@ -18,7 +20,7 @@ local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local LANE = ARGV[1]
 local TENANTS, RECORDS, ENDED, SERVICE = LANE .. 'tenants', LANE .. 'records', LANE .. 'ended', 'remory:service'
-local RESERVATION_S, MOST_WAKE_UPS, SMALL_LIMIT = 120, 64, 8
+local RESERVATION_S, MOST_WAKE_UPS, SMALL_LIMIT, MOST_RECENT = 120, 64, 8, 1000
 local operations = {}
 
 local function key(kind, name)
@@ -36,6 +38,24 @@ local function drop_if_empty(tenant, session)
     if redis.call('EXISTS', key('sessions', tenant)) == 0 then
       redis.call('ZREM', TENANTS, tenant)
     end
+  end
+end
+
+local function note_in_directory(tenant, session, id)
+  local life_ms = redis.call('PTTL', key('directory', tenant))
+  local generation, job = string.match(id, '^(%w+)-(%w+)-')
+  if life_ms > 0 and job then
+    redis.call('HSET', key('directory', tenant), job, session .. generation .. '/')
+    redis.call('ZADD', key('recent', tenant), now, job)
+    redis.call('ZREMRANGEBYRANK', key('recent', tenant), 0, -MOST_RECENT - 1)
+    redis.call('PEXPIRE', key('recent', tenant), life_ms)
+  end
+end
+
+-- The token is gone if Redis has lost its data since the listing began.
+function operations.seal_directory(tenant, token)
+  if redis.call('HEXISTS', key('directory', tenant), token) == 1 then
+    redis.call('HSET', key('directory', tenant), 'whole', 'yes')
   end
 end
 
@@ -84,6 +104,7 @@ function operations.enqueue(tenant, session, id, submission, record, reservation
   local leased_s = math.max(0, redis.call('PTTL', key('lease', session))) / 1000
   operations.give_up(tenant, session, reservation)
   redis.call('HSET', RECORDS, id, record)
+  note_in_directory(tenant, session, id)
   redis.call('ZADD', key('jobs', session), submission, id)
   redis.call('ZADD', key('sessions', tenant), 'NX', now + leased_s, session)
   redis.call('ZADD', TENANTS, 'NX', now, tenant)
@@ -107,6 +128,7 @@ function operations.claim(token, lease_s)
       local id = redis.call('ZRANGE', key('jobs', session), -1, -1)[1]
       if id and operations.hold(tenant, session, token, lease_s) == 1 then
         redis.call('ZADD', TENANTS, now, tenant)
+        note_in_directory(tenant, session, id)
         return redis.call('HGET', RECORDS, id)
       end
       drop_if_empty(tenant, session)
@@ -129,13 +151,14 @@ function operations.release(tenant, session, token, delay_s)
   end
 end
 
-function operations.remove(tenant, session, id)
+function operations.remove(tenant, session, id, news)
   redis.call('ZREM', key('jobs', session), id)
   redis.call('ZREM', key('waiting', tenant), id)
   redis.call('HDEL', RECORDS, id)
+  note_in_directory(tenant, session, id)
   drop_if_empty(tenant, session)
   redis.call('SET', ENDED, '', 'PX', 1000)
-  redis.call('PUBLISH', key('events', session), '')
+  redis.call('PUBLISH', key('events', session), news)
 end
 
 -- How many more sessions could be served now than Celery holds messages.

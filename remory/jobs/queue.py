@@ -58,6 +58,12 @@ def events_channel(tenant: str, session: str, lane: Lane = "compaction") -> str:
     return f"{_namespace(lane)}events:{session_prefix(tenant, session)}"
 
 
+def version_announced(news: str, job: Pending) -> int | None:
+    """Return the version that answers the job, if a message on its channel names one."""
+    job_id, _, version = news.partition(" ")
+    return int(version) if job_id == job.id and version.isdecimal() else None
+
+
 class Queue:
     """Every method raises `UnavailableError` if Redis does not answer, and is safe to repeat."""
 
@@ -145,9 +151,10 @@ class Queue:
         """Give up the lease. The session's next turn comes after `delay_s` at the earliest."""
         self._run("release", lease.tenant_prefix, lease.session_prefix, lease.token, delay_s)
 
-    def remove(self, job: Pending) -> None:
-        """Remove an ended job, and wake whoever waits for it."""
-        self._run("remove", job.tenant_prefix, job.session_prefix, job.id)
+    def remove(self, job: Pending, version: int | None = None) -> None:
+        """Remove an ended job, and wake whoever waits for it with the version that answers it."""
+        news = f"{job.id} {version}" if version else ""
+        self._run("remove", job.tenant_prefix, job.session_prefix, job.id, news)
 
     def notify(self, job: Pending) -> None:
         """Wake whoever waits for the job, and leave it in the queue."""
@@ -160,6 +167,10 @@ class Queue:
         with translated_errors():
             scores = self.redis.zmscore(key, list(ids))
         return [each for each, score in zip(ids, scores, strict=True) if score is None]
+
+    def seal_directory(self, tenant_folder: str, token: str) -> None:
+        """Mark the tenant's `JobDirectory` as whole, if it still holds the lister's token."""
+        self._run("seal_directory", tenant_folder, token)
 
     def wake(self, count: int | None = None) -> None:
         """Wake `count` workers, or by default one for each due job that has no message yet."""

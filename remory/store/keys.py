@@ -19,6 +19,7 @@ Lane = Literal["compaction", "research", "index"]
 
 # Lower case only, because S3 servers that keep objects as files may fold case.
 _ORDINARY_NAME = re.compile(r"[a-z0-9][a-z0-9_.@=-]{0,99}")
+_JOB_STATE_KEY = re.compile(r"((?:[^/]+/){4})jobs/([0-9a-f]{32})/states/[^/]+")
 
 
 def safe_name(name: str) -> str:
@@ -91,6 +92,12 @@ def numbered_key(prefix: str, number: int) -> str:
 
 def number_of(key: str) -> int:
     return LAST_NUMBER - int(record_name(key))
+
+
+def job_of_state_key(key: str) -> tuple[str, str] | None:
+    """Return the generation's folder and the job's id, if the key is that of a job's state."""
+    found = _JOB_STATE_KEY.fullmatch(key)
+    return (found[1], found[2]) if found else None
 
 
 def repository_prefix(tenant_folder: str, repository: str) -> str:

@@ -25,8 +25,13 @@ def write_segments(
     bucket: Bucket, keys: GenerationKeys, messages: Sequence[Message], chain: list[str]
 ) -> None:
     """Upload the segments that are missing or damaged. One listing shows which those may be."""
-    etags = bucket.etags(keys.history)
     starts = _segment_starts(messages)
+    if messages and not any(0 < start < len(messages) for start in starts):
+        # A lone segment is nearly always new, and trying costs no more than asking.
+        whole = Segment(after=Span(count=0, chain=chain[0]), messages=list(messages))
+        if bucket.create(keys.history_segment(chain[-1]), whole.to_bytes()):
+            return
+    etags = bucket.etags(keys.history)
     needed: list[tuple[Callable[[str, bytes], object], str, bytes]] = []
     stop = len(messages)
     while stop:

@@ -75,7 +75,7 @@ def test_going_back_to_an_earlier_request_overtakes_one_in_flight(idle, first_ha
 
 def test_a_job_whose_state_is_damaged_ends_and_can_be_submitted_again(idle):
     job = submit(idle.client(), "s")
-    idle.bucket.mend(job._log._states.key(1), b"{")
+    idle.bucket.mend(job._log._states.key(2), b"{")
 
     idle.work()
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import takewhile
+from itertools import takewhile, tee
 
 import structlog
 
@@ -60,7 +60,7 @@ class CompactionWork(Work):
             self._attempt_older_twin()
         state = self._attempt(self._job)
         if state.has_ended:
-            return Outcome(has_ended=True, supersedes_older=state.version is not None)
+            return Outcome(has_ended=True, version=state.version)
         return again_after(backoff_s(state.attempt, self._settings))
 
     def is_wanted(self) -> bool:
@@ -97,7 +97,11 @@ def attempt(job: JobLog, engine: EngineClient, settings: WorkerSettings, queue: 
 
     The state is `queued` again if the job needs another attempt.
     """
-    job.session.check_live()
+    try:
+        job.request()
+    except CorruptDataError:
+        # A deletion takes the request with it. Any other fault is recorded by the attempt below.
+        job.session.check_live()
     begun = job.update(lambda state: _begin(job, state))
     if begun.has_ended:
         return begun
@@ -162,7 +166,7 @@ def _commit_version(
     while True:
         last = session.versions.last_number()
         # Submission numbers rise with versions, so this reads only a few manifests.
-        newest_first = session.intact_versions(last)
+        newest_first, earlier = tee(session.intact_versions(last))
         recent = list(takewhile(lambda each: each.submission >= state.submission, newest_first))
         for manifest in recent:
             if manifest.job == job.id:
@@ -175,7 +179,7 @@ def _commit_version(
             )
 
         with engine.one_replica() as replica:
-            manifest = build_version(job, state.submission, last + 1, replica, settings)
+            manifest = build_version(job, state.submission, last + 1, earlier, replica, settings)
         with metrics.STAGE_SECONDS.labels("commit").time():
             if not _begin_commit(job, state.submission):
                 return None

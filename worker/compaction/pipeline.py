@@ -4,9 +4,11 @@
 any way in which the memory is less than it might be.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import tee
 
-from remory.context.budget import Budget, Draft
+from remory.context.budget import Budget, Counted, Draft
 from remory.context.fold import Fold, Marker
 from remory.context.render import RENDERER_VERSION, shared_length
 from remory.engine import protocol
@@ -20,7 +22,7 @@ from remory.history.turns import prefix_length
 from remory.jobs.log import JobLog, Request
 from remory.settings import WorkerSettings
 from remory.store.flags import with_flags
-from remory.store.records import Manifest, SoftTokensInfo, Span
+from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span
 from remory.store.session import Session
 from remory.summary.extractive import written_part
 from remory.summary.task import SummaryTask
@@ -86,14 +88,22 @@ class _Encoded:
 
 
 def build_version(
-    job: JobLog, submission: int, version: int, engine: EngineClient, settings: WorkerSettings
+    job: JobLog,
+    submission: int,
+    version: int,
+    earlier: Iterable[Manifest],
+    engine: EngineClient,
+    settings: WorkerSettings,
 ) -> Manifest:
-    """Build a version and store its tensor. Committing the manifest is left to the caller."""
+    """Build a version and store its tensor. Committing the manifest is left to the caller.
+
+    `earlier` are the session's versions, newest first.
+    """
     served = engine.served_model()
     with STAGE_SECONDS.labels("read").time():
         given = _read(job)
     with STAGE_SECONDS.labels("plan").time():
-        plan = _plan(given, version, served, settings)
+        plan = _plan(given, version, earlier, served, settings)
     if plan.draft is None:
         return _manifest(given, submission, plan, _Summarised(), _store_no_rows(job.session, plan))
 
@@ -113,15 +123,24 @@ def _read(job: JobLog) -> _Input:
     return _Input(job=job, request=request, history=history, chain=hash_chain(history))
 
 
-def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSettings) -> _Plan:
+def _plan(
+    given: _Input,
+    version: int,
+    earlier: Iterable[Manifest],
+    served: ServedModel,
+    settings: WorkerSettings,
+) -> _Plan:
     description = served.description
     model = description.model
     can_make_rows = settings.soft_tokens and (model.trained or settings.allow_untrained)
     has_network = given.request.soft_tokens and served.has_engine and can_make_rows
     tokens = given.request.budget or min(description.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
-    budget = Budget(tokens, given.history, given.request.tools, served.renderer, model.layout)
+    earlier, newest_first = tee(earlier)
+    counted = _counted_by(next(newest_first, None), given, model)
+    tools = given.request.tools
+    budget = Budget(tokens, given.history, tools, served.renderer, model.layout, counted)
     fingerprint = hash_json([model.fingerprint, RENDERER_VERSION, budget.prefix.ids])
-    parent = _find_parent(given, version, fingerprint, budget)
+    parent = _find_parent(given, earlier, fingerprint, budget)
 
     if budget.history_fits:
         draft = None
@@ -151,6 +170,15 @@ def _plan(given: _Input, version: int, served: ServedModel, settings: WorkerSett
     )
 
 
+def _counted_by(newest: Manifest | None, given: _Input, model: ModelInfo) -> Counted | None:
+    """Return the last version's count, if the same model made it of a beginning of this history."""
+    if newest is None or (newest.model, newest.tools) != (model, given.request.tools):
+        return None
+    count = newest.history.count
+    is_beginning = given.chain[count : count + 1] == [newest.history.chain]
+    return Counted(count, newest.history_tokens) if is_beginning else None
+
+
 def _known_summary(
     parent: Manifest | None, settings: WorkerSettings, served: ServedModel
 ) -> str | None:
@@ -160,9 +188,11 @@ def _known_summary(
     return written_part(parent.fold.written_summary) if parent and parent.fold else ""
 
 
-def _find_parent(given: _Input, version: int, fingerprint: str, budget: Budget) -> Manifest | None:
+def _find_parent(
+    given: _Input, earlier: Iterable[Manifest], fingerprint: str, budget: Budget
+) -> Manifest | None:
     """Return the newest version that the same model made of a beginning of this history."""
-    for manifest in given.job.session.intact_versions(version - 1):
+    for manifest in earlier:
         covers = manifest.covers
         if (
             manifest.fingerprint == fingerprint
