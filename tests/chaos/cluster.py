@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import remory
 from remory.engine.client import TritonClient
@@ -19,6 +19,7 @@ from remory.local.state import StackState
 from remory.local.status import check_service
 from remory.settings import LocalSettings
 from remory.store.bucket import Bucket
+from tests.support.s3_faults import FaultyS3
 
 WORKERS = ("worker-1", "worker-2", "worker-3")
 POOL_SIZE = 2
@@ -46,6 +47,9 @@ class Cluster:
         self._services.state.choose_ports()
         self.bucket = Bucket(self._services.state.services)
         self.redis = open_redis(self._services.state.services)
+        self.workers_s3 = FaultyS3(self._services.state.services.s3_endpoint_url)
+        """The first worker reaches S3 through it. Were all to, this process would be the slowest part."""
+        self._relays = ExitStack()
         self._children, self._logs, self._num_starts = {}, {}, 0
         self._lock, self._is_closed = threading.Lock(), False
         for name in ("logs", "tmp"):
@@ -53,6 +57,7 @@ class Cluster:
 
     def __enter__(self):
         try:
+            self._relays.enter_context(self.workers_s3.running())
             for name in (*SERVERS, *WORKERS):
                 self.start(name)
         except BaseException:
@@ -67,6 +72,7 @@ class Cluster:
             self.kill(name)
         processes.stop(map(self._label, self._children), grace_s=0)
         self._services.remove_leftovers()
+        self._relays.close()
 
     def client(self, tenant):
         return remory.Client(**self._services.state.connection(), tenant=tenant)
@@ -79,6 +85,8 @@ class Cluster:
         if name in WORKERS:
             command += [f"--hostname={name}", f"--concurrency={POOL_SIZE}"]
             environment["REMORY_METRICS_PORT"] = ""
+        if name == WORKERS[0]:
+            environment["REMORY_S3_ENDPOINT_URL"] = self.workers_s3.url
         # The agents share one Python process. Were it the slowest part, the queue would be empty when faults strike.
         self.spawn(name, ["nice", "-n", 3, *command] if name in (*WORKERS, "triton") else command, environment)
 

@@ -6,11 +6,14 @@ import signal
 import sys
 import threading
 import time
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime, timedelta
 
 import remory
+from remory.client.memory import stored_memory_of
 from remory.jobs.pending import Pending
+from remory.store.removal import retire_versions, unneeded_tensors
 from tests.chaos import dying_client
 from tests.chaos.cluster import POOL_SIZE, WORKERS, ClusterClosedError
 from tests.chaos.histories import BUDGET, first_request, grown
@@ -24,9 +27,15 @@ KINDS = {
     "frozen_then_resumed": ("worker", 3),
     "redis_restarted": ("redis", 2),
     "redis_emptied": ("redis", 3),
+    "redis_full": ("redis", 2),
     "triton_killed": ("triton", 0.2),
     "stub_killed": ("triton", 0.2),
     "s3_stopped": ("s3", 2),
+    "credentials_expired": ("s3", 1),
+    "s3_refuses_some": ("s3", 2),
+    "s3_replies_lost": ("s3", 2),
+    "segment_damaged": ("history", 0),
+    "collection_delayed": ("retention", 0),
     "client_died": ("client", 2),
     "session_deleted": ("session", 4),
 }
@@ -34,6 +43,12 @@ KINDS = {
 _LAST_FAULT_AT = 0.65
 _LONGEST_WAIT_FOR_JOB_S = 5
 _LONGEST_FREEZE_S = 45
+_PASSING_ERRORS = [
+    (400, "KMS.ThrottlingException"),
+    (403, "RequestTimeTooSkewed"),
+    (409, "ConditionalRequestConflict"),
+    (503, "SlowDown"),
+]
 
 
 @dataclass(eq=False)
@@ -132,6 +147,59 @@ class Injector:
 
     s3_stopped = redis_restarted
 
+    def redis_full(self, fault):
+        self._strike(fault)
+        self._cluster.redis.config_set("maxmemory", 1)
+        self._workload.pause(fault.rng.uniform(4, 10))
+        self._cluster.redis.config_set("maxmemory", 0)
+
+    def credentials_expired(self, fault):
+        self._misbehave(fault, "error", lambda *_: (400, "ExpiredToken"))
+
+    def s3_refuses_some(self, fault):
+        def error(method, _path):
+            status, code = fault.rng.choice(_PASSING_ERRORS)
+            return (status, code) if fault.rng.random() < 0.3 and (status != 409 or method == "PUT") else None
+
+        self._misbehave(fault, "error", error)
+
+    def s3_replies_lost(self, fault):
+        """The retry of a conditional write then finds its own object in the way."""
+        self._misbehave(fault, "loses_reply", lambda method, _path: method == "PUT" and fault.rng.random() < 0.3)
+
+    def segment_damaged(self, fault):
+        """In a session of its own, since any job that read the segment meanwhile would rightly fail."""
+        life, request = self._own_session(fault, "damaged")
+        self._compact(life, request)
+        for key in self._workload.persist(lambda: list(life.stored.bucket.keys(life.stored.keys.history))):
+            self._workload.persist(lambda key=key: life.stored.bucket.mend(key, b"damaged"))
+        self._strike(fault)
+        self._compact(life, replace(request, summary="Sent again, to mend it."))
+
+    def collection_delayed(self, fault):
+        """Retention chooses what to delete, and does so only once the first request has been made again."""
+        tenant, session = fault.rng.choice(TENANTS), f"collected-{self._faults.index(fault)}"
+        client, persist = self._workload.clients[tenant], self._workload.persist
+        first = grown(first_request(fault.rng), fault.rng)
+
+        def compact(request):
+            job = persist(lambda: client.compact(session, request.messages, budget=BUDGET))
+            return persist(lambda: job.result(15))
+
+        stored = stored_memory_of(compact(first)).session
+        compact(grown(first_request(fault.rng), fault.rng))
+        persist(lambda: retire_versions(stored, keep=1))
+        chosen = persist(lambda: unneeded_tensors(stored, datetime.now(UTC) + timedelta(days=1)))
+        self._strike(fault)
+        newest = compact(first).version
+        persist(lambda: stored.bucket.delete_all(chosen))
+        try:
+            if not chosen or persist(lambda: client.fetch(session)).version != newest:
+                self._workload.complaints.append(f"{session}: retention chose {chosen}, or the newest is gone")
+        except remory.CorruptDataError as error:
+            self._workload.complaints.append(f"{session}: fetch raised {error!r}")
+        persist(lambda: client.delete(session))
+
     def triton_killed(self, fault):
         self._strike(fault)
         self._restart("triton")
@@ -167,6 +235,31 @@ class Injector:
         ):
             self._workload.pause(0.1)
         self._strike(fault)
+
+    def _misbehave(self, fault, hook, behaviour):
+        s3 = self._cluster.workers_s3
+        usual = getattr(s3, hook)
+        self._wait_for_job(WORKERS[0])
+        self._strike(fault)
+        setattr(s3, hook, behaviour)
+        try:
+            self._workload.pause(fault.rng.uniform(4, 10))
+        finally:
+            setattr(s3, hook, usual)
+
+    def _own_session(self, fault, name):
+        life = self._workload.begin_life(fault.rng.choice(TENANTS), f"{name}-{self._faults.index(fault)}")
+        return life, grown(first_request(fault.rng), fault.rng)
+
+    def _compact(self, life, request):
+        workload, client = self._workload, self._workload.clients[life.tenant]
+        options = {"tools": request.tools, "summary": request.summary, "budget": BUDGET}
+        job = workload.persist(lambda: client.compact(life.session, request.messages, **options))
+        submission = workload.accept(life, request, job)
+        # The audit judges how it ended.
+        with suppress(remory.JobFailedError):
+            submission.memory = workload.persist(lambda: job.result(15))
+        submission.is_awaited = True
 
     def _inject(self, fault):
         try:

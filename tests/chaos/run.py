@@ -20,7 +20,7 @@ class Options:
     seed: int = 1
     jobs: int = 1000
     sessions: int = 200
-    faults: int = 20
+    faults: int = 26
     kinds: tuple = tuple(KINDS)
     sweeper: bool = True
     patience_s: float = 75

@@ -3,17 +3,19 @@
 import http.client
 import re
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 
 class FaultyS3:
-    def __init__(self, endpoint_url):
+    def __init__(self, endpoint_url: str) -> None:
         self.target = urlsplit(endpoint_url).netloc
         self.requests = []
         self.error = lambda method, path: None
         """Gives a status and a code to answer with, or nothing."""
+        self.loses_reply = lambda method, path: False
+        """Whether to carry a request out, and then hang up."""
         self.ignores_conditions = False
         self.lists_backwards = False
 
@@ -32,6 +34,11 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        # A client may be killed at any moment.
+        with suppress(ConnectionError):
+            super().handle()
+
     def relay(self):
         owner = self.owner
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -41,11 +48,16 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(error[0], [], f"<Error><Code>{error[1]}</Code><Message>No.</Message></Error>".encode())
 
         # The Host header stays ours, since the signature covers it.
-        connection = http.client.HTTPConnection(owner.target)
-        connection.request(self.command, self.path, body, dict(self.headers))
-        reply = connection.getresponse()
-        data = reply.read()
-        connection.close()
+        try:
+            with closing(http.client.HTTPConnection(owner.target)) as connection:
+                connection.request(self.command, self.path, body, dict(self.headers))
+                reply = connection.getresponse()
+                data = reply.read()
+        except (OSError, http.client.HTTPException):
+            reply = None
+        if reply is None or owner.loses_reply(self.command, self.path):
+            self.close_connection = True
+            return None
         if reply.status == 412 and owner.ignores_conditions:
             return self._reply(200, [], b"")
         if owner.lists_backwards:
