@@ -22,26 +22,33 @@ os.environ |= {
     "REMORY_DEVICE": "cpu",
 }
 
-from benchmarks import engine, plumbing, service  # noqa: E402
+from benchmarks import engine, gateway, plumbing, service, worker  # noqa: E402
 from benchmarks.timing import Figure, Rounds, say  # noqa: E402
 
 USUAL_ROUNDS = 3
 # Each part, with the minutes that its rounds may take. Time that one leaves goes to the next.
 PARTS = {
     "plumbing": (plumbing.with_a_tiny_actor, 3),
-    "baselines": (engine.against_baselines, 6.5),
+    "worker": (worker.cost_of_a_job, 3),
+    "gateway": (gateway.cost_of_the_proxy, 2),
+    "baselines": (engine.against_baselines, 5),
     "later": (engine.later_compaction, 2),
-    "growth": (engine.growth, 4.5),
-    "service": (service.whole_service, 11),
+    "growth": (engine.growth, 3.5),
+    "service": (service.whole_service, 8.5),
 }
 TARGETS = {
     "speedup_vs_plain": (">=", 1.8),
-    "share_of_floor": (">=", 0.85),
+    "share_of_floor": (">=", 0.93),
     "fifth_vs_rebuild": (">=", 3),
     "time_10x": ("<=", 12),
     "memory_10x": ("<=", 1.5),
-    "service_vs_engine": ("<=", 1.1),
+    "service_vs_engine": ("<=", 1.05),
     "fetch_vs_get": ("<=", 1.5),
+    "s3_requests_per_job": ("<=", 20),
+    "late_vs_early_job": ("<=", 2),
+    "worker_bytes_per_byte": ("<=", 20),
+    "proxy_vs_passthrough": ("<=", 2),
+    "held_per_stream_mb": ("<=", 10),
 }
 COMPARISONS = {">=": operator.ge, "<=": operator.le}
 

@@ -58,6 +58,19 @@ def beginnings(renderer: Renderer, name: str, count: int, tokens: int) -> list[B
     raise SystemExit(f"{name} has fewer than {count} runs of {tokens} tokens.")
 
 
+def long_history(name: str, num_bytes: int) -> list[Message]:
+    """Join the turns of a file's runs, under the first one's prefix, until they have that size."""
+    history: list[Message] = []
+    size = 0
+    for messages in _conversations(name):
+        for message in messages[prefix_length(messages) if history else 0 :]:
+            if size >= num_bytes and message["role"] == "assistant":
+                return history
+            history.append(message)
+            size += len(json.dumps(message))
+    raise SystemExit(f"{name} has only {size} bytes.")
+
+
 def _conversations(name: str) -> Iterator[list[Message]]:
     file = CORPUS / f"{name}.jsonl.gz"
     if not file.exists():

@@ -1,34 +1,26 @@
 """Time the service with a tiny actor, so that the time goes to the queue, the planner and S3."""
 
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import boto3
 import ml_dtypes
 import numpy as np
-import psutil
 from botocore.config import Config
 from celery import Celery
 from redis import Redis
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import remory
 from benchmarks.engine import RUNS, default_renderer
 from benchmarks.histories import Beginning, beginnings
-from benchmarks.stack import processes_of, running_stack
+from benchmarks.stack import celery_worker, environment_of, stop_worker, tiny_stack
 from benchmarks.timing import Figure, Rounds, percentile, ratio, seconds
 from remory.client.memory import stored_memory_of
 from remory.hashing import checksum
 from remory.local.stack import LocalStack
-from remory.settings import DEFAULT_ACTOR, find_services
+from remory.settings import find_services
 from remory.store.records import Manifest
 from remory.store.session import Session
 from remory.tensors import SOFT_TOKENS, save_tensors
@@ -45,46 +37,22 @@ FETCHES_PER_ROUND = 10
 def with_a_tiny_actor(rounds: Rounds) -> Iterator[Figure]:
     """Measure how fast a memory is fetched, and how many jobs end in a second."""
     histories = beginnings(default_renderer(), RUNS, count=10, tokens=2048)
-    with tempfile.TemporaryDirectory() as actor:
-        _save_tiny_actor(actor)
-        with running_stack(actor=actor, allow_untrained=True) as stack:
-            client = remory.Client()
-            messages, prefix_tokens = histories[0]
-            job = client.compact("fetched", messages, budget=prefix_tokens + ROOM_TOKENS)
-            memory = job.result()
+    with tiny_stack() as stack:
+        client = remory.Client()
+        messages, prefix_tokens = histories[0]
+        memory = client.compact("fetched", messages, budget=prefix_tokens + ROOM_TOKENS).result()
+        stop_worker(stack)
 
-            # The stack's worker stops here, since the throughput is measured with pools of our own.
-            workers = processes_of(stack, "worker")
-            workers[0].terminate()
-            psutil.wait_procs(workers)
-
-            yield _fetch_against_get(client, memory, rounds)
-            yield from _throughput(stack, client, histories)
-
-
-def _save_tiny_actor(folder: str) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
-    tokenizer.save_pretrained(folder)
-    sizes = {
-        "vocab_size": len(tokenizer),
-        "max_position_embeddings": 8192,
-        "hidden_size": 32,
-        "intermediate_size": 32,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 1,
-    }
-    AutoModelForCausalLM.from_config(LlamaConfig.from_dict(sizes)).save_pretrained(folder)
+        yield _fetch_against_get(client, memory, rounds)
+        yield from _throughput(stack, client, histories)
 
 
 def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: Rounds) -> Figure:
     """Compare fetching a large memory, the last of many versions, with downloading its tensor."""
     stored = stored_memory_of(memory)
     session = stored.session
-    generator = np.random.default_rng(0)
-    rows = generator.standard_normal(LARGEST_MEMORY, np.float32).astype(ml_dtypes.bfloat16)
-    data = save_tensors({SOFT_TOKENS: rows})
-    digest = session.write_tensor(data)
-    tensor_fields = {"sha256": digest, "xxh3_128": checksum(data), "count": len(rows)}
+    tensor_fields = store_largest_rows(session)
+    digest = str(tensor_fields["sha256"])
     _add_versions(session, stored.manifest, tensor_fields)
     s3 = _plain_s3_client()
 
@@ -106,6 +74,14 @@ def _fetch_against_get(client: remory.Client, memory: remory.Memory, rounds: Rou
         lambda: seconds(get),
         Rounds(FETCHES_PER_ROUND * rounds.most),
     )
+
+
+def store_largest_rows(session: Session) -> dict[str, object]:
+    """Store random soft tokens of the released model's size. Return their manifest fields."""
+    generator = np.random.default_rng(0)
+    rows = generator.standard_normal(LARGEST_MEMORY, np.float32).astype(ml_dtypes.bfloat16)
+    data = save_tensors({SOFT_TOKENS: rows})
+    return {"sha256": session.write_tensor(data), "xxh3_128": checksum(data), "count": len(rows)}
 
 
 def _plain_s3_client() -> Any:
@@ -140,12 +116,9 @@ def _throughput(
 
     The jobs are queued before the workers start.
     """
-    state = stack.state()
-    assert state
-    connection = state.connection()
-    environment = {f"REMORY_{name.upper()}": value for name, value in connection.items()}
+    environment = environment_of(stack)
     # The empty tasks have a Redis database of their own, which is emptied before each count.
-    bare_url = connection["redis_url"].removesuffix("0") + "2"
+    bare_url = environment["REMORY_REDIS_URL"].removesuffix("0") + "2"
 
     latencies_ms = []
     for workers in WORKERS:
@@ -156,7 +129,7 @@ def _throughput(
             started = time.perf_counter()
             jobs.append(client.compact(f"{workers}-{number}", messages, budget=budget))
             latencies_ms.append(1000 * (time.perf_counter() - started))
-        with _celery("worker.app", workers, environment):
+        with celery_worker("worker.app", workers, environment):
             jobs[-1].result()
             ends = [stored_memory_of(job.result()).manifest.created_at.timestamp() for job in jobs]
         yield Figure(f"jobs_per_s_{workers}", _rate(ends), f"{JOBS} jobs")
@@ -175,7 +148,7 @@ def _bare_rate(url: str, workers: int) -> float:
         redis.flushdb()
         for _ in range(BARE_TASKS):
             app.send_task("note")
-        with _celery("benchmarks.bare_celery", workers, {"BARE_CELERY_URL": url}):
+        with celery_worker("benchmarks.bare_celery", workers, {"BARE_CELERY_URL": url}):
             while redis.llen("ended") < BARE_TASKS:
                 time.sleep(0.2)
         return _rate([float(each) for each in redis.lrange("ended", 0, -1)])
@@ -185,26 +158,3 @@ def _rate(ends: list[float]) -> float:
     """Return tasks per second from their end times, less the first fifth, which is a warm-up."""
     warm = sorted(ends)[len(ends) // 5 :]
     return (len(warm) - 1) / (warm[-1] - warm[0])
-
-
-@contextmanager
-def _celery(app: str, workers: int, environment: dict[str, str]) -> Iterator[None]:
-    """Run a Celery worker with a pool of `workers` processes."""
-    command = [sys.executable, "-m", "celery", "--quiet", "--app", app, "worker"]
-    options = [
-        f"--concurrency={workers}",
-        "--without-gossip",
-        "--without-mingle",
-        "--without-heartbeat",
-    ]
-    with subprocess.Popen(
-        command + options,
-        env=os.environ | environment,
-        cwd=Path(__file__).parents[1],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as process:
-        try:
-            yield
-        finally:
-            process.terminate()

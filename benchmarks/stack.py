@@ -1,6 +1,9 @@
 """A local stack for the length of one benchmark."""
 
 import os
+import re
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +11,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 import psutil
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from benchmarks.timing import say
 from remory.local.stack import LocalStack
 from remory.local.status import stack_status
+from remory.settings import DEFAULT_ACTOR
 
 _IDLE_PERCENT = 5
 _LOG_LINES = 20
@@ -33,6 +38,79 @@ def running_stack(**settings: object) -> Iterator[LocalStack]:
             raise
         finally:
             stack.down()
+
+
+@contextmanager
+def tiny_stack(**settings: object) -> Iterator[LocalStack]:
+    """Run a stack whose actor has two narrow layers, and so takes next to no time."""
+    with tempfile.TemporaryDirectory() as actor:
+        _save_tiny_actor(actor)
+        with running_stack(actor=actor, allow_untrained=True, **settings) as stack:
+            yield stack
+
+
+def _save_tiny_actor(folder: str) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
+    tokenizer.save_pretrained(folder)
+    sizes = {
+        "vocab_size": len(tokenizer),
+        "max_position_embeddings": 8192,
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 1,
+    }
+    AutoModelForCausalLM.from_config(LlamaConfig.from_dict(sizes)).save_pretrained(folder)
+
+
+def environment_of(stack: LocalStack) -> dict[str, str]:
+    """Return the variables with which another process reaches the stack's services."""
+    state = stack.state()
+    assert state
+    return {f"REMORY_{name.upper()}": value for name, value in state.connection().items()}
+
+
+def stop_worker(stack: LocalStack) -> None:
+    """Stop the stack's own worker, to make way for those of `celery_worker`."""
+    workers = processes_of(stack, "worker")
+    workers[0].terminate()
+    psutil.wait_procs(workers)
+
+
+@contextmanager
+def celery_worker(app: str, workers: int, environment: dict[str, str]) -> Iterator[psutil.Process]:
+    """Run a Celery worker with a pool of `workers` processes."""
+    command = [sys.executable, "-m", "celery", "--quiet", "--app", app, "worker"]
+    options = [
+        f"--concurrency={workers}",
+        "--without-gossip",
+        "--without-mingle",
+        "--without-heartbeat",
+    ]
+    with subprocess.Popen(
+        command + options,
+        env=os.environ | environment,
+        cwd=Path(__file__).parents[1],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as process:
+        try:
+            yield psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """Return the CPU time of a process and its descendants."""
+    times = [each.cpu_times() for each in (process, *process.children(recursive=True))]
+    return sum(each.user + each.system for each in times)
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    """Return the largest resident size that a process has had."""
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
+    assert peak
+    return 1024 * int(peak[1])
 
 
 def processes_of(stack: LocalStack, service: str) -> list[psutil.Process]:
