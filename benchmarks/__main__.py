@@ -5,6 +5,7 @@ They need Linux and an otherwise idle machine.
 
 import argparse
 import json
+import math
 import operator
 import os
 import time
@@ -20,6 +21,8 @@ os.environ |= {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
     "REMORY_DEVICE": "cpu",
+    # The baselines must agree closely with the engine. Only `bf16_vs_fp32` chooses for itself.
+    "REMORY_DTYPE": "float32",
 }
 
 from benchmarks import engine, gateway, plumbing, service, worker  # noqa: E402
@@ -33,8 +36,9 @@ PARTS = {
     "gateway": (gateway.cost_of_the_proxy, 2),
     "baselines": (engine.against_baselines, 5),
     "later": (engine.later_compaction, 2),
+    "bfloat16": (engine.in_bfloat16, 1),
     "growth": (engine.growth, 3.5),
-    "service": (service.whole_service, 8.5),
+    "service": (service.whole_service, 7.5),
 }
 TARGETS = {
     "speedup_vs_plain": (">=", 1.8),
@@ -49,6 +53,7 @@ TARGETS = {
     "worker_bytes_per_byte": ("<=", 20),
     "proxy_vs_passthrough": ("<=", 2),
     "held_per_stream_mb": ("<=", 10),
+    "bf16_vs_fp32": (">=", 2),
 }
 COMPARISONS = {">=": operator.ge, "<=": operator.le}
 
@@ -67,7 +72,11 @@ def main() -> None:
             figures.append(figure)
             print(_table_row(figure), flush=True)
     say(f"[{time.monotonic() - started:4.0f} s] done")
-    print(json.dumps({figure.key: float(f"{figure.value:.4g}") for figure in figures}))
+    print(json.dumps({figure.key: _rounded(figure.value) for figure in figures}))
+
+
+def _rounded(value: float) -> float | None:
+    return None if math.isnan(value) else float(f"{value:.4g}")
 
 
 def _parse_options() -> argparse.Namespace:
@@ -90,7 +99,7 @@ def _parse_options() -> argparse.Namespace:
 
 def _table_row(figure: Figure) -> str:
     verdict = ""
-    if figure.key in TARGETS:
+    if figure.key in TARGETS and not math.isnan(figure.value):
         sign, target = TARGETS[figure.key]
         is_met = COMPARISONS[sign](figure.value, target)
         verdict = f"{sign} {target} {'met' if is_met else 'MISSED'}"

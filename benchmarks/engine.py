@@ -4,12 +4,14 @@ Against a baseline, the engine's cache is emptied before each job.
 """
 
 import ctypes
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from pydantic import BaseModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -21,6 +23,7 @@ from remory.context.render import Renderer
 from remory.engine import protocol
 from remory.engine.service import Engine
 from remory.model.encoder import Encoder
+from remory.model.loading import fastest_dtype
 from remory.model.tokens import to_array
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.summary.task import SummaryTask
@@ -164,6 +167,26 @@ def later_compaction(rounds: Rounds) -> Iterator[Figure]:
         "fifth_vs_rebuild",
         lambda: seconds(lambda: ours.encode(run.prefix_ids, history, summary)),
         lambda: seconds(lambda: ours.encode(run.prefix_ids, parts[4], summary, earlier)),
+        rounds,
+    )
+
+
+def in_bfloat16(rounds: Rounds) -> Iterator[Figure]:
+    """Compare float32 with what the engine chooses by itself, on a CPU that has bfloat16."""
+    if fastest_dtype("auto", torch.device("cpu")) != torch.bfloat16:
+        yield Figure("bf16_vs_fp32", math.nan, "this CPU has no bfloat16")
+        return
+    renderer = default_renderer()
+    run = first_run(renderer, RUNS, SOURCE_TOKENS)
+    source = (run.prefix_ids, run.history_ids[:SOURCE_TOKENS], renderer.encode(SUMMARY))
+    plain = LocalEngine(dtype="float32")
+    fast = LocalEngine(dtype="auto")
+    for each in (plain, fast):
+        each.encode([1], [1], [1])
+    yield ratio(
+        "bf16_vs_fp32",
+        lambda: plain.cold_seconds(*source),
+        lambda: fast.cold_seconds(*source),
         rounds,
     )
 

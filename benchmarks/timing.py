@@ -17,6 +17,7 @@ class Figure:
 
     key: str
     value: float
+    """NaN if this machine cannot measure it."""
     detail: str = ""
 
 

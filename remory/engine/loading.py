@@ -23,10 +23,17 @@ from remory.settings import DEFAULT_ACTOR, ModelSettings
 from remory.store.records import ModelInfo
 
 
-def load_encoder(settings: ModelSettings) -> tuple[AnyEncoder, Description, Renderer]:
-    """Load the actor and its checkpoint. An actor that has none gets an untrained network."""
+def load_encoder(
+    settings: ModelSettings, *, for_speed: bool = False
+) -> tuple[AnyEncoder, Description, Renderer]:
+    """Load the actor and its checkpoint. An actor that has none gets an untrained network.
+
+    `for_speed` computes in bfloat16 on a CPU that has it. The description names the same dtype and
+    fingerprint on any CPU, so that replicas and stored sessions go on from each other's memories.
+    """
     device = loading.choose_device(settings.device)
-    dtype = loading.choose_dtype(settings.dtype, device)
+    stored_dtype = loading.choose_dtype(settings.dtype, device)
+    dtype = loading.fastest_dtype(settings.dtype, device) if for_speed else stored_dtype
 
     # The network goes first, so that the actor's device map sees the memory that it leaves.
     checkpoint = None
@@ -45,7 +52,7 @@ def load_encoder(settings: ModelSettings) -> tuple[AnyEncoder, Description, Rend
     blocks_per_batch = settings.blocks_per_batch or (2 if device.type == "cpu" else 8)
     encoder = make_encoder(actor, checkpoint, blocks_per_batch)
 
-    dtype_name = str(dtype).removeprefix("torch.")
+    dtype_name = str(stored_dtype).removeprefix("torch.")
     model = ModelInfo(
         fingerprint=_fingerprint(folder, checkpoint, dtype_name),
         actor=name,

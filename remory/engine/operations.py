@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import torch
 from pydantic import BaseModel
 
 from remory.engine import protocol
@@ -36,6 +37,7 @@ class Operation:
     encoder: AnyEncoder
     cache: DeviceCache
     stop_ids: Collection[int]
+    stored_dtype: torch.dtype
     on_cached: Callable[[int], None]
     """Called with each number of positions that the cache spares the actor."""
 
@@ -61,7 +63,7 @@ class Operation:
             merged_short_runs=encoding.merged_short_runs,
             prefix_tokens_skipped=encoding.prefix_tokens_skipped,
         )
-        return result, {SOFT_TOKENS: to_array(encoding.memory.rows)}
+        return result, {SOFT_TOKENS: to_array(encoding.memory.rows.to(self.stored_dtype))}
 
     def _encoding(self, call: protocol.Encode) -> Encoding:
         ids = self.request.ids

@@ -49,7 +49,8 @@ class Engine:
         # idle team, a call's own would outnumber the cores, and OpenMP would then put it to sleep
         # after every operation.
         with ThreadPoolExecutor(1) as loader:
-            self.encoder, self.description, _ = loader.submit(load_encoder, settings).result()
+            loaded = loader.submit(load_encoder, settings, for_speed=True)
+            self.encoder, self.description, _ = loaded.result()
         self.cache = DeviceCache(settings.engine_cache_bytes)
         self._scheduler = Scheduler(settings.chunk_tokens, count)
         self._count = count
@@ -132,6 +133,7 @@ class Engine:
             encoder=self.encoder.paced(wait_and_count, shrinkage),
             cache=self.cache,
             stop_ids=self._stop_ids,
+            stored_dtype=getattr(torch, self.description.model.dtype),
             on_cached=lambda tokens: self._count(metrics.TOKENS, tokens, kind="cached"),
         )
         try:

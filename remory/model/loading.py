@@ -95,6 +95,15 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return _DTYPES[name]
 
 
+def fastest_dtype(name: str, device: torch.device) -> torch.dtype:
+    """Like `choose_dtype`, but "auto" is bfloat16 on a CPU that has instructions for it too."""
+    if name == "auto" and device.type == "cpu":
+        capabilities = torch.cpu.get_capabilities()
+        if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"):
+            return torch.bfloat16
+    return choose_dtype(name, device)
+
+
 def load_model(
     folder: Path,
     *,

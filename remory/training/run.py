@@ -72,7 +72,7 @@ class Run:
         self._reporter = reporter if self.accelerator.is_main_process else Reporter()
 
         name, revision = choose_actor(settings, self._start.config if self._start else None)
-        dtype = _choose_dtype(settings.dtype, device)
+        dtype = loading.fastest_dtype(settings.dtype, device)
         actor, self._renderer, folder = load_actor(name, revision, settings, device, dtype)
         weights_hash = loading.hash_files(folder, loading.WEIGHT_FILES)
         self._actor_digest = hash_json([weights_hash, str(dtype)])
@@ -232,15 +232,6 @@ class Run:
             lengths=self._recipe.lengths,
             summarise=summarise,
         )
-
-
-def _choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    """On a CPU with these instructions, bfloat16 trains over twice as fast as float32."""
-    if name == "auto" and device.type == "cpu":
-        capabilities = torch.cpu.get_capabilities()
-        if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"):
-            return torch.bfloat16
-    return loading.choose_dtype(name, device)
 
 
 def _load_start(name: str) -> Checkpoint:

@@ -21,7 +21,7 @@ SHARE = 0.15
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packing")
     checkpoint = write_packing_checkpoint(folder / "checkpoint", write_actor(folder / "actor"), SHARE)
-    return {"checkpoint": str(checkpoint), "device": "cpu"}
+    return {"checkpoint": str(checkpoint), "device": "cpu", "dtype": "float32"}
 
 
 @pytest.fixture(scope="module")

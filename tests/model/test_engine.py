@@ -17,7 +17,7 @@ from remory.model.source import SoftMemory
 from remory.model.tokens import Tokens, to_tensor
 from remory.settings import ModelSettings
 from remory.tensors import load_tensors
-from tests.support.models import write_actor, write_checkpoint
+from tests.support.models import write_actor, write_checkpoint, write_packing_checkpoint
 
 IDS = torch.randint(3, 1000, (2000,), generator=torch.Generator().manual_seed(0)).tolist()
 SYSTEM, TASK, HISTORY, SUMMARY, REQUEST = IDS[:200], IDS[200:230], IDS[230:730], IDS[730:740], IDS[740:760]
@@ -28,7 +28,8 @@ ROWS = np.random.default_rng(0).normal(0, 0.1, (16, 32)).astype(np.float32)
 class Counted:
     def __init__(self, folders, **settings):
         self.counts = Counter()
-        self.engine = Engine(ModelSettings(**folders | {"device": "cpu", "chunk_tokens": 96} | settings), self._count)
+        usual = {"device": "cpu", "dtype": "float32", "chunk_tokens": 96}
+        self.engine = Engine(ModelSettings(**folders | usual | settings), self._count)
         self.actor, self.layout = self.engine.encoder.actor, self.engine.encoder.config.layout
         self.chunks = []
         self.on_chunk = lambda size: None
@@ -209,12 +210,32 @@ def test_a_broken_device_fails_the_probe_so_that_the_server_is_restarted(folders
         assert caught.value.code == "UNAVAILABLE"
 
 
+@pytest.mark.parametrize("packs", [False, True])
+def test_a_cpu_with_bfloat16_computes_in_it_and_stores_what_any_other_cpu_does(folders, monkeypatch, tmp_path, packs):
+    if packs:
+        folders = {"checkpoint": str(write_packing_checkpoint(tmp_path / "c", folders["actor"], 0.3))}
+
+    def on_a_cpu(has_it, dtype="auto"):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": has_it})
+        return Counted(folders, dtype=dtype)
+
+    fast, plain = on_a_cpu(True), on_a_cpu(False)
+    later = {} if packs else {"previous": EARLIER, "tensors": {"rows": ROWS}}
+    rows, expected = (each.encode(max_soft_tokens=64, **later) for each in (fast, plain))
+
+    assert [each.actor.dtype for each in (fast, plain)] == [torch.bfloat16, torch.float32]
+    assert on_a_cpu(True, "float32").actor.dtype == torch.float32
+    assert fast.engine.description == plain.engine.description
+    assert (rows.dtype, rows.shape) == (np.float32, expected.shape)
+    assert np.median(np.abs(rows - expected)) < 0.05 * expected.std()
+
+
 def test_the_thread_that_loads_the_models_has_ended_and_its_openmp_team_with_it(folders, monkeypatch):
     loaders = []
 
-    def load(settings):
+    def load(settings, **options):
         loaders.append(threading.current_thread())
-        return load_encoder(settings)
+        return load_encoder(settings, **options)
 
     monkeypatch.setattr("remory.engine.service.load_encoder", load)
     Counted(folders)

@@ -18,7 +18,10 @@ from tests.support.stack import Stack
 
 @pytest.fixture(scope="module")
 def default_stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("default") / "home", device="cpu").stopped_afterwards() as stack:
+    # In float32 on any CPU, since its soft tokens are compared closely.
+    with Stack(
+        tmp_path_factory.mktemp("default") / "home", device="cpu", dtype="float32"
+    ).stopped_afterwards() as stack:
         yield stack
 
 
@@ -70,7 +73,7 @@ def test_the_readmes_agent_code_runs_outside_a_checkout(default_stack, monkeypat
 
 
 def test_a_session_from_the_time_of_another_starter_is_resumed_and_goes_on(default_stack):
-    older = Stack(default_stack.home, device="cpu", checkpoint=reading_checkpoint())
+    older = Stack(default_stack.home, device="cpu", dtype="float32", checkpoint=reading_checkpoint())
     default_stack.run("down")
     first = older.json("compact", SAMPLE, "--session", "older", "--budget", 1600)
     before = older.json("ask", "older", "Well?", "--max-tokens", 8)
