@@ -1,13 +1,11 @@
 r"""An agent that uses REMORY through the proxy, and so needs only an address and a header.
 
-Start vLLM, REMORY and the proxy, and then run this file:
+Start vLLM and the proxy, and then run this file with the address that the proxy prints:
 
     vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port 8000 \
         --enable-prompt-embeds
-    remory up
-    REMORY_UPSTREAM_URL=http://127.0.0.1:8000/v1 REMORY_PROXY_THRESHOLD=1200 \
-        remory serve --port 8080
-    python examples/proxy.py http://127.0.0.1:8080/v1 [KEY]
+    REMORY_PROXY_THRESHOLD=1200 remory proxy --upstream http://127.0.0.1:8000/v1
+    python examples/proxy.py BASE_URL [KEY]
 """
 
 import sys

@@ -29,10 +29,11 @@ class Versions:
 
     def find(self, tenant: Tenant, session: str, given: History) -> History:
         """Return the raw history behind `given`, with the newest memory that it can use."""
-        stored, newest = self._newest(tenant, session)
+        stored = tenant.session(session)
         if stored is None:
             self._last_used.drop((tenant.name, session))
             return given
+        newest = stored.versions.last_number()
         history = replace(self._unfolded(stored, given), newest_version=newest)
 
         with suppress(CorruptDataError):
@@ -53,15 +54,6 @@ class Versions:
         system = self._system_prompts.get(memory.session.versions.key(memory.version))
         history = given if system is None else given.with_stored_system(system)
         return replace(history, memory=memory) if history.can_use(memory.manifest) else given
-
-    def _newest(self, tenant: Tenant, session: str) -> tuple[Session | None, int]:
-        """Return the session and its newest version's number, usually for one request."""
-        used = self._last_used.get((tenant.name, session))
-        # A deletion removes the versions too, so one that is still there shows the session to live.
-        if used and used.session.versions.last_number() == used.version:
-            return used.session, used.version
-        stored = tenant.session(session)
-        return stored, stored.versions.last_number() if stored else 0
 
     def _unfolded(self, stored: Session, given: History) -> History:
         """Like `Session.raw_history`, with a version's history downloaded and hashed only once."""

@@ -21,7 +21,7 @@ from remory.errors import BudgetError
 from remory.history.chain import hash_message
 from remory.history.exchanges import uncuttable_positions
 from remory.history.media import TOKENS_PER_MEDIA_PART, find_media
-from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings
+from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings, text_of
 from remory.history.secrets import secret_masker
 from remory.history.shorten import (
     archived_at,
@@ -301,6 +301,10 @@ class Budget:
         turn = next((at for at in old_positions if self.can_cut_at(at)), None)
         if turn is None or any(each.position >= turn for each in self._media):
             return None
+        # Some templates drop all earlier reasoning once the user speaks again.
+        has_spoken = any(each["role"] == "user" for each in self._raw[counted.num_messages :])
+        if has_spoken and any(map(_holds_reasoning, self._raw[:turn])):
+            return None
         opening = self._raw[: self._start]
         old, new = (
             self._renderer.prompt_length(opening, self._raw[turn:end], self._tools)
@@ -389,6 +393,11 @@ def _as_readable(history: list[Message], prefix_end: int) -> list[Message]:
         is_system_prompt = at < prefix_end and message["role"] in SYSTEM_ROLES
         readable.append(message if is_system_prompt else clean_message(message, at))
     return readable
+
+
+def _holds_reasoning(message: Message) -> bool:
+    has_field = bool(message.get("reasoning_content") or message.get("reasoning"))
+    return has_field or "</think>" in text_of(message)
 
 
 def _media_tokens(messages: list[Message]) -> int:

@@ -255,7 +255,10 @@ class Forwarding:
         )
 
     async def _ask_again(self, protocol: Protocol, fields: Record) -> answers.Answer:
-        reply = await self._post(protocol, fields)
+        try:
+            reply = await self._post(protocol, fields)
+        except _NoRowsError as error:
+            raise HTTPException(503, str(error)) from None
         if not reply.is_success:
             cause = answers.error_message(await answers.read_text(reply))
             # The agent's request was sound, so only a refusal that passes is its to handle.

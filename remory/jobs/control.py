@@ -98,7 +98,8 @@ def cancel(queue: Queue | None, job: JobLog) -> bool:
         return None if state.has_ended or state.is_committing else state.then("cancelled")
 
     try:
-        state = job.update(cancelled)
+        # Read afresh, since going on from a remembered state could write into a deleted session.
+        state = JobLog(job.session, job.id).update(cancelled)
     except SessionDeletedError:
         return True
     if state.status != "cancelled":

@@ -26,6 +26,7 @@ from remory.store.session import Session
 _MOST_RECENT = 1000
 _WHOLE = "whole"
 _LIFE_S = 3600
+_LONGEST_WAIT_S = 1
 _ENTRIES_AT_ONCE = 1000
 _LISTING: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 """By tenant, so that searches that come together share one listing."""
@@ -49,11 +50,7 @@ class JobDirectory:
         self._session_at = cache(partial(Session.at, bucket, tenant))
 
     def find(self, job_id: str) -> JobLog | None:
-        with _LISTING[self._tenant]:
-            places = self._places_in_redis([job_id])
-            if places is None:
-                entry = self._list_and_keep().get(job_id)
-                places = [entry.generation_folder if entry else None]
+        places = self._places_in_redis([job_id]) or [self._place_by_listing(job_id)]
         job = self._job(job_id, places[0])
         return job if job and job.find_state() else None
 
@@ -70,6 +67,20 @@ class JobDirectory:
             is_shown = recent is not None and job_id in recent
             if not is_shown and (job := self._job(job_id, entries[job_id].generation_folder)):
                 yield job
+
+    def _place_by_listing(self, job_id: str) -> str | None:
+        turn = _LISTING[self._tenant]
+        # Each waiter holds one of the threads that all tenants share.
+        if not turn.acquire(timeout=_LONGEST_WAIT_S):
+            raise UnavailableError("this tenant's jobs are being listed; try again shortly")
+        try:
+            places = self._places_in_redis([job_id])
+            if places is not None:
+                return places[0]
+            entry = self._list_and_keep().get(job_id)
+        finally:
+            turn.release()
+        return entry.generation_folder if entry else None
 
     def _job(self, job_id: str, generation_folder: str | None) -> JobLog | None:
         """Return the job, unless its session has been deleted."""

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -72,6 +71,8 @@ class JobLog:
     id: str
     _updates: list[tuple[int, JobState]] = field(default_factory=list, compare=False, repr=False)
     """The states that we left the job in or were told of, with their numbers."""
+    _requests: list[Request] = field(default_factory=list, compare=False, repr=False)
+    """The request, once read. In Python 3.11 a `cached_property` would lock out all other jobs."""
 
     @staticmethod
     def is_id(text: str) -> bool:
@@ -158,15 +159,13 @@ class JobLog:
         return JobState(status="queued", submission=self._take_submission_number())
 
     def request(self) -> Request:
-        return self._request
-
-    @cached_property
-    def _request(self) -> Request:
-        key = self.session.keys.job_request(self.id)
-        request = read_record(self.session.bucket, key, Request)
-        if request is None:
-            raise CorruptDataError(f"{key} is missing")
-        return request
+        if not self._requests:
+            key = self.session.keys.job_request(self.id)
+            request = read_record(self.session.bucket, key, Request)
+            if request is None:
+                raise CorruptDataError(f"{key} is missing")
+            self._requests.append(request)
+        return self._requests[0]
 
     def state(self) -> JobState:
         return self._require(self.find_state())

@@ -18,6 +18,7 @@ from remory.client.client import tenant_of
 from remory.client.memory import stored_memory_of
 from remory.gateway.bodies import Body
 from remory.hashing import checksum
+from remory.store.removal import end_generation
 from remory.tensors import SOFT_TOKENS, save_tensors
 from tests.support.gateway import conversation, dead_port, serving
 from tests.support.stack import wait_until
@@ -130,6 +131,7 @@ def test_with_damaged_soft_tokens_the_versions_text_is_sent(gateway, upstream, s
 @pytest.mark.usefixtures("stored", "upstream")
 def test_a_deleted_sessions_memory_is_not_sent_from_the_cache(gateway, client, session):
     assert post(gateway, session).headers["X-Remory-Version"] == "1"
-    client.delete(session)
+    # As if the deletion had been cut short after its first step.
+    end_generation(tenant_of(client).bucket, "acme", session)
 
     assert "X-Remory-Version" not in post(gateway, session).headers

@@ -72,6 +72,22 @@ def test_a_job_that_ended_before_the_wait_began_is_found_at_once(idle):
     assert job.result(timeout=0).version == job.result().version == 1
 
 
+def test_cancelling_a_deleted_sessions_job_writes_nothing(idle):
+    client = idle.client()
+    job = client.compact("s", history(10))
+    client.delete("s")
+
+    assert job.cancel()
+    assert idle.objects() == []
+
+
+def test_a_search_behind_a_slow_listing_is_refused_and_other_tenants_go_on(idle):
+    with directory._LISTING["default"]:
+        with pytest.raises(remory.UnavailableError, match="being listed"):
+            tenant_of(idle.client()).find_job(UNKNOWN)
+        assert tenant_of(idle.client(tenant="other")).find_job(UNKNOWN) is None
+
+
 def test_an_unknown_id_costs_one_listing_and_then_one_request(idle, s3, jobs):
     tenant = tenant_of(idle.client())
 

@@ -27,3 +27,9 @@ def test_a_very_long_history_is_counted_from_the_last_count(template, num_old):
 def test_a_shorter_history_and_one_with_a_new_image_are_counted_whole():
     assert tokens(NEW, counted=Counted(len(OLD), 7000)) == tokens(NEW)
     assert tokens([*NEW, PICTURE], counted=Counted(len(OLD), LARGE)) == tokens([*NEW, PICTURE])
+
+
+def test_earlier_reasoning_is_counted_anew_once_the_user_speaks():
+    thought = [*history(1), assistant("<think>Hm.</think>Done."), *NEW[2:]]
+
+    assert tokens(thought, counted=Counted(len(thought) - 3, LARGE)) == tokens(thought)
