@@ -5,10 +5,11 @@ import copy
 import io
 import json
 import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import torch
+
+from tests.support.loopback import serving_for
 
 PLACEHOLDER = "<prompt_embeds>"
 
@@ -62,15 +63,8 @@ class ModelServer:
     def answered(self):
         return [each for each in self.requests if "num_tokens" in each]
 
-    @contextmanager
     def running(self):
-        with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"owner": self})) as server:
-            self.url = f"http://127.0.0.1:{server.server_port}/v1"
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        return serving_for(self, _Handler)
 
     def complete(self, request):
         body = request["body"]

@@ -2,10 +2,11 @@
 
 import http.client
 import re
-import threading
-from contextlib import closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing, suppress
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
+
+from tests.support.loopback import serving_for
 
 
 class FaultyS3:
@@ -19,15 +20,8 @@ class FaultyS3:
         self.ignores_conditions = False
         self.lists_backwards = False
 
-    @contextmanager
     def running(self):
-        with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"owner": self})) as server:
-            self.url = f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        return serving_for(self, _Handler, path="")
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,12 +1,12 @@
 """A model server with a scripted model, which speaks any of the three protocols and is as strict as providers are."""
 
 import json
-import threading
 from collections.abc import Callable
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from itertools import count
+
+from tests.support.loopback import serving_for
 
 CHAT, RESPONSES, MESSAGES = "chat/completions", "responses", "messages"
 CHAT_FIELDS = {
@@ -72,15 +72,8 @@ class Upstream:
     def answered(self):
         return [each["body"] for each in self.requests if "num_tokens" in each]
 
-    @contextmanager
     def running(self):
-        with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"owner": self})) as server:
-            self.url = f"http://127.0.0.1:{server.server_port}/v1"
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        return serving_for(self, _Handler)
 
     def answer(self, request):
         """Return the whole reply, and its events."""

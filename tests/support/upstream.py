@@ -3,10 +3,10 @@
 import base64
 import io
 import json
-import threading
 import zipfile
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.loopback import serving_for
 
 SUMMARY = "Reports were checked against the statement, and every invoice so far is in it."
 WIDTH_OF_STARTER = 576
@@ -28,15 +28,8 @@ class Upstream:
         self.requests = []
         self.fault = None
 
-    @contextmanager
     def running(self):
-        with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"owner": self})) as server:
-            self.url = f"http://127.0.0.1:{server.server_port}/v1"
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        return serving_for(self, _Handler)
 
     @property
     def summary_requests(self):

@@ -216,6 +216,13 @@ def test_the_released_checkpoint_is_pinned_and_gets_its_gpus():
     assert "nvidia.com/gpu" not in render(TRIAL).container("triton")["resources"]["limits"]
 
 
+def test_qwens_gateway_has_memory_for_its_cache_of_soft_tokens():
+    rendered = render(QWEN, EXTERNAL)
+    requested = int(rendered.container("gateway")["resources"]["requests"]["memory"].removesuffix("Gi")) * 2**30
+
+    assert 30 * 56e6 < int(rendered.variables("gateway")["REMORY_PROXY_CACHE_BYTES"]) < requested - 1e9
+
+
 def test_qwen_is_asked_not_to_think_in_summaries_and_research():
     assert render(QWEN, EXTERNAL).variables("worker")["REMORY_SUMMARY_THINKING"] == "false"
 
