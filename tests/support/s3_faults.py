@@ -2,7 +2,7 @@
 
 import http.client
 import re
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
@@ -20,7 +20,7 @@ class FaultyS3:
         self.ignores_conditions = False
         self.lists_backwards = False
 
-    def running(self):
+    def running(self) -> AbstractContextManager["FaultyS3"]:
         return serving_for(self, _Handler, path="")
 
 
