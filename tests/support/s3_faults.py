@@ -12,6 +12,7 @@ from tests.support.loopback import serving_for
 class FaultyS3:
     def __init__(self, endpoint_url: str) -> None:
         self.target = urlsplit(endpoint_url).netloc
+        self.url = ""
         self.requests = []
         self.error = lambda method, path: None
         """Gives a status and a code to answer with, or nothing."""
