@@ -130,13 +130,7 @@ class Bucket:
                 raise kind(f"S3 did not delete {failure['Key']}: {failure['Code']}")
 
     def first_key(self, prefix: str) -> str | None:
-        # This is the commonest request, so it does without the cost of a paginator.
-        with self._translated_errors():
-            page = self._s3.list_objects_v2(Bucket=self.name, Prefix=prefix, MaxKeys=1)
-        for item in page.get("Contents", ()):
-            return item["Key"]
-        # A page may be empty and not the last, as among a versioned bucket's deleted keys.
-        return next(self.keys(prefix), None) if page.get("IsTruncated") else None
+        return next(self.keys(prefix, page_size=1), None)
 
     def keys(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
         return (key for key, _ in self.dated_keys(prefix, page_size))

@@ -193,7 +193,7 @@ def test_only_a_new_version_signs_what_it_keeps_and_what_is_appended(fold, kept)
 def test_vllm_is_sent_no_signatures(fold):
     memory = memory_of(fold)
 
-    assert "SIG" not in json.dumps(memory.for_vllm(memory.apply(check_messages(GROWN)), [], with_rows=False))
+    assert "SIG" not in json.dumps(memory.for_vllm(memory.apply(check_messages(GROWN)), [], None))
 
 
 def test_a_resubmitted_context_leads_back_to_the_same_history():
