@@ -5,12 +5,12 @@ Against a baseline, the engine's cache is emptied before each job.
 
 import ctypes
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import psutil
 import torch
 from pydantic import BaseModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -18,6 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.checkpoint import reading_checkpoint
 from benchmarks.histories import first_run
 from benchmarks.plain import compact_plainly, read_to_layer
+from benchmarks.stack import peak_bytes
 from benchmarks.timing import Figure, Rounds, ratio, ratio_of, seconds
 from remory.context.render import Renderer
 from remory.engine import protocol
@@ -247,6 +248,4 @@ def _reset_peak_memory() -> None:
 
 
 def _peak_memory_mb() -> float:
-    status = Path("/proc/self/status").read_text()
-    kilobytes = re.findall(r"VmHWM:\s+(\d+) kB", status)[0]
-    return int(kilobytes) / 1000
+    return peak_bytes(psutil.Process()) / 1024 / 1000

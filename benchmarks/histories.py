@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -60,15 +60,24 @@ def beginnings(renderer: Renderer, name: str, count: int, tokens: int) -> list[B
 
 def long_history(name: str, num_bytes: int) -> list[Message]:
     """Join the turns of a file's runs, under the first one's prefix, until they have that size."""
+    joined = (
+        message
+        for number, messages in enumerate(_conversations(name))
+        for message in messages[prefix_length(messages) if number else 0 :]
+    )
+    return first_bytes(joined, num_bytes)
+
+
+def first_bytes(messages: Iterable[Message], num_bytes: int) -> list[Message]:
+    """Return the messages before the first reply that comes after so many bytes."""
     history: list[Message] = []
     size = 0
-    for messages in _conversations(name):
-        for message in messages[prefix_length(messages) if history else 0 :]:
-            if size >= num_bytes and message["role"] == "assistant":
-                return history
-            history.append(message)
-            size += len(json.dumps(message))
-    raise SystemExit(f"{name} has only {size} bytes.")
+    for message in messages:
+        if size >= num_bytes and message["role"] == "assistant":
+            return history
+        history.append(message)
+        size += len(json.dumps(message))
+    raise SystemExit(f"{num_bytes} bytes of history are needed, and there are only {size}.")
 
 
 def _conversations(name: str) -> Iterator[list[Message]]:

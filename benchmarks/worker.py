@@ -11,7 +11,7 @@ import psutil
 
 import remory
 from benchmarks.engine import RUNS
-from benchmarks.histories import long_history
+from benchmarks.histories import first_bytes, long_history
 from benchmarks.stack import (
     celery_worker,
     cpu_seconds,
@@ -55,7 +55,7 @@ def _s3_requests(environment: dict[str, str], history: list[Message]) -> Iterato
 
         def requests(session: str, num_bytes: int) -> int:
             s3.requests.clear()
-            client.compact(session, _beginning(history, num_bytes), budget=SMALL_BUDGET).result()
+            client.compact(session, first_bytes(history, num_bytes), budget=SMALL_BUDGET).result()
             return len(s3.requests)
 
         with celery_worker("worker.app", 1, environment):
@@ -68,7 +68,7 @@ def _s3_requests(environment: dict[str, str], history: list[Message]) -> Iterato
 
 def _memory_for_a_large_history(worker: psutil.Process, history: list[Message]) -> Figure:
     client = remory.Client(soft_tokens=False)
-    client.compact("warm", _beginning(history, 100_000), budget=BUDGET).result()
+    client.compact("warm", first_bytes(history, 100_000), budget=BUDGET).result()
     pool_process = max(worker.children(), key=lambda each: each.cpu_times().user)
     # This makes Linux forget the peak so far.
     Path(f"/proc/{pool_process.pid}/clear_refs").write_text("5")
@@ -85,7 +85,7 @@ def _late_against_early(worker: psutil.Process, history: list[Message], rounds: 
     sizes = {start: count(start, ADDED_BYTES) for start in (LATE_BYTES, EARLY_BYTES)}
 
     def add_to(start: int) -> float:
-        messages = _beginning(history, next(sizes[start]))
+        messages = first_bytes(history, next(sizes[start]))
         before = cpu_seconds(worker)
         client.compact(f"from-{start}", messages, budget=BUDGET).result()
         return cpu_seconds(worker) - before
@@ -95,12 +95,3 @@ def _late_against_early(worker: psutil.Process, history: list[Message], rounds: 
     return ratio(
         "late_vs_early_job", lambda: add_to(LATE_BYTES), lambda: add_to(EARLY_BYTES), rounds
     )
-
-
-def _beginning(history: list[Message], num_bytes: int) -> list[Message]:
-    size = 0
-    for position, message in enumerate(history):
-        if size >= num_bytes and message["role"] == "assistant":
-            return history[:position]
-        size += len(json.dumps(message))
-    return history

@@ -366,7 +366,7 @@ class ModelCall:
         return False
 
     def _remedies(self) -> list[Callable[[], Awaitable[object]]]:
-        """Yield what to wait for before each new look at the session's versions."""
+        """Return what to wait for before each new look at the session's versions."""
         return [
             # First nothing, since a version may have come meanwhile.
             partial(asyncio.sleep, 0),

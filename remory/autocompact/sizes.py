@@ -10,7 +10,15 @@ from typing import NamedTuple
 from remory.caching import SharedCache
 from remory.history.estimate import estimate_tokens
 from remory.history.media import TOKENS_PER_MEDIA_PART
-from remory.history.messages import MEDIA_PARTS, Message, Tool, calls_of, map_strings, text_of
+from remory.history.messages import (
+    MEDIA_PARTS,
+    Message,
+    Tool,
+    calls_of,
+    map_strings,
+    reasoning_of,
+    text_of,
+)
 from remory.history.turns import split_system
 from remory.store.records import Span
 
@@ -62,9 +70,8 @@ def estimate(messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Size:
     for message in messages:
         calls = calls_of(message)
         shown = text_of(message) + "".join(call.name + call.arguments for call in calls)
-        reasoning = str(message.get("reasoning_content") or message.get("reasoning") or "")
         num_characters += len(shown)
-        most += _most_tokens(shown) + _most_tokens(reasoning)
+        most += _most_tokens(shown) + _most_tokens(reasoning_of(message))
         most += (1 + len(calls)) * _TOKENS_PER_MESSAGE
         most += _num_media_parts(message) * TOKENS_PER_MEDIA_PART
     for tool in tools:

@@ -163,11 +163,10 @@ def _wait_for(tenant: Tenant, job: JobLog) -> StoredMemory:
 
 
 def _write(memory: StoredMemory, folder: Path) -> None:
-    tensor = memory.session.read_tensor(memory.manifest.soft_tokens)
     manifest = json.dumps(json.loads(memory.manifest.to_bytes()), indent=2)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "memory.safetensors").write_bytes(tensor)
+        (folder / "memory.safetensors").write_bytes(memory.tensor_file)
         (folder / "manifest.json").write_text(manifest + "\n")
     except OSError as error:
         raise InvalidInputError(f"--out {folder} cannot be written: {error.strerror}") from error

@@ -21,7 +21,7 @@ from remory.errors import BudgetError
 from remory.history.chain import hash_message
 from remory.history.exchanges import uncuttable_positions
 from remory.history.media import TOKENS_PER_MEDIA_PART, find_media
-from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings, text_of
+from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings, reasoning_of, text_of
 from remory.history.secrets import secret_masker
 from remory.history.shorten import (
     archived_at,
@@ -396,8 +396,7 @@ def _as_readable(history: list[Message], prefix_end: int) -> list[Message]:
 
 
 def _holds_reasoning(message: Message) -> bool:
-    has_field = bool(message.get("reasoning_content") or message.get("reasoning"))
-    return has_field or "</think>" in text_of(message)
+    return bool(reasoning_of(message)) or "</think>" in text_of(message)
 
 
 def _media_tokens(messages: list[Message]) -> int:

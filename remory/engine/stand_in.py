@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from remory.history.messages import Message, Tool, text_of
+from remory.history.messages import Message, Tool, reasoning_of, text_of
 
 STAND_IN_VERSION = 1
 """Part of each memory's fingerprint. Raise it when the same messages come to give other ids."""
@@ -61,9 +61,8 @@ class StandInTokenizer:
 
 
 def _written_turn(turn: Message) -> str:
-    reasoning = turn.get("reasoning_content") or turn.get("reasoning")
     calls = [_as_json(call["function"]) for call in turn.get("tool_calls", ())]
-    body = "\n".join(part for part in (reasoning, text_of(turn), *calls) if part)
+    body = "\n".join(part for part in (reasoning_of(turn), text_of(turn), *calls) if part)
     return f"{turn['role']}:\n{body}\n\n"
 
 

@@ -51,6 +51,11 @@ def has_media(message: Message) -> bool:
     return isinstance(content, list) and any(part["type"] in MEDIA_PARTS for part in content)
 
 
+def reasoning_of(message: Message) -> str:
+    """Return a reply's reasoning, under either of the names that servers give it."""
+    return str(message.get("reasoning_content") or message.get("reasoning") or "")
+
+
 def calls_of(message: Message) -> list[Call]:
     """Return the calls in `tool_calls`, or else the one in the older `function_call`."""
     calls = message.get("tool_calls") or []

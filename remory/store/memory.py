@@ -12,12 +12,15 @@ from remory.errors import CorruptDataError
 from remory.store.records import Manifest
 from remory.store.session import Session
 from remory.store.version import StoredVersion
+from remory.tensors import SOFT_TOKENS, load_tensors
 
 
 class StoredMemory(StoredVersion):
     def __init__(self, session: Session, manifest: Manifest) -> None:
         super().__init__(session, manifest)
-        self.soft_tokens = self.read_soft_tokens()
+        self.tensor_file = session.read_tensor(manifest.soft_tokens)
+        """The file as it is stored. The soft tokens are a view of it."""
+        self.soft_tokens = load_tensors(self.tensor_file)[SOFT_TOKENS]
         self.soft_tokens.flags.writeable = False
 
     @classmethod
