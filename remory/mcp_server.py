@@ -166,14 +166,20 @@ def _run_archive_tool(caller: Caller, asked: str, name: str, **arguments: object
 
 async def _research(caller: Caller, asked: str, question: str) -> str:
     tenant = caller.tenant
-    # Unlike asyncio's, this wait outlasts a cancellation, so no job is queued without its handle.
-    log = await anyio.to_thread.run_sync(tenant.research, caller.session(asked), question)
-    job = AsyncResearch(Research(log, tenant.queue, tenant.listener))
+
+    def submit() -> AsyncResearch:
+        log = tenant.research(caller.session(asked), question)
+        return AsyncResearch(Research(log, tenant.queue, tenant.listener))
+
+    # A task of its own outlasts a cancellation, so no job is queued without its handle.
+    submitting = asyncio.create_task(asyncio.to_thread(submit))
     try:
+        job = await asyncio.shield(submitting)
         answer = await job.result(_RESEARCH_WAIT_S)
     except (TimeoutError, asyncio.CancelledError) as error:
         # Nobody could read the answer, and each call to the model costs.
         with anyio.CancelScope(shield=True):
+            job = await submitting
             await job.cancel()
         if isinstance(error, TimeoutError):
             raise ToolError(f"no answer came in {_RESEARCH_WAIT_S} seconds") from None

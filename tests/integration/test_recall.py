@@ -482,9 +482,18 @@ def test_mcp_gives_a_research_answer_with_its_citations(stack):
     assert reply.endswith(f"message {FACT_AT}]\n{FACT[32:-1]}")
 
 
-def test_research_is_cancelled_when_its_mcp_client_gives_up(idle):
+@pytest.mark.parametrize("submission_lag_s", [0, 1])
+def test_research_is_cancelled_when_its_mcp_client_gives_up(idle, monkeypatch, submission_lag_s):
     client = compacted(idle, "s", history(1))
     lane = idle.queue.in_lane("research")
+    research = tenant_of(client).research
+
+    def queue_and_lag(*arguments):
+        log = research(*arguments)
+        time.sleep(submission_lag_s)
+        return log
+
+    monkeypatch.setattr(tenant_of(client), "research", queue_and_lag)
 
     async def give_up():
         async with McpClient(create_server(lambda _: Caller(tenant_of(client), "s"))) as mcp:
