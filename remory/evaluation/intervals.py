@@ -45,3 +45,10 @@ def clustered_interval(
         drawn = generator.integers(len(names), size=len(names))
         means.append(task_sums[drawn].sum() / task_counts[drawn].sum())
     return [float(bound) for bound in np.percentile(means, [2.5, 97.5])]
+
+
+def mean_of(values: Sequence[float]) -> dict[str, Any]:
+    """Return the mean of independent cases, and its 95% interval."""
+    names = [str(number) for number in range(len(values))]
+    interval = clustered_interval(names, values, [1] * len(values))
+    return {"mean": float(np.mean(values)), "ci95": interval}

@@ -25,6 +25,7 @@ from remory.evaluation.conditions import (
 from remory.evaluation.planting import plant_values, planted_values
 from remory.evaluation.statistics import summarise_marks, summarise_values, with_breakdowns
 from remory.evaluation.values import Value, needed_values
+from remory.history.messages import calls_of
 from remory.model.architectures import make_encoder
 from remory.model.checkpoint import Checkpoint
 from remory.model.untrained import as_before_training
@@ -101,6 +102,15 @@ class Evaluation:
             )
             values[f"planted_{name}"] = summarise_values(marked)
         return with_breakdowns(scores) | {"values": values, "skipped": skipped}
+
+    def last_turns(self, cases: Sequence[tuple[Conversation, int]]) -> list[Score]:
+        """Score only the call that ends each conversation, after that many compactions."""
+        groups = []
+        for conversation, count in cases:
+            group = self._builder.compactions(conversation, spacing=None, count=count)
+            if group and calls_of(group[-1].reply) == calls_of(conversation.messages[-1]):
+                groups.append(group)
+        return self._scores(self._take_with_donors(groups, None), lambda _: [], last_only=True)
 
     def _cut(
         self, cutter: Cutter, conversations: Sequence[Conversation], limit: int | None

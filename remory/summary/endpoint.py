@@ -1,6 +1,6 @@
 """Summaries from an OpenAI-compatible server, in production the agents' own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -37,6 +37,8 @@ class EndpointSummariser:
     model: str
     context_tokens: int
     output_schema: dict[str, Any] | None = None
+    send: Callable[[WorkerSettings, dict[str, Any]], tuple[str, bool]] | None = None
+    """Takes the place of `complete`."""
 
     def __call__(self, task: SummaryTask) -> str:
         renderer = task.prefix.renderer
@@ -75,7 +77,7 @@ class EndpointSummariser:
         if self.output_schema:
             schema = {"name": "summary", "schema": self.output_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        reply, finished = complete(self.settings, body)
+        reply, finished = (self.send or complete)(self.settings, body)
         return check_written_summary(reply, finished=finished)
 
 

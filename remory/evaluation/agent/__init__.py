@@ -1,0 +1,1 @@
+"""Measures that need a model server: how an agent fares, and how well research answers."""
