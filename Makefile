@@ -10,7 +10,7 @@ SWEEPER ?= on
 # pip compiles nothing, since most modules are never imported. Python must then be free to cache the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-release test-helm test-vllm bench chaos lint format constraints
+.PHONY: install browser demo test test-release test-helm test-vllm bench chaos lint format constraints
 
 install: $(INSTALLED)
 
@@ -32,7 +32,13 @@ demo: $(INSTALLED_FOR_DEMO)
 test: lint
 	$(BIN)/pytest --numprocesses=$(TEST_PROCESSES)
 
-test-release: install
+# The console's tests drive the Chromium on PATH, or else one that Playwright downloads.
+browser: install
+	@command -v chromium || command -v chromium-browser \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -q && apt-get install -qy --no-install-recommends chromium fonts-liberation; } \
+		|| $(BIN)/playwright install chromium
+
+test-release: install browser
 	$(BIN)/pytest --numprocesses=$(TEST_PROCESSES) tests/release
 
 test-helm: install

@@ -36,6 +36,7 @@ __all__ = [
     "JobFailedError",
     "Memory",
     "ModelMismatchError",
+    "Page",
     "QueueFullError",
     "RemoryError",
     "Research",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from remory.client.handles import Job, Research
     from remory.client.memory import Context, Memory
     from remory.handover.note import Handover
+    from remory.listings import Page
     from remory.research.answers import Answer
     from remory.search.hits import Hit
     from remory.search.tools import archive_tools
@@ -68,6 +70,7 @@ else:
         "Hit": "remory.search.hits",
         "Job": "remory.client.handles",
         "Memory": "remory.client.memory",
+        "Page": "remory.listings",
         "Research": "remory.client.handles",
         "archive_tools": "remory.search.tools",
     }

@@ -24,6 +24,10 @@ class ModelMismatchError(InvalidInputError):
     """A memory or a checkpoint met a model other than the one that it was made for."""
 
 
+class SessionExistsError(InvalidInputError):
+    """A fork or an import was given an id that is in use."""
+
+
 class ConfigError(RemoryError):
     """A setting, a credential, a model file or an installed package is missing or wrong."""
 
@@ -42,6 +46,10 @@ class QueueFullError(UnavailableError):
 
 class CorruptDataError(RemoryError):
     """A stored object is missing, damaged, or in a format that this release cannot read."""
+
+
+class TooLateError(RemoryError):
+    """A job cannot be cancelled, since it has ended or is committing."""
 
 
 class JobFailedError(RemoryError):

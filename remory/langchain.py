@@ -118,6 +118,7 @@ class RemoryMiddleware(AgentMiddleware):
                 prompt = shorter
             else:
                 _note_usage(call, response)
+                _run(call.record())
                 return response
 
     async def awrap_model_call(
@@ -136,6 +137,7 @@ class RemoryMiddleware(AgentMiddleware):
                 prompt = shorter
             else:
                 _note_usage(call, response)
+                await call.record()
                 return response
 
     def _model_call(self, request: ModelRequest) -> ModelCall:

@@ -73,6 +73,7 @@ class ServiceSettings(Settings):
     tenant: str = Field(default="default", min_length=1)
     queue_limit: PositiveInt | None = None
     soft_tokens: bool = True
+    max_import_bytes: PositiveInt = 2_000_000_000
     redis_url: SecretStr | None = None
     redis_sentinels: str | None = Field(
         default=None, pattern=r"^[\w.-]+:\d{1,5}(, ?[\w.-]+:\d{1,5})*$"
@@ -245,6 +246,7 @@ class GatewaySettings(Settings):
     upstream_actor_names: list[str] = Field(default_factory=list)
     upstream_chat_only: bool = False
     proxy_text_only: bool = False
+    proxy_shadow: bool = False
     proxy_find_sessions: bool = False
     proxy_recall_rounds: int = Field(default=0, ge=0, le=16)
     proxy_threshold: PositiveInt | None = None

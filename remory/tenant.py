@@ -3,34 +3,51 @@
 It is private. Agents hold a `remory.Client`, which wraps it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, partial
-from typing import Any, Self
+from typing import IO, Any, Self, get_args
 
-from remory.errors import InvalidInputError, RemoryError, skipping_damage
+from remory.copies.exporting import export_session
+from remory.copies.fork import fork
+from remory.copies.importing import import_session
+from remory.copies.session_file import SessionFile
+from remory.errors import CorruptDataError, InvalidInputError, TooLateError
 from remory.handover.note import Handover
 from remory.handover.stored import check_handover, hand_over, repository_note, session_note
 from remory.history.checks import check_messages, check_tools
 from remory.history.estimate import CountTokens, estimate_tokens
 from remory.history.messages import Message
 from remory.jobs import control
-from remory.jobs.directory import JobDirectory
+from remory.jobs.directory import JobDirectory, jobs_in, place_of, unfinished_jobs
 from remory.jobs.listener import Listener
-from remory.jobs.log import JobLog, JobState
-from remory.jobs.pending import pending_ids, read_pending
+from remory.jobs.log import JobLog, Status
 from remory.jobs.queue import Queue
-from remory.ledger.entries import build_ledger
-from remory.research.log import Question, ResearchLog, submit_research
+from remory.listings import (
+    AnyJob,
+    Page,
+    Row,
+    job_in,
+    job_page,
+    newest_manifests,
+    session_page,
+    version_page,
+)
+from remory.research.log import Question, ResearchLog, cancel_research, submit_research
+from remory.savings.calls import read_calls
+from remory.savings.report import LISTED_VERSIONS, session_stats, tenant_stats
 from remory.search.archive import Archive, ArchiveCache, check_query
 from remory.search.hits import Hit
 from remory.search.ranking import Method, check_method
 from remory.search.semantic import SearchResult, SemanticSearch
+from remory.search.subagents import JoinedArchive
 from remory.search.tools import SMALLEST_BUDGET, run_tool
 from remory.settings import ServiceSettings, find_services
 from remory.store.bucket import Bucket
-from remory.store.keys import LAST_NUMBER, subfolder, tenant_prefix
+from remory.store.keys import LAST_NUMBER, tenant_prefix
 from remory.store.memory import StoredMemory
+from remory.store.records import Span, Subagent
 from remory.store.session import Session
+from remory.store.subagents import MOST_SUBAGENTS, Finished, subagents_of
 from remory.summary.checks import check_given_summary
 
 _LONGEST_QUESTION = 4000
@@ -93,13 +110,32 @@ class Tenant:
         check_session(session_id)
         return Session.find(self.bucket, self.name, session_id)
 
-    def sessions(self, after: str = "") -> Iterator[Session]:
-        """Yield the sessions in the order of their folders, from the one after that folder name."""
-        last_seen = subfolder(self.folder, after) if after else ""
-        for folder in self.bucket.folders(self.folder, after=last_seen):
-            session = Session.at(self.bucket, self.name, folder) if folder > last_seen else None
-            if session is not None:
-                yield session
+    def require_session(self, session_id: str) -> Session:
+        session = self.session(session_id)
+        if session is None:
+            raise _unknown_session(session_id)
+        return session
+
+    def sessions(
+        self,
+        limit: int | None = None,
+        after: str | None = None,
+        containing: str = "",
+        most_read: int | None = None,
+    ) -> Page:
+        cursor = _check_paging(limit, after)
+        return session_page(self.bucket, self.name, limit, cursor, containing, most_read)
+
+    def versions(self, session_id: str, limit: int | None = None, after: str | None = None) -> Page:
+        cursor = _check_paging(limit, after)
+        return version_page(self.require_session(session_id), limit, cursor)
+
+    def stats(self, session_id: str | None = None) -> Row:
+        if session_id is None:
+            return tenant_stats(self.queue, self.name)
+        session = self.require_session(session_id)
+        versions = newest_manifests(session, LISTED_VERSIONS)
+        return session_stats(session, versions, read_calls(session))
 
     def memory(self, session_id: str, version: int | None = None) -> StoredMemory | None:
         check_session(session_id)
@@ -119,7 +155,38 @@ class Tenant:
         check_session(session_id)
         return control.delete(self.bucket, self._queue_if_set, self.name, session_id)
 
-    # Compactions
+    # Copies
+
+    def fork(self, session_id: str, new_id: str, version: int | None = None) -> StoredMemory:
+        check_session(new_id)
+        memory = self.memory(session_id, version)
+        if memory is None:
+            self.require_session(session_id)
+            missing = f"version {version}" if version else "memory yet"
+            raise InvalidInputError(f"session {session_id!r:.200} has no {missing} to fork from")
+        try:
+            session, manifest = fork(memory, new_id)
+        except CorruptDataError:
+            # Objects also go missing when the session is deleted, which is the better error.
+            memory.session.check_live()
+            raise
+        self.job_directory().add_jobs_of(session)
+        return StoredMemory(session, manifest)
+
+    def export_session(self, session_id: str, file: IO[bytes]) -> None:
+        export_session(self.require_session(session_id), file)
+
+    def import_session(self, file: IO[bytes], session_id: str | None = None) -> Session:
+        if session_id is not None:
+            check_session(session_id)
+        checked = SessionFile(file, self._backend.settings.max_import_bytes)
+        session_id = session_id or checked.index.session
+        check_session(session_id)
+        session = import_session(self.bucket, self.name, session_id, checked)
+        self.job_directory().add_jobs_of(session)
+        return session
+
+    # Jobs
 
     def submit(
         self,
@@ -130,6 +197,7 @@ class Tenant:
         summary: str | None = None,
         budget: int | None = None,
         soft_tokens: bool | None = None,
+        subagents: Sequence[str] | None = None,
     ) -> JobLog:
         """Store the history and queue its compaction. Once this returns, the job will end."""
         check_session(session_id)
@@ -146,42 +214,77 @@ class Tenant:
             budget=budget,
             soft_tokens=soft_tokens,
         )
-        return control.submit(self.bucket, self.queue, self.name, session_id, new)
+        finished = [self._finished(each) for each in _check_subagents(subagents, session_id)]
+        return control.submit(self.bucket, self.queue, self.name, session_id, new, finished)
 
-    def cancel(self, job: JobLog) -> bool:
-        return control.cancel(self._queue_if_set, job)
+    def cancel(self, job: AnyJob) -> None:
+        """Raises `TooLateError` unless the job is now cancelled."""
+        if isinstance(job, JobLog):
+            is_cancelled = control.cancel(self._queue_if_set, job)
+        else:
+            is_cancelled = cancel_research(self._queue_if_set, job)
+        if not is_cancelled:
+            state = job.state()
+            status = state.status if state.has_ended else "committing"
+            raise TooLateError(f"job {job.id} cannot be cancelled: it is {status}")
+
+    def retry(self, job: AnyJob) -> AnyJob:
+        """Queue an ended job again. Research ends only once, so its question gets a new job."""
+        if isinstance(job, JobLog):
+            control.retry(self.queue, job)
+            return job
+        return submit_research(self.queue, job.session, job.question()) if job.ending() else job
+
+    def jobs(
+        self,
+        session_id: str | None = None,
+        status: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+        most_read: int | None = None,
+    ) -> Page:
+        before = place_of(_check_paging(limit, after))
+        if status is not None and status not in get_args(Status):
+            choices = ", ".join(get_args(Status))
+            raise InvalidInputError(f"status must be one of {choices}, got {status!r:.40}")
+        if session_id is not None:
+            session = self.session(session_id)
+            listed = jobs_in(session) if session else []
+        elif status in ("queued", "running"):
+            listed = unfinished_jobs(self.bucket, self.name)
+        else:
+            return job_page(self.job_directory().latest_first(before), status, limit, most_read)
+        later = (job for job in listed if (job.changed_at, job.id) < before)
+        return job_page(later, status, limit, most_read)
 
     def latest_job(self, session_id: str) -> JobLog | None:
         session = self.session(session_id)
         return JobLog.latest(session) if session else None
 
-    def find_job(self, job_id: str, among: Iterable[Session] | None = None) -> JobLog | None:
+    def find_job(self, job_id: str, among: Iterable[Session] | None = None) -> AnyJob | None:
         """Find a job in the sessions `among`, or by default in any of the tenant's."""
         if not JobLog.is_id(job_id):
             return None
         if among is None:
             # The directory lacks a job for as long as Redis has not been told of it.
-            unfinished = self.unfinished_jobs(on_damage=lambda _: None, job_id=job_id)
-            return unfinished[0] if unfinished else self.job_directory().find(job_id)
-        candidates = (JobLog(session, job_id) for session in among)
-        return next((job for job in candidates if job.find_state()), None)
+            unfinished = unfinished_jobs(self.bucket, self.name, job_id)
+            found = unfinished[0].session if unfinished else self.job_directory().session_of(job_id)
+            among = [found] if found else []
+        candidates = (job_in(session, job_id) for session in among)
+        return next((job for job, _ in filter(None, candidates)), None)
 
     def job_directory(self) -> JobDirectory:
         return JobDirectory(self.bucket, self._queue_if_set, self.name)
 
-    def unfinished_jobs(
-        self, on_damage: Callable[[RemoryError], object], job_id: str = ""
-    ) -> list[JobLog]:
-        """List the compactions that are queued or running, or only the one with that id."""
-        jobs = {}
-        for pending_id in pending_ids(self.bucket, self.folder):
-            if job_id not in pending_id:
-                continue
-            with skipping_damage(on_damage):
-                pending = read_pending(self.bucket, self.folder, pending_id)
-                if pending is not None:
-                    jobs[pending.job] = pending.log(self.bucket)
-        return list(jobs.values())
+    def _finished(self, session_id: str) -> Finished:
+        job = self.latest_job(session_id)
+        if job is None:
+            raise InvalidInputError(f"there is no session {session_id!r:.200} to be a sub-agent")
+        if not job.has_ended():
+            raise InvalidInputError(
+                f"the sub-agent {session_id!r:.200} is still being compacted: wait for its job"
+            )
+        return Finished(job.session, job.request().history)
 
     # The raw history
 
@@ -196,13 +299,19 @@ class Tenant:
         _check_number("budget", budget)
         check_method(method)
         job = self._require_latest_job(session_id)
-        archive = self._archive_of(job)
-        return self._backend.semantic_search.search(
-            job.session, archive, query, budget, method, count
-        )
+        return self._search(job.session, self._archive_of(job), query, budget, method, count)
 
     def read(self, session_id: str, position: int) -> Message:
-        return self._archive_of(self._require_latest_job(session_id)).read(position)
+        return self.archive(session_id).read(position)
+
+    def archive(self, session_id: str) -> JoinedArchive:
+        """Return the history that was submitted last, with those of the sub-agents."""
+        return self._archive_of(self._require_latest_job(session_id))
+
+    def archive_at(self, session: Session, history: Span) -> JoinedArchive:
+        read_history = partial(session.read_history, history)
+        own = self._backend.archives.get(session.prefix, history.cache_key, read_history)
+        return self._joined(session, own)
 
     def call_tool(self, session_id: str, call: Any, budget: int) -> str:
         check_session(session_id)
@@ -213,15 +322,17 @@ class Tenant:
             # S3 is asked only once the call has turned out to be well formed.
             return self.latest_job(session_id)
 
-        def open_archive() -> Archive | None:
+        @cache
+        def open_archive() -> JoinedArchive | None:
             job = latest_job()
             return self._archive_of(job) if job else None
 
-        def search(archive: Archive, query: object, budget: int) -> list[Hit]:
+        def search(_: Archive, query: object, budget: int) -> list[Hit]:
             job = latest_job()
-            if job is None:
+            archive = open_archive()
+            if job is None or archive is None:
                 return []
-            return self._backend.semantic_search.search(job.session, archive, query, budget).hits
+            return self._search(job.session, archive, query, budget).hits
 
         return run_tool(call, open_archive, budget, search)
 
@@ -229,10 +340,11 @@ class Tenant:
         self, session: Session, history: list[Message], name: str, call: Any, budget: int
     ) -> str:
         """Like `call_tool`, on a history at hand, whose `name` changes whenever it does."""
-        archive = self._backend.archives.get(f"{session.prefix}at-hand", name, lambda: history)
+        own = self._backend.archives.get(f"{session.prefix}at-hand", name, lambda: history)
+        archive = self._joined(session, own)
 
-        def search(archive: Archive, query: object, budget: int) -> list[Hit]:
-            return self._backend.semantic_search.search(session, archive, query, budget).hits
+        def search(_: Archive, query: object, budget: int) -> list[Hit]:
+            return self._search(session, archive, query, budget).hits
 
         return run_tool(call, lambda: archive, budget, search)
 
@@ -273,65 +385,74 @@ class Tenant:
     def _require_latest_job(self, session_id: str) -> JobLog:
         job = self.latest_job(session_id)
         if job is None:
-            raise InvalidInputError(
-                f"session {session_id!r} is unknown: no history has been submitted to it"
-            )
+            raise _unknown_session(session_id)
         return job
 
-    def _archive_of(self, job: JobLog) -> Archive:
-        session = job.session
-        history = job.request().history
-        archives = self._backend.archives
-        read_history = partial(session.read_history, history)
-        return archives.get(session.prefix, history.cache_key, read_history)
+    def _archive_of(self, job: JobLog) -> JoinedArchive:
+        return self.archive_at(job.session, job.request().history)
+
+    def _joined(self, session: Session, own: Archive) -> JoinedArchive:
+        def load(subagent: Subagent) -> Archive:
+            history = subagent.history
+            name = f"{session.keys.subagents}{subagent.number}"
+            read_history = partial(session.read_history, history)
+            return self._backend.archives.get(name, history.cache_key, read_history)
+
+        return JoinedArchive(own, subagents_of(session), load)
+
+    def _search(
+        self,
+        session: Session,
+        archive: JoinedArchive,
+        query: object,
+        budget: int,
+        method: Method | None = None,
+        count: CountTokens = estimate_tokens,
+    ) -> SearchResult:
+        semantic = self._backend.semantic_search
+        found = semantic.search(session, archive.own, query, budget, method, count)
+        if method == "recency":
+            return found
+        return found._replace(hits=archive.with_subagents_hits(found.hits, query, budget, count))
 
     @property
     def _queue_if_set(self) -> Queue | None:
         return self.queue if self._backend.settings.redis_url else None
 
 
-def describe_session(session: Session) -> dict[str, Any]:
-    """Describe a session, as `--json` and the HTTP API show it."""
-    newest = session.versions.last()
-    return {
-        "session": session.id,
-        "version": newest.version if newest else None,
-        "num_soft_tokens": newest.soft_tokens.count if newest else 0,
-        "updated_at": newest.created_at.isoformat() if newest else None,
-    }
-
-
-def describe_job(job: JobLog, state: JobState, id_key: str) -> dict[str, Any]:
-    """Describe a job. The commands call its id `job`, and the HTTP API calls it `id`."""
-    return {id_key: job.id, "session": job.session.id, **state.as_dict()}
-
-
-def describe_memory(memory: StoredMemory) -> dict[str, Any]:
-    """Describe a version, with the context and ledger of the history that it was made from."""
-    manifest = memory.manifest
-    history = memory.submitted_history()
-    return {
-        "session": manifest.session,
-        "version": manifest.version,
-        "parent": manifest.parent,
-        "actor": manifest.model.actor,
-        "trained": manifest.model.trained,
-        "summary": memory.summary,
-        "summary_source": manifest.summary_source,
-        "num_soft_tokens": manifest.soft_tokens.count,
-        "source_tokens": manifest.soft_tokens.source_tokens,
-        "history_tokens": manifest.history_tokens,
-        "context_tokens": manifest.context_tokens,
-        "budget": manifest.budget,
-        "notes": manifest.notes,
-        "messages": memory.context_of(history),
-        "ledger": [entry.as_dict() for entry in build_ledger(history)],
-    }
-
-
 def check_session(session: object) -> None:
     if not isinstance(session, str) or not session:
         raise InvalidInputError(f"a session id must be a non-empty string, got {session!r}")
+
+
+def _unknown_session(session_id: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"session {session_id!r} is unknown: no history has been submitted to it"
+    )
+
+
+def _check_subagents(subagents: object, parent: str) -> list[str]:
+    if subagents is None:
+        return []
+    if not isinstance(subagents, list | tuple):
+        raise InvalidInputError(f"subagents must be a list of session ids, got {subagents!r:.40}")
+    if len(subagents) > MOST_SUBAGENTS:
+        raise InvalidInputError(
+            f"at most {MOST_SUBAGENTS} sub-agents can be folded at once, got {len(subagents)}"
+        )
+    for session_id in subagents:
+        check_session(session_id)
+    if parent in subagents:
+        raise InvalidInputError("a session cannot be its own sub-agent: give each an id of its own")
+    return list(dict.fromkeys(subagents))
+
+
+def _check_paging(limit: object, after: object) -> str:
+    if limit is not None:
+        _check_number("limit", limit)
+    if after is not None and not (isinstance(after, str) and after.isascii()):
+        raise InvalidInputError(f"after must be the `next` of an earlier page, got {after!r:.60}")
+    return after or ""
 
 
 def _check_number(name: str, value: object, least: int = 1) -> None:

@@ -6,7 +6,7 @@ import shutil
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 
@@ -52,6 +52,14 @@ STAGE_SECONDS = Histogram(
 TOKENS = Counter(
     "remory_tokens", "Tokens of committed versions: history, source, context and soft", ["kind"]
 )
+COMPACTION_TOKENS = Counter(
+    "remory_compaction_tokens", "What models read and wrote to compact: summary, encoder", ["kind"]
+)
+TOOL_CALLS = Counter(
+    "remory_agent_tool_calls",
+    "Agents' calls, repeated_calls and repeated_failures, before and after a first compaction",
+    ["phase", "kind"],
+)
 SWEEPS = Counter("remory_sweeps", "Finished sweeps")
 REPUBLISHED = Counter("remory_republished_jobs", "Jobs that a sweep put back into Redis")
 TIDIED = Counter("remory_tidied", "What retention and orphan collection dealt with", ["kind"])
@@ -67,6 +75,15 @@ RESEARCH_CALLS = Counter(
 
 # A series that first appears at 1 shows no increase, so an alert would miss the first failed job.
 JOBS.labels("failed")
+
+
+def count_tally(added: Mapping[str, int]) -> None:
+    for name, count in added.items():
+        first, _, rest = name.partition("_")
+        if first in ("before", "after"):
+            TOOL_CALLS.labels(first, rest).inc(count)
+        elif rest == "tokens":
+            COMPACTION_TOKENS.labels(first).inc(count)
 
 
 class _QueueCollector(Collector):

@@ -31,7 +31,8 @@ def apply_retention(
     for folder in _session_folders(bucket):
         with skipping_damage(on_error):
             if settings.collect_orphans:
-                counts["generations"] += len(purge_ended_generations(bucket, folder))
+                recently = now() - timedelta(seconds=settings.orphan_age_s)
+                counts["generations"] += len(purge_ended_generations(bucket, folder, recently))
             session = Session.at(bucket, None, folder)
             if session is not None:
                 counts += _apply_to_session(session, queue, settings)

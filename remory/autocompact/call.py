@@ -30,6 +30,7 @@ from remory.history.checks import check_tools
 from remory.history.messages import Message, Tool, map_strings
 from remory.jobs import control
 from remory.jobs.log import JobLog, JobState
+from remory.savings.calls import ObservedCall
 from remory.store.records import now
 from remory.store.version import StoredVersion
 from remory.tenant import Tenant
@@ -78,7 +79,12 @@ class _SinceVersion:
 
 
 class ModelCall:
-    """Send `await first()`. While the server finds it too long, send `await shorter(its error)`."""
+    """Send `await first()`. While the server finds it too long, send `await shorter(its error)`.
+
+    Once the model has answered, `await record()`.
+    """
+
+    _is_shadow = False
 
     def __init__(self, compactor: Compactor, request: ModelRequest) -> None:
         self._compactor = compactor
@@ -106,6 +112,10 @@ class ModelCall:
         self._num_remedies_tried = 0
         self._deadline: float | None = None
         self._outage: UnavailableError | None = None
+
+        # These are for `record`.
+        self._counted_tokens: int | None = None
+        self._lookups_added: list[int] = []
 
     async def first(self) -> Prompt:
         """Return the prompt to try first, and begin a compaction if one is due.
@@ -193,6 +203,7 @@ class ModelCall:
         # A count far below the text's length is of a truncated prompt, or of its uncached part.
         if prompt_tokens < self._size.least // 2:
             return
+        self._counted_tokens = prompt_tokens
         hints = self._hints
         version = self._prompt.version
         since = self._since_version
@@ -203,6 +214,35 @@ class ModelCall:
             hints.note_context(as_stored, since.counted_tokens, since.added)
         hints.note_prompt(prompt_tokens, self._fixed_size, self._least_compactable)
         hints.count = Count(self.history.span, version, as_stored)
+
+    def count_lookup_round(self, added_tokens: int) -> None:
+        """Note that the prompt is sent once more, with the archive's answers added to it."""
+        self._lookups_added.append(added_tokens)
+
+    async def record(self) -> None:
+        """Add the call to the session's savings. This neither waits nor fails."""
+        if not self.session or not self._given.messages:
+            return
+        tokens = self._counted_tokens or self._size.likely
+        call = ObservedCall(
+            tokens=tokens,
+            uncompacted_tokens=tokens + self._folded_tokens,
+            lookup_tokens=sum(tokens + added for added in self._lookups_added),
+            version=self._prompt.version,
+            has_waited=self._deadline is not None,
+            is_estimated=self._counted_tokens is None,
+            is_shadow=self._is_shadow,
+        )
+        self._compactor.recorder.add(self._tenant, self.session, call, self.history)
+
+    @property
+    def _folded_tokens(self) -> int:
+        """By how much the memory shortens the prompt, as a worker counted it."""
+        if self.history.memory is None:
+            return 0
+        manifest = self.history.memory.manifest
+        unsent_rows = manifest.soft_tokens.count - self._prompt.num_soft_tokens
+        return manifest.history_tokens - manifest.context_tokens + unsent_rows
 
     @property
     def spare_tokens(self) -> int:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,6 +13,7 @@ from typing import TypeVar
 from remory.autocompact.conversations import Conversation
 from remory.autocompact.hints import Hints
 from remory.autocompact.history import History, HistoryReader
+from remory.autocompact.recorder import Recorder
 from remory.autocompact.rows import EncodedRows
 from remory.autocompact.sizes import Limits
 from remory.autocompact.versions import Versions
@@ -39,12 +41,14 @@ class Compactor:
         limits: Limits,
         cache_bytes: int = 256_000_000,
         on_event: Callable[[str], object] = lambda _: None,
+        on_counts: Callable[[Counter[str]], object] = lambda _: None,
     ) -> None:
         self.limits = limits
         self.histories = HistoryReader()
         self.versions = Versions()
         self._rows = EncodedRows(cache_bytes)
         self.count_event = on_event
+        self.recorder = Recorder(on_counts, on_loss=partial(on_event, "not_recorded"))
         self._hints: SharedCache[Hints] = SharedCache(_SESSIONS_REMEMBERED)
         self._computing = ThreadPoolExecutor(4, "remory-compute")
         self._looking_up = ThreadPoolExecutor(24, "remory-lookup")

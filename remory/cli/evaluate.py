@@ -7,6 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
+from remory.cli.evaluate_agent import (
+    DEFAULT_CASES,
+    Experiment,
+    measure_agent,
+    measure_research,
+    show_agent,
+    show_next_call,
+    show_research,
+)
 from remory.cli.evaluate_context import measure_context, show_context
 from remory.cli.evaluate_recall import Measure, measure_recall, show_recall
 from remory.cli.options import (
@@ -25,6 +34,7 @@ from remory.cli.options import (
     stderr,
 )
 from remory.errors import InvalidInputError
+from remory.evaluation.agent.families import generate_tasks
 from remory.evaluation.summhay import read_questions
 from remory.settings import ModelSettings, load
 from remory.training.conversations import read_conversations
@@ -56,7 +66,7 @@ def evaluate(
         Path | None, typer.Option(help="A SummHay file or folder, for the source probe.")
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(min=2, help="Most examples, probe questions, or runs.")
+        int | None, typer.Option(min=2, help="Most examples, questions, runs or tasks.")
     ] = None,
     checkpoint: Annotated[
         str | None, typer.Option(help="A folder or hub name, in place of REMORY_CHECKPOINT.")
@@ -71,17 +81,71 @@ def evaluate(
     plot: Annotated[Path, typer.Option(help="Where to write the plot.")] = Path("eval.png"),
     measure: Annotated[
         Measure,
-        typer.Option(help="The soft tokens, the context's text, or one part of recall."),
+        typer.Option(help="The soft tokens, the context's text, an agent, or one part of recall."),
     ] = "memory",
     quick: Annotated[
         bool,
         typer.Option("--quick", help="For context: no fifth compactions, other rooms or plot."),
     ] = False,
+    url: Annotated[
+        str | None,
+        typer.Option(
+            help="For agent and research: the model server. Its key is REMORY_UPSTREAM_API_KEY."
+        ),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model's name at --url.")] = None,
+    seed: Annotated[int, typer.Option(help="For generated tasks and questions.")] = 0,
+    max_tokens: Annotated[int, typer.Option(min=16, help="The longest reply from --url.")] = 2048,
+    parallel: Annotated[int, typer.Option(min=1, max=256, help="Requests to --url at once.")] = 4,
+    work: Annotated[
+        Path | None, typer.Option(help="A folder in which to keep replies and transcripts.")
+    ] = None,
+    soft_tokens: Annotated[
+        bool,
+        typer.Option("--soft-tokens", help="For agent: add memory, made by the running service."),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure whether soft tokens are worth their room, what a context keeps, or recall."""
+    """Measure what soft tokens are worth, what a context keeps, how an agent does, or recall."""
     with clear_errors(as_json):
         files = [*(data or ()), *(more_files or ())]
+        if quick and measure != "context":
+            raise InvalidInputError("--quick goes with --measure context")
+        if soft_tokens and measure != "agent":
+            raise InvalidInputError("--soft-tokens goes with --measure agent")
+        if measure in ("agent", "research", "next-call") and (files or summhay):
+            raise InvalidInputError(f"--measure {measure} makes its own tasks, and takes no data")
+        if measure in ("agent", "research"):
+            if not url or not model:
+                raise InvalidInputError(f"--measure {measure} needs --url and --model")
+            experiment = Experiment(
+                url=url,
+                model=model,
+                actor=actor,
+                seed=seed,
+                count=limit or DEFAULT_CASES,
+                max_tokens=max_tokens,
+                parallel=parallel,
+                work=work,
+            )
+            if measure == "agent":
+                _check_plot(plot)
+                outcome = measure_agent(experiment, room=room, soft_tokens=soft_tokens, plot=plot)
+                show = print_json if as_json else show_agent
+            else:
+                outcome = measure_research(experiment)
+                show = print_json if as_json else show_research
+            if experiment.count < _FEWEST_TASKS:
+                report(_TOO_FEW_TASKS)
+            show(outcome)
+            return
+        if url or model or work:
+            raise InvalidInputError("--url, --model and --work go with --measure agent or research")
+        if measure == "next-call":
+            settings = load(ModelSettings, **given(actor=actor, checkpoint=checkpoint))
+            show = print_json if as_json else show_next_call
+            show(_measure_next_call(settings, summary_source, seed, limit or DEFAULT_CASES, room))
+            return
         if measure == "context":
             if summhay or not files:
                 raise InvalidInputError("--measure context takes --data alone")
@@ -95,8 +159,6 @@ def evaluate(
             show = print_json if as_json else show_context
             show(kept)
             return
-        if quick:
-            raise InvalidInputError("--quick goes with --measure context")
         if not files and not summhay:
             raise InvalidInputError("pass --data, --summhay or both")
         if measure != "memory":
@@ -117,10 +179,10 @@ def evaluate(
             from remory.training.reporting import Reporter
         settings = load(ModelSettings, **given(actor=actor, checkpoint=checkpoint))
         evaluation = Evaluation(settings, lengths, summary_source, Reporter(stderr))
-        model = evaluation.description.model
-        if not model.trained:
+        measured_model = evaluation.description.model
+        if not measured_model.trained:
             report("Note: this actor has no checkpoint, so an untrained network is measured.")
-        results = model.model_dump(include={"actor", "checkpoint", "trained", "dtype"})
+        results = measured_model.model_dump(include={"actor", "checkpoint", "trained", "dtype"})
         results |= {"summary_source": evaluation.summary_source, **asdict(lengths)}
         if files:
             results |= evaluation.next_turns(conversations, limit) | {"plot": str(plot)}
@@ -139,6 +201,20 @@ def evaluate(
         _show_turns(results)
     if summhay:
         _show_probe(results["summhay"])
+
+
+def _measure_next_call(
+    settings: ModelSettings, summary_source: SummarySource | None, seed: int, count: int, room: int
+) -> dict[str, Any]:
+    with needs_extra("train"):
+        from remory.evaluation.agent.next_call import score_next_calls
+        from remory.evaluation.run import Evaluation
+        from remory.training.reporting import Reporter
+    lengths = Lengths(room=room, max_history=_ROOMS_OF_HISTORY * room, max_targets=_WHOLE_REPLY)
+    evaluation = Evaluation(settings, lengths, summary_source, Reporter(stderr))
+    results = evaluation.description.model.model_dump(include={"actor", "checkpoint", "trained"})
+    scored = score_next_calls(evaluation, generate_tasks(seed, count, room))
+    return results | {"seed": seed, "room": room} | scored
 
 
 def _haystacks(path: Path) -> list[Path]:

@@ -10,7 +10,9 @@ from remory.errors import InvalidInputError
 from remory.settings import EmbedderSettings, LocalSettings, load
 from remory.training.conversations import Conversation
 
-Measure = Literal["memory", "context", "recall", "tuning", "timings", "handover"]
+Measure = Literal[
+    "memory", "context", "agent", "research", "next-call", "recall", "tuning", "timings", "handover"
+]
 _SHOWN_VARIANTS = 15
 _HANDOVER_SHARES = (
     "size",

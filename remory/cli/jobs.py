@@ -1,19 +1,24 @@
 """`remory jobs` and its subcommands."""
 
-import heapq
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from remory.cli.options import JsonFlag, clear_errors, on_one_line, print_json, report, say
-from remory.errors import CorruptDataError, InvalidInputError, RemoryError
-from remory.jobs import control
+from remory.cli.options import (
+    JsonFlag,
+    PageAfter,
+    clear_errors,
+    on_one_line,
+    print_json,
+    report,
+    report_next_page,
+    say,
+)
+from remory.errors import CorruptDataError, InvalidInputError
 from remory.jobs.log import JobLog, Status
+from remory.listings import AnyJob, Row, describe_job
 from remory.store.session import Session
-from remory.tenant import Tenant, describe_job
+from remory.tenant import Tenant
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 SessionOption = Annotated[
@@ -22,7 +27,6 @@ SessionOption = Annotated[
 StatusOption = Annotated[Status | None, typer.Option(help="Only jobs with this status.")]
 LimitOption = Annotated[int, typer.Option(min=1, help="Most jobs.")]
 _DEFAULT_LIMIT = 50
-_READS_AT_ONCE = 8
 
 app = typer.Typer(help="List, show, retry and cancel jobs.")
 
@@ -33,10 +37,11 @@ def _list_by_default(
     session: SessionOption = None,
     status: StatusOption = None,
     limit: LimitOption = _DEFAULT_LIMIT,
+    after: PageAfter = None,
     as_json: JsonFlag = False,
 ) -> None:
     if context.invoked_subcommand is None:
-        list_jobs(session, status, limit, as_json)
+        list_jobs(session, status, limit, after, as_json)
     elif session is not None or status or as_json:
         raise typer.BadParameter(f"options go after `{context.invoked_subcommand}`")
 
@@ -46,28 +51,27 @@ def list_jobs(
     session: SessionOption = None,
     status: StatusOption = None,
     limit: LimitOption = _DEFAULT_LIMIT,
+    after: PageAfter = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the tenant's jobs, latest change first."""
-    with clear_errors(as_json), ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        tenant = Tenant.connect()
-        if session is not None:
-            sessions = _named_session(tenant, session)
-            wanted = _rows((job for each in sessions for job in JobLog.all_of(each)), status, pool)
-        elif status in ("queued", "running"):
-            wanted = _rows(tenant.unfinished_jobs(on_damage=_report_damage), status, pool)
-        else:
-            wanted = islice(_rows(tenant.job_directory().latest_first(), status, pool), limit)
-        rows = heapq.nlargest(limit, wanted, key=lambda row: row["at"])
+    """List the tenant's compactions and research, latest change first."""
+    with clear_errors(as_json):
+        page = Tenant.connect().jobs(session, status, limit, after)
+    for row in page:
+        if row["error_type"] == CorruptDataError.__name__:
+            report(f"Note: {row['error']}")
     if as_json:
-        print_json({"jobs": rows})
-    elif not rows:
+        print_json({"jobs": [_named_job(row) for row in page], "next": page.next})
+        return
+    if not page:
         say("No jobs.")
-    else:
-        say(f"{'JOB':<34}{'STATUS':<12}{'ATTEMPT':<9}{'VERSION':<9}{'SINCE (UTC)':<21}SESSION")
-        for row in rows:
-            state = f"{row['status']:<12}{row['attempt']:<9}{row['version'] or '-':<9}"
-            say(f"{row['job']:<34}{state}{row['at'][:19]:<21}{on_one_line(row['session'])}")
+        return
+    heading = f"{'JOB':<34}{'KIND':<12}{'STATUS':<12}{'ATTEMPT':<9}{'VERSION':<9}"
+    say(f"{heading}{'SINCE (UTC)':<21}SESSION")
+    for row in page:
+        state = f"{row['kind']:<12}{row['status']:<12}{row['attempt']:<9}{row['version'] or '-':<9}"
+        say(f"{row['id']:<34}{state}{row['at'][:19]:<21}{on_one_line(row['session'])}")
+    report_next_page(page.next)
 
 
 @app.command()
@@ -79,12 +83,10 @@ def show(job: JobArgument, session: SessionOption = None, as_json: JsonFlag = Fa
 
 @app.command()
 def retry(job: JobArgument, session: SessionOption = None, as_json: JsonFlag = False) -> None:
-    """Queue an ended job again. Its memory becomes the session's newest."""
+    """Queue an ended job again. A compaction's memory becomes the session's newest."""
     with clear_errors(as_json):
         tenant = Tenant.connect()
-        found = _find(tenant, job, session)
-        control.retry(tenant.queue, found)
-        _show(found, as_json)
+        _show(tenant.retry(_find(tenant, job, session)), as_json)
 
 
 @app.command()
@@ -93,11 +95,7 @@ def cancel(job: JobArgument, session: SessionOption = None, as_json: JsonFlag = 
     with clear_errors(as_json):
         tenant = Tenant.connect()
         found = _find(tenant, job, session)
-        is_cancelled = tenant.cancel(found)
-        if not is_cancelled:
-            state = found.state()
-            status = state.status if state.has_ended else "committing"
-            raise RemoryError(f"job {job} cannot be cancelled: it is {status}")
+        tenant.cancel(found)
         _show(found, as_json)
 
 
@@ -106,7 +104,7 @@ def _named_session(tenant: Tenant, session_id: str) -> list[Session]:
     return [session] if session else []
 
 
-def _find(tenant: Tenant, job_id: str, session: str | None) -> JobLog:
+def _find(tenant: Tenant, job_id: str, session: str | None) -> AnyJob:
     if not JobLog.is_id(job_id):
         raise InvalidInputError(f"a job's id is 32 hexadecimal digits, got {job_id!r:.60}")
     among = None if session is None else _named_session(tenant, session)
@@ -117,33 +115,16 @@ def _find(tenant: Tenant, job_id: str, session: str | None) -> JobLog:
     return job
 
 
-def _rows(
-    jobs: Iterable[JobLog], status: Status | None, pool: ThreadPoolExecutor
-) -> Iterator[dict[str, Any]]:
-    """Read the jobs a batch at a time, so that few are read beyond those that are shown."""
-    remaining = iter(jobs)
-    while batch := list(islice(remaining, _READS_AT_ONCE)):
-        yield from (row for row in pool.map(_row, batch) if row and status in (None, row["status"]))
+def _named_job(row: Row) -> Row:
+    """The commands call a job's id `job`."""
+    return {"job" if key == "id" else key: value for key, value in row.items()}
 
 
-def _row(job: JobLog) -> dict[str, Any] | None:
-    try:
-        state = job.find_state()
-    except CorruptDataError as error:
-        _report_damage(error)
-        return None
-    return describe_job(job, state, id_key="job") if state else None
-
-
-def _report_damage(error: RemoryError) -> None:
-    report(f"Note: {error}")
-
-
-def _show(job: JobLog, as_json: bool) -> None:
-    states = job.states()
+def _show(job: AnyJob, as_json: bool) -> None:
+    states = job.states() if isinstance(job, JobLog) else [job.state()]
     if as_json:
         history = [state.as_dict() for state in states]
-        print_json(describe_job(job, states[-1], id_key="job") | {"states": history})
+        print_json(_named_job(describe_job(job, states[-1])) | {"states": history})
         return
     say(f"Job {job.id} of session {job.session.id!r}")
     for state in states:

@@ -16,7 +16,9 @@ from remory.cli import (
     proxy,
     recall,
     serve,
+    sessions,
     stack,
+    stats,
     train,
 )
 from remory.cli.options import print_json, say
@@ -35,14 +37,19 @@ app.command()(stack.status)
 app.command()(memories.compact)
 app.command()(memories.fetch)
 app.command()(ask.ask)
-app.command()(memories.sessions)
+app.command()(sessions.sessions)
+app.command()(sessions.versions)
+app.command()(stats.stats)
+app.command()(sessions.fork)
+app.command()(sessions.export)
+app.command("import")(sessions.import_)
 app.command()(inspect.inspect)
 app.command()(recall.search)
 app.command()(recall.read)
 app.command()(recall.research)
 app.command()(recall.handover)
 app.add_typer(jobs.app, name="jobs")
-app.command()(memories.delete)
+app.command()(sessions.delete)
 app.command()(serve.serve)
 app.command()(serve.mcp)
 app.command()(train.train)

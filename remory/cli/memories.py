@@ -1,4 +1,4 @@
-"""`remory compact`, `fetch`, `sessions` and `delete`."""
+"""`remory compact` and `fetch`."""
 
 import json
 import os
@@ -16,7 +16,6 @@ from remory.cli.options import (
     SessionArgument,
     VersionOption,
     clear_errors,
-    on_one_line,
     print_json,
     report,
     say,
@@ -27,10 +26,11 @@ from remory.client.handles import Job
 from remory.client.memory import stored_memory_of
 from remory.errors import InvalidInputError, RemoryError
 from remory.jobs.log import JobLog
+from remory.listings import describe_memory
 from remory.settings import LocalSettings, ServiceSettings, load
 from remory.store.memory import StoredMemory
 from remory.summary.checks import check_given_summary
-from remory.tenant import Tenant, check_session, describe_memory, describe_session
+from remory.tenant import Tenant, check_session
 from remory.transcripts.files import read_text, read_transcript
 
 
@@ -50,6 +50,12 @@ def compact(
     text_only: Annotated[
         bool, typer.Option("--text-only", help="Make no soft tokens, and give text the budget.")
     ] = False,
+    subagents: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--subagent", metavar="ID", help="A finished sub-agent's session. Repeatable."
+        ),
+    ] = None,
     conversation: ConversationOption = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Return once the job is queued.")
@@ -78,6 +84,7 @@ def compact(
             summary=summary,
             budget=budget,
             soft_tokens=soft_tokens,
+            subagents=subagents,
         )
         if not no_wait:
             _show(_wait_for(tenant, job), as_json, job=job.id)
@@ -101,33 +108,6 @@ def fetch(
         if out:
             _write(memory, out)
         _show(memory, as_json)
-
-
-def sessions(as_json: JsonFlag = False) -> None:
-    """List the tenant's sessions."""
-    with clear_errors(as_json):
-        rows = [describe_session(session) for session in Tenant.connect().sessions()]
-    rows.sort(key=lambda row: row["session"])
-    if as_json:
-        print_json({"sessions": rows})
-    elif not rows:
-        say("No sessions yet.")
-    else:
-        say(f"{'VERSION':>7}  {'SOFT TOKENS':>11}  {'UPDATED (UTC)':<19}  SESSION")
-        for row in rows:
-            updated = (row["updated_at"] or "no memory yet")[:19]
-            name = on_one_line(row["session"])
-            say(f"{row['version'] or '-':>7}  {row['num_soft_tokens']:>11}  {updated:<19}  {name}")
-
-
-def delete(session: SessionArgument, as_json: JsonFlag = False) -> None:
-    """Remove a session for good: its memories, raw history and jobs."""
-    with clear_errors(as_json):
-        existed = Tenant.connect().delete(session)
-    if as_json:
-        print_json({"session": session, "deleted": existed})
-    else:
-        say(f"Session {session!r} {'is deleted' if existed else 'does not exist'}.")
 
 
 def fetch_memory(session: str, version: int | None) -> StoredMemory:

@@ -14,6 +14,8 @@ from remory.errors import ConfigError, InvalidInputError, QueueFullError, Remory
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 SessionArgument = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
 VersionOption = Annotated[int | None, typer.Option(min=1, help="A version other than the newest.")]
+PageLimit = Annotated[int | None, typer.Option(min=1, help="Most rows.")]
+PageAfter = Annotated[str | None, typer.Option(help="The `next` of the page before.")]
 LogArgument = Annotated[
     Path, typer.Argument(help="An agent's log, as JSON or JSON Lines; - for standard input.")
 ]
@@ -71,6 +73,11 @@ def say(text: str) -> None:
 def report(text: str) -> None:
     """Print progress or a note, on stderr."""
     stderr.print(printable(text), style="dim")
+
+
+def report_next_page(cursor: str | None) -> None:
+    if cursor is not None:
+        report(f"There are more: --after={cursor}")
 
 
 def print_json(value: dict[str, Any]) -> None:

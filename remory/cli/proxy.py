@@ -6,7 +6,9 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from remory.cli.options import (
     HostOption,
@@ -34,6 +36,10 @@ def proxy(
     model: ModelOption = None,
     host: HostOption = "127.0.0.1",
     port: PortOption = 8080,
+    shadow: Annotated[
+        bool,
+        typer.Option("--shadow", help="Forward prompts unchanged, and count what would be saved."),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Start all that it takes to compact any agent's calls to a model, and print the URL to use."""
@@ -41,6 +47,8 @@ def proxy(
         with needs_extra("proxy"):
             from remory.gateway import server
             from remory.launch.plan import gateway_settings, make_plan
+        if shadow:
+            os.environ["REMORY_PROXY_SHADOW"] = "true"
         settings = gateway_settings(upstream)
         _check_port(host, port)
         plan = make_plan(settings, model, report)
@@ -48,6 +56,8 @@ def proxy(
         os.environ.update(plan.variables)
         on_or_off = "on" if plan.soft_tokens.are_on else "off"
         report(f"Soft tokens are {on_or_off}: {plan.soft_tokens.reason}.")
+        if settings.proxy_shadow:
+            report("Shadow mode: prompts go unchanged. `remory stats` shows what would be saved.")
         with _services():
             _drain_on_hangup()
             server.serve(host, port, lambda url: _announce(url, plan, as_json))
@@ -119,4 +129,5 @@ def _announce(url: str, plan: "Plan", as_json: bool) -> None:
         say(f"Compacting calls to {plan.upstream} until Ctrl-C. Give your agent this base_url:")
         say(f"  OpenAI clients     {url}/v1")
         say(f"  Anthropic clients  {url}")
+        say(f"The console is at {url}/console")
     sys.stdout.flush()

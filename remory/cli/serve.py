@@ -29,7 +29,7 @@ def serve(
         if as_json:
             print_json({"url": url})
         else:
-            say(f"Serving on {url}, with the API's reference at {url}/docs")
+            say(f"Serving on {url}: the console is at /console and the API's reference at /docs")
         sys.stdout.flush()
 
     with clear_errors(as_json):

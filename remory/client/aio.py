@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from os import PathLike
 from typing import Any, Generic, TypeVar
 
 from remory.client.client import Client
@@ -10,6 +11,7 @@ from remory.client.handles import Handle, Wait
 from remory.client.memory import Memory
 from remory.handover.note import Handover
 from remory.history.messages import Message
+from remory.listings import Page
 from remory.research.answers import Answer
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.hits import Hit
@@ -79,6 +81,7 @@ class AsyncClient:
         summary: str | None = None,
         budget: int | None = None,
         soft_tokens: bool | None = None,
+        subagents: Sequence[str] | None = None,
     ) -> AsyncJob:
         job = await asyncio.to_thread(
             self._client.compact,
@@ -88,6 +91,7 @@ class AsyncClient:
             summary=summary,
             budget=budget,
             soft_tokens=soft_tokens,
+            subagents=subagents,
         )
         return AsyncJob(job)
 
@@ -96,6 +100,37 @@ class AsyncClient:
 
     async def delete(self, session: str) -> bool:
         return await asyncio.to_thread(self._client.delete, session)
+
+    async def sessions(self, *, limit: int | None = None, after: str | None = None) -> Page:
+        return await asyncio.to_thread(self._client.sessions, limit=limit, after=after)
+
+    async def versions(
+        self, session: str, *, limit: int | None = None, after: str | None = None
+    ) -> Page:
+        return await asyncio.to_thread(self._client.versions, session, limit=limit, after=after)
+
+    async def jobs(
+        self,
+        session: str | None = None,
+        *,
+        status: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Page:
+        jobs = self._client.jobs
+        return await asyncio.to_thread(jobs, session, status=status, limit=limit, after=after)
+
+    async def stats(self, session: str | None = None) -> dict[str, Any]:
+        return await asyncio.to_thread(self._client.stats, session)
+
+    async def fork(self, session: str, new_id: str, version: int | None = None) -> Memory:
+        return await asyncio.to_thread(self._client.fork, session, new_id, version)
+
+    async def export_session(self, session: str, path: str | PathLike[str]) -> None:
+        await asyncio.to_thread(self._client.export_session, session, path)
+
+    async def import_session(self, path: str | PathLike[str], session: str | None = None) -> str:
+        return await asyncio.to_thread(self._client.import_session, path, session)
 
     async def search(
         self,

@@ -1,13 +1,17 @@
 """What an agent calls: submit a history, fetch its memory, and look up what was folded."""
 
 from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from remory.client.handles import Job, Research
 from remory.client.memory import Memory
+from remory.copies.files import reading, replacing
 from remory.handover.note import Handover
 from remory.history.estimate import estimate_tokens
 from remory.history.messages import Message
+from remory.listings import Page
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.hits import Hit
 from remory.search.ranking import Method
@@ -33,19 +37,27 @@ class Client:
         summary: str | None = None,
         budget: int | None = None,
         soft_tokens: bool | None = None,
+        subagents: Sequence[str] | None = None,
     ) -> Job:
         """Store the history and queue its compaction, without waiting for it.
 
         `messages` is the whole history, or a context of this session followed by what came after.
         `budget` is in the actor's tokens. The default is half its context, and 32,768 at most.
         `soft_tokens=False` gives text the whole budget. The default is REMORY_SOFT_TOKENS.
+        `subagents` are the sessions of finished sub-agents, which this one takes in for good.
         Submitting the same request twice gives one job.
 
         Raises `QueueFullError`, with `retry_after_s`, past the tenant's limit of unfinished jobs.
         """
         tenant = self._tenant
         log = tenant.submit(
-            session, messages, tools=tools, summary=summary, budget=budget, soft_tokens=soft_tokens
+            session,
+            messages,
+            tools=tools,
+            summary=summary,
+            budget=budget,
+            soft_tokens=soft_tokens,
+            subagents=subagents,
         )
         return Job(log, tenant.queue, tenant.listener)
 
@@ -61,6 +73,46 @@ class Client:
         Returns False if there was no such session.
         """
         return self._tenant.delete(session)
+
+    def sessions(self, *, limit: int | None = None, after: str | None = None) -> Page:
+        """List the tenant's sessions: all of them, or a page of `limit`. Needs only S3."""
+        return self._tenant.sessions(limit, after)
+
+    def versions(self, session: str, *, limit: int | None = None, after: str | None = None) -> Page:
+        """List a session's versions, newest first. Needs only S3."""
+        return self._tenant.versions(session, limit, after)
+
+    def jobs(
+        self,
+        session: str | None = None,
+        *,
+        status: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Page:
+        """List the compactions and research of the tenant or of a session, latest change first."""
+        return self._tenant.jobs(session, status, limit, after)
+
+    def stats(self, session: str | None = None) -> dict[str, Any]:
+        """Return what compaction has saved and cost, for the tenant or for one session."""
+        return self._tenant.stats(session)
+
+    def fork(self, session: str, new_id: str, version: int | None = None) -> Memory:
+        """Begin an independent session from the newest version, or that one, and return its memory.
+
+        A context of that version can be submitted to the new session. Needs only S3.
+        """
+        return Memory(self._tenant.fork(session, new_id, version))
+
+    def export_session(self, session: str, path: str | PathLike[str]) -> None:
+        """Write the whole session to a file, raw history and credentials included."""
+        with replacing(Path(path)) as file:
+            self._tenant.export_session(session, file)
+
+    def import_session(self, path: str | PathLike[str], session: str | None = None) -> str:
+        """Store an exported session under its own id or under `session`, and return that id."""
+        with reading(Path(path)) as file:
+            return self._tenant.import_session(file, session).id
 
     def search(
         self,

@@ -8,7 +8,6 @@ from remory.context.vllm import RESERVED, escape_reserved
 from remory.errors import ModelMismatchError
 from remory.history.checks import check_messages
 from remory.history.messages import Message
-from remory.ledger.entries import build_ledger
 from remory.store.memory import StoredMemory
 from remory.tensors import Array
 
@@ -45,7 +44,26 @@ class Memory:
     @property
     def ledger(self) -> list[dict[str, Any]]:
         """All that was tried in the submitted history, oldest first. Each read downloads it."""
-        return [entry.as_dict() for entry in build_ledger(self._stored.submitted_history())]
+        return self._stored.ledger(self._stored.submitted_history())
+
+    @property
+    def history_tokens(self) -> int:
+        """The length of the submitted history, in the actor's tokens."""
+        return self._stored.manifest.history_tokens
+
+    @property
+    def context_tokens(self) -> int:
+        """The length of its context, soft tokens included."""
+        return self._stored.manifest.context_tokens
+
+    @property
+    def budget(self) -> int:
+        return self._stored.manifest.budget
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """Each way in which the memory falls short: a stable code, and a sentence."""
+        return dict(self._stored.manifest.notes)
 
     def apply(self, messages: Iterable[Any]) -> "Context":
         """Replace the folded part of `messages`, and keep everything after it.

@@ -5,7 +5,7 @@ tokens, the notes and the tail (the newest messages). The notes and the tail com
 ranking, for all the room that the others leave.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from remory.context.fold import Fold, Marker, Replacement, summary_text
 from remory.context.notes.message import Notes
 from remory.context.notes.ranking import Pick
+from remory.context.notes.subagents import SubagentWork
 from remory.context.render import Prefix, Renderer
 from remory.context.tail import Room, Tail, Tails
 from remory.context.vllm_probe import find_chat_form
@@ -90,8 +91,10 @@ class Budget:
         renderer: Renderer,
         layout: PromptLayout,
         counted: Counted | None = None,
+        subagents: Sequence[SubagentWork] = (),
     ) -> None:
         self.tokens = tokens
+        self._subagents = subagents
         self._raw = history
         self._tools = tools
         self._renderer = renderer
@@ -120,7 +123,8 @@ class Budget:
 
     @property
     def history_fits(self) -> bool:
-        return self.history_tokens <= self.tokens
+        """Whether it can come back unchanged. What sub-agents did needs notes in any case."""
+        return self.history_tokens <= self.tokens and not self._subagents
 
     def can_cut_at(self, position: int) -> bool:
         """Return whether a fold may end here. A result may not be parted from its call."""
@@ -242,6 +246,16 @@ class Budget:
         longer = max(len(as_messages), len(envelopes) + len(self.continuation_ids(fold)))
         return len(self.prefix.ids) + longer + _media_tokens(fold.continuation(self._raw))
 
+    def parts(self, fold: Fold, num_soft_tokens: int, total: int) -> dict[str, int]:
+        """Divide a context's `total` tokens. The tail gets the template's markup too."""
+        parts = {
+            "prefix": len(self.prefix.ids),
+            "summary": self._text_tokens(fold.summary),
+            "soft_tokens": num_soft_tokens,
+            "notes": sum(self._text_tokens(text_of(message)) for message in fold.notes),
+        }
+        return parts | {"tail": max(0, total - sum(parts.values()))}
+
     def message_ids(self, fold: Fold, marker: Marker) -> list[int]:
         """Return the context as chat messages, from the end of the prefix to the reply's start."""
         after_prefix = fold.context(self._raw, marker)[len(fold.prefix(self._raw)) :]
@@ -254,7 +268,9 @@ class Budget:
     @cached_property
     def _notes(self) -> Notes:
         ledger = build_ledger(self._raw)
-        return Notes(self.masked, self._start, ledger, self._media, self._text_tokens)
+        return Notes(
+            self.masked, self._start, ledger, self._media, self._text_tokens, self._subagents
+        )
 
     def _cuts(self, earliest: int) -> list[int]:
         """Return where the tail may begin, the latest first. A short reply keeps its question."""
@@ -361,11 +377,11 @@ class Budget:
         positions = opening_summaries(self._raw, self._start)
         if not positions:
             return "", self._start
-        texts = {at: summary_text(self.masked[at]) for at in positions}
+        texts = {at: summary_text(self.masked, at) for at in positions}
 
         def shortened(keep: int) -> str:
             parts = (shorten_text(text, keep, archived_at(at)) for at, text in texts.items())
-            return "".join(f"{part}\n\n" for part in parts)
+            return "".join(f"{part}\n\n" for part in parts if part)
 
         def fits(keep: int) -> bool:
             return self._text_tokens(shortened(keep)) <= room * INHERITED_SHARE

@@ -83,8 +83,11 @@ class TritonClient:
         """
         client = TritonClient(self._settings)
         client._renderers = self._renderers
-        with closing(client._client):
+        with closing(client):
             yield client
+
+    def close(self) -> None:
+        self._client.close()
 
     def describe(self, timeout_s: float | None = None) -> protocol.Description:
         """Ask what is served, without the tokenizer's files.

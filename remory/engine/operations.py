@@ -14,6 +14,7 @@ from remory.model.actor import WORK_PER_WRITTEN_TOKEN
 from remory.model.architectures import AnyEncoder
 from remory.model.cache import DeviceCache, read_prefix
 from remory.model.encoder import Encoding
+from remory.model.nearest import nearest_tokens
 from remory.model.packing.encoder import PackingEncoder
 from remory.model.packing.network import SCORED_PER_TOKEN_READ
 from remory.model.source import SoftMemory, check_ids, check_inputs, check_rows
@@ -31,13 +32,14 @@ class OverflowedError(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """One attempt at an `Encode`, `Summarise` or `Generate` call."""
+    """One attempt at any call but `Describe`."""
 
     request: protocol.EngineRequest
     encoder: AnyEncoder
     cache: DeviceCache
     stop_ids: Collection[int]
     stored_dtype: torch.dtype
+    decode: Callable[[Sequence[int]], str]
     on_cached: Callable[[int], None]
     """Called with each number of positions that the cache spares the actor."""
 
@@ -47,6 +49,8 @@ class Operation:
             return self._encode(call)
         if isinstance(call, protocol.Summarise):
             return self._summarise(call)
+        if isinstance(call, protocol.Nearest):
+            return self._nearest(call)
         assert isinstance(call, protocol.Generate), "`describe` needs no device"
         return self._generate(call)
 
@@ -121,6 +125,18 @@ class Operation:
                 raise InvalidInputError("the soft tokens run past the end of the prompt")
             prompt = Tokens(prompt.ids, ((call.soft_start, rows),))
         return self._reply(prompt, call.max_new_tokens)
+
+    def _nearest(self, call: protocol.Nearest) -> Answer:
+        if SOFT_TOKENS not in self.request.tensors:
+            raise InvalidInputError(f"TENSORS lacks {SOFT_TOKENS!r}")
+        rows = to_tensor(self.request.tensors[SOFT_TOKENS])
+        check_rows(rows, self.encoder.actor)
+        cosines, ids = nearest_tokens(self.encoder.actor, rows, call.count)
+        described = [
+            [(self.decode([token]), cosine) for token, cosine in zip(*row, strict=True)]
+            for row in zip(ids.tolist(), cosines.tolist(), strict=True)
+        ]
+        return protocol.NearestTokens(rows=described), {}
 
     def _reply(self, prompt: Tokens, max_new_tokens: int) -> Answer:
         token_ids, finished = self.encoder.actor.generate(prompt, max_new_tokens, self.stop_ids)

@@ -91,7 +91,15 @@ class Generate(BaseModel, frozen=True):
     soft_start: NonNegativeInt = 0
 
 
-Call = Describe | Encode | Summarise | Generate
+class Nearest(BaseModel, frozen=True):
+    """Asks which tokens the tensor `soft_tokens` is most like. The answer is a `NearestTokens`."""
+
+    operation: Literal["nearest"] = "nearest"
+    fingerprint: str
+    count: int = Field(default=3, ge=1, le=16)
+
+
+Call = Describe | Encode | Summarise | Generate | Nearest
 _CALL: TypeAdapter[Call] = TypeAdapter(Annotated[Call, Field(discriminator="operation")])
 
 
@@ -129,6 +137,11 @@ class Encoded(BaseModel, frozen=True):
 class Generated(BaseModel, frozen=True):
     token_ids: list[int]
     finished: bool
+
+
+class NearestTokens(BaseModel, frozen=True):
+    rows: list[list[tuple[str, float]]]
+    """For each soft token: the text of the nearest input embeddings, and their cosines."""
 
 
 @dataclass(frozen=True)

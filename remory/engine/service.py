@@ -50,7 +50,7 @@ class Engine:
         # after every operation.
         with ThreadPoolExecutor(1) as loader:
             loaded = loader.submit(load_encoder, settings, for_speed=True)
-            self.encoder, self.description, _ = loaded.result()
+            self.encoder, self.description, self._renderer = loaded.result()
         self.cache = DeviceCache(settings.engine_cache_bytes)
         self._scheduler = Scheduler(settings.chunk_tokens, count)
         self._count = count
@@ -134,6 +134,7 @@ class Engine:
             cache=self.cache,
             stop_ids=self._stop_ids,
             stored_dtype=getattr(torch, self.description.model.dtype),
+            decode=self._renderer.decode,
             on_cached=lambda tokens: self._count(metrics.TOKENS, tokens, kind="cached"),
         )
         try:

@@ -49,6 +49,8 @@ def _stored_session(tenant: CallersTenant, session: SessionId) -> Session:
 
 
 StoredSession = Annotated[Session, Depends(_stored_session)]
+PageLimit = Annotated[int, Query(ge=1, le=1000)]
+PageAfter = Annotated[str, Query(description="The `next` of the page before.")]
 Wait = Annotated[float, Query(ge=0, le=_LONGEST_WAIT_S, description="Seconds to wait for its end.")]
 
 

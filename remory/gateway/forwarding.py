@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from functools import partial
 import httpx
 import structlog
 from fastapi import HTTPException, Request, Response
+from starlette.types import Receive, Scope, Send
 
 from remory.autocompact.call import ModelCall, Prompt
 from remory.autocompact.compactor import Compactor
@@ -55,6 +57,21 @@ class _Attempt:
     complaint: str = ""
     answer: answers.Answer | None = None
     """None if the reply is an error, or can go to the agent byte for byte."""
+
+
+class _Then(Response):
+    """A response, and what to do once it has been sent or broken off."""
+
+    def __init__(self, response: Response, afterwards: Callable[[], Awaitable[object]]) -> None:
+        super().__init__()
+        self._response = response
+        self._afterwards = afterwards
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._response(scope, receive, send)
+        finally:
+            await self._afterwards()
 
 
 @dataclass(kw_only=True)
@@ -104,7 +121,8 @@ class Forwarding:
             response.headers["X-Remory-Soft-Tokens"] = str(prompt.num_soft_tokens)
         if self._left_out:
             response.headers["X-Remory-Left-Out"] = ", ".join(self._left_out)
-        return response
+        # A stream states its usage last.
+        return _Then(response, call.record) if call and attempt.reply.is_success else response
 
     async def _attempt(self, prompt: Prompt) -> _Attempt:
         """Send a prompt in the agent's protocol if the upstream has it, and else translated."""
@@ -216,7 +234,8 @@ class Forwarding:
         """Return the body to send: the very bytes that came, unless something had to change."""
         is_unchanged = fields is self.request.fields
         body = self.body if is_unchanged and self.body else json.dumps(fields).encode()
-        if self.settings.proxy_text_only or b"prompt_embeds" not in body:
+        adds_no_rows = self.settings.proxy_text_only or self.settings.proxy_shadow
+        if adds_no_rows or b"prompt_embeds" not in body:
             return body
         escaped = {
             name: escape_reserved(fields[name]) for name in _TEMPLATED_FIELDS if name in fields

@@ -7,6 +7,7 @@ import json
 import re
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 from starlette.concurrency import run_in_threadpool
@@ -20,11 +21,14 @@ from remory.gateway import metrics
 from remory.gateway.responses import refusal
 from remory.history.json_size import check_values
 from remory.history.limits import MAX_VALUES
-from remory.settings import GatewaySettings
+from remory.settings import GatewaySettings, ServiceSettings
 
 _REREAD_S = 2
 _PRINTABLE_ASCII = re.compile(r"[!-~]+")
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics", "/docs", "/openapi.json")
+_CONSOLE_PATH = re.compile("/|/console(/.*)?", re.DOTALL)
+_IMPORT_PATH = re.compile("/v1/sessions/[^/]+/import")
+_MOST_FORM_BYTES = 64_000
 _METHODS = ("GET", "POST", "DELETE")
 _log = structlog.get_logger(__name__)
 
@@ -57,6 +61,20 @@ class Keys:
             if hmac.compare_digest(given, digest):
                 found = tenant
         return found
+
+    def ticket_for(self, key: str, expires_at: int) -> str:
+        """Return proof of a key, for a cookie. It is no key, and ends when its key is removed."""
+        return _ticket(_digest(key), str(expires_at))
+
+    def tenant_of_ticket(self, ticket: str) -> str | None:
+        self._reread()
+        expires_at = ticket.partition(".")[0]
+        if not re.fullmatch("[0-9]{1,12}", expires_at) or int(expires_at) < time.time():
+            return None
+        for digest, tenant in (self._fixed | self._from_file).items():
+            if hmac.compare_digest(ticket.encode(), _ticket(digest, expires_at).encode()):
+                return tenant
+        return None
 
     def _reread(self) -> None:
         if not self._file or time.monotonic() - self._read_at < _REREAD_S:
@@ -101,6 +119,10 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
+def _ticket(digest: bytes, expires_at: str) -> str:
+    return f"{expires_at}.{hmac.digest(digest, expires_at.encode(), 'sha256').hex()}"
+
+
 def is_loopback(host: str) -> bool:
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
@@ -114,16 +136,28 @@ def callers_key(headers: Headers) -> str:
     return (key if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip()
 
 
+class _BodyLimit(NamedTuple):
+    max_bytes: int
+    name: str
+    is_json: bool
+
+    @property
+    def complaint(self) -> str:
+        return f"the body is larger than {self.name}, which is {self.max_bytes:,}"
+
+
 class Guard:
     """Checks and counts every request, so a new route needs a key by default.
 
     It is middleware and not a dependency, because FastAPI reads a body before it runs those.
     """
 
-    def __init__(self, app: ASGIApp, keys: Keys, default_tenant: str, max_body_bytes: int) -> None:
+    def __init__(
+        self, app: ASGIApp, keys: Keys, services: ServiceSettings, max_body_bytes: int
+    ) -> None:
         self._app = app
         self._keys = keys
-        self._default_tenant = default_tenant
+        self._services = services
         self._max_body_bytes = max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -142,59 +176,68 @@ class Guard:
 
         try:
             with metrics.IN_FLIGHT.track_inprogress():
-                handler = self._refusal(scope) or self._app
-                await handler(scope, self._limited(receive), send_noting_status)
+                limit = self._limit_at(scope["path"])
+                handler = self._refusal(scope, limit) or self._app
+                await handler(scope, _limited(receive, limit), send_noting_status)
         except ClientDisconnect:
             status = 499
         finally:
             _record(scope, status, time.monotonic() - started)
 
-    def _refusal(self, scope: Scope) -> ASGIApp | None:
+    def _limit_at(self, path: str) -> _BodyLimit:
+        if _IMPORT_PATH.fullmatch(path):
+            return _BodyLimit(self._services.max_import_bytes, "REMORY_MAX_IMPORT_BYTES", False)
+        if _CONSOLE_PATH.fullmatch(path):
+            return _BodyLimit(_MOST_FORM_BYTES, "a form's limit", False)
+        return _BodyLimit(self._max_body_bytes, "REMORY_MAX_BODY_BYTES", True)
+
+    def _refusal(self, scope: Scope, limit: _BodyLimit) -> ASGIApp | None:
         """Return the reply that refuses the request, or else note its tenant in the scope."""
         headers = Headers(scope=scope)
         if scope["path"] not in _OPEN_PATHS:
             if self._keys.are_required:
                 tenant = self._keys.tenant_of(callers_key(headers))
             elif _is_local_request(headers):
-                tenant = self._default_tenant
+                tenant = self._services.tenant
             else:
                 message = "without REMORY_API_KEYS, only requests to and from localhost are served"
                 return refusal(403, message)
-            if tenant is None:
+            # The console also takes a cookie, and asks for a key itself.
+            if tenant is not None:
+                scope.setdefault("state", {})["tenant"] = tenant
+            elif not _CONSOLE_PATH.fullmatch(scope["path"]):
                 message = "send a valid key as `Authorization: Bearer KEY`"
                 return refusal(401, message, {"WWW-Authenticate": "Bearer"})
-            scope.setdefault("state", {})["tenant"] = tenant
-        if int(headers.get("content-length", 0)) > self._max_body_bytes:
-            return refusal(413, self._too_large)
+        if int(headers.get("content-length", 0)) > limit.max_bytes:
+            return refusal(413, limit.complaint)
         return None
 
-    def _limited(self, receive: Receive) -> Receive:
-        """Count a body's bytes as they come, and its values before the route gets its end."""
-        num_bytes = 0
-        chunks: list[bytes] = []
 
-        async def receive_within_limit() -> Message:
-            nonlocal num_bytes
-            message = await receive()
-            if message["type"] != "http.request":
-                return message
-            chunks.append(message.get("body", b""))
-            num_bytes += len(chunks[-1])
-            if num_bytes > self._max_body_bytes:
-                raise HTTPException(413, self._too_large)
-            if not message.get("more_body"):
-                # A value takes at least a byte, so most bodies need no counting.
-                if num_bytes > MAX_VALUES:
-                    await run_in_threadpool(_check_body, chunks)
-                # This function lives for as long as the reply streams.
-                chunks.clear()
+def _limited(receive: Receive, limit: _BodyLimit) -> Receive:
+    """Count a body's bytes as they come, and its values before the route gets its end."""
+    num_bytes = 0
+    chunks: list[bytes] = []
+
+    async def receive_within_limit() -> Message:
+        nonlocal num_bytes
+        message = await receive()
+        if message["type"] != "http.request":
             return message
+        num_bytes += len(message.get("body", b""))
+        if num_bytes > limit.max_bytes:
+            raise HTTPException(413, limit.complaint)
+        if not limit.is_json:
+            return message
+        chunks.append(message.get("body", b""))
+        if not message.get("more_body"):
+            # A value takes at least a byte, so most bodies need no counting.
+            if num_bytes > MAX_VALUES:
+                await run_in_threadpool(_check_body, chunks)
+            # This function lives for as long as the reply streams.
+            chunks.clear()
+        return message
 
-        return receive_within_limit
-
-    @property
-    def _too_large(self) -> str:
-        return f"the body is larger than REMORY_MAX_BODY_BYTES, which is {self._max_body_bytes:,}"
+    return receive_within_limit
 
 
 def _check_body(chunks: list[bytes]) -> None:

@@ -89,6 +89,7 @@ class Lookups:
         if any(result == _NO_ROOM for _, result in answered[:_MOST_CALLS_A_ROUND]):
             self._rounds_left = 0
 
+        self._call.count_lookup_round(self._spent_tokens)
         name = self._protocol.history_field
         history = [*self._fields[name], *self._rounds.next_round(answered)]
         self._fields = self._fields | {name: history}

@@ -9,11 +9,12 @@ from fastapi import Request, Response
 
 from remory.autocompact.call import ModelCall, ModelRequest
 from remory.autocompact.compactor import Compactor
+from remory.autocompact.shadow import ShadowCall
 from remory.autocompact.sizes import Limits, estimate
 from remory.errors import InvalidInputError
 from remory.gateway.answers import EventStream
 from remory.gateway.forwarding import Forwarding, name_session
-from remory.gateway.metrics import PROXY_EVENTS
+from remory.gateway.metrics import PROXY_EVENTS, count_savings
 from remory.gateway.protocols.base import Protocol, UnsupportedError
 from remory.gateway.protocols.chat.protocol import CHAT
 from remory.gateway.protocols.chat.reply import ChatReply
@@ -41,7 +42,7 @@ class Proxy:
             budget=settings.proxy_budget,
             wait_s=settings.proxy_wait_s,
         )
-        self._compactor = Compactor(limits, settings.proxy_cache_bytes, _count_event)
+        self._compactor = Compactor(limits, settings.proxy_cache_bytes, _count_event, count_savings)
 
     async def complete(
         self, protocol: Protocol, http_request: Request, body: bytes, tenant: Tenant, session: str
@@ -68,7 +69,8 @@ class Proxy:
         has_session = bool(session) or self._settings.proxy_find_sessions
         call = None
         if has_session and request.can_be_compacted:
-            call = await self._model_call(request, tenant, session)
+            kind = ShadowCall if self._settings.proxy_shadow else ModelCall
+            call = kind(self._compactor, await self._model_request(request, tenant, session))
         forwarding = Forwarding(
             settings=self._settings,
             upstream=self.upstream,
@@ -81,6 +83,10 @@ class Proxy:
             may_recall=self._may_recall(request),
         )
         return await forwarding.run()
+
+    def flush_savings(self) -> None:
+        """Write the calls that are not recorded yet, so that a report includes them."""
+        self._compactor.recorder.flush_briefly()
 
     async def compact(self, body: bytes, tenant: Tenant, session: str) -> Response:
         """Answer `/v1/responses/compact`."""
@@ -135,7 +141,7 @@ class Proxy:
                 "a compaction needs the whole input, with no previous_response_id, conversation "
                 "or item_reference"
             )
-        call = await self._model_call(request, tenant, session)
+        call = ModelCall(self._compactor, await self._model_request(request, tenant, session))
         await call.compact_now()
 
         def pack() -> Record:
@@ -149,11 +155,13 @@ class Proxy:
         fields, session_of_item = await self._compactor.compute(expand)
         return fields, session or session_of_item
 
-    async def _model_call(self, request: AgentRequest, tenant: Tenant, session: str) -> ModelCall:
+    async def _model_request(
+        self, request: AgentRequest, tenant: Tenant, session: str
+    ) -> ModelRequest:
         reply_tokens = request.protocol.reply_tokens(request.fields)
         # The archive tools come with the first fold, whose budget must leave them room.
         tools = [*request.tools, *archive_tools()] if self._may_recall(request) else request.tools
-        model_request = ModelRequest(
+        return ModelRequest(
             tenant=tenant,
             session=session,
             messages=request.messages,
@@ -161,7 +169,6 @@ class Proxy:
             reply_tokens=max(reply_tokens, 0) if type(reply_tokens) is int else 0,
             model=await self.upstream.describe(str(request.fields.get("model") or "")),
         )
-        return ModelCall(self._compactor, model_request)
 
     def _may_recall(self, request: AgentRequest) -> bool:
         return self._settings.proxy_recall_rounds > 0 and request.takes_archive_tools

@@ -20,6 +20,8 @@ from remory.errors import (
     QueueFullError,
     RemoryError,
     SessionDeletedError,
+    SessionExistsError,
+    TooLateError,
     UnavailableError,
 )
 from remory.gateway.protocols.messages.protocol import MESSAGES
@@ -28,6 +30,8 @@ from remory.gateway.protocols.responses.protocol import RESPONSES
 _STATUSES: dict[type[Exception], int] = {
     HistoryMismatchError: 409,
     ModelMismatchError: 409,
+    SessionExistsError: 409,
+    TooLateError: 409,
     InvalidInputError: 422,
     SessionDeletedError: 404,
     QueueFullError: 429,
@@ -39,7 +43,7 @@ _MEANINGS = {
     400: "The body cannot be parsed",
     401: "No key, or a wrong one",
     404: "The tenant has no such thing",
-    409: "The memory is of another history or model",
+    409: "The memory is of another history or model, the id is taken, or the job has ended",
     413: "The body is past the limit",
     422: "The request is at fault",
     429: "Too many unfinished jobs. Retry-After says when to try again",
@@ -96,14 +100,26 @@ def refusal(
     return _Refusal({"message": message, "type": kind, "code": status}, headers)
 
 
+def status_of(error: RemoryError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
+def problems_in(error: RequestValidationError) -> str:
+    """FastAPI's own reply repeats the input, which may be a whole history."""
+    problems = []
+    for each in error.errors()[:_MOST_PROBLEMS]:
+        location = ".".join(str(part) for part in each["loc"])
+        problems.append(f"{location}: {each['msg']}")
+    return "; ".join(problems)
+
+
 def explain_errors(app: FastAPI) -> None:
     @app.exception_handler(RemoryError)
     async def _ours(_: Request, error: RemoryError) -> Json:
-        statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
         headers = {}
         if isinstance(error, UnavailableError):
             headers["Retry-After"] = str(math.ceil(getattr(error, "retry_after_s", _RETRY_AFTER_S)))
-        return refusal(next(statuses, 500), str(error), headers, type(error).__name__)
+        return refusal(status_of(error), str(error), headers, type(error).__name__)
 
     @app.exception_handler(HTTPException)
     async def _of_http(_: Request, error: HTTPException) -> Json:
@@ -111,12 +127,7 @@ def explain_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def _of_schema(_: Request, error: RequestValidationError) -> Json:
-        # FastAPI's own reply repeats the input, which may be a whole history.
-        problems = []
-        for each in error.errors()[:_MOST_PROBLEMS]:
-            location = ".".join(str(part) for part in each["loc"])
-            problems.append(f"{location}: {each['msg']}")
-        return refusal(422, "; ".join(problems), kind=InvalidInputError.__name__)
+        return refusal(422, problems_in(error), kind=InvalidInputError.__name__)
 
     @app.exception_handler(Exception)
     async def _unexpected(_: Request, error: Exception) -> Json:

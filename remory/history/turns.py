@@ -59,6 +59,12 @@ _OPENINGS = {
     ),
 }
 _ORIGINS = {origin: re.compile(rf"\s*(?:{opening})") for origin, opening in _OPENINGS.items()}
+# How the notes that follow our own summary begin, in this release and in earlier ones.
+_OUR_NOTES = re.compile(
+    r"What the user said earlier, word for word:|Notices that are not from the user"
+    r"|Your earlier steps\. Fenced|What your sub-agents did\.|Your plan:|In the raw history: "
+    r"|Already (?:tried|done) \(#n is a message|\[\d+ user turns left out\]"
+)
 # A person might write these two as well, so they count only after a command.
 _LIKELY_OBSERVATION = re.compile(
     r"\s*(observation ?\d*|(tool|command|execution) (output|result)|exit ?code):", re.IGNORECASE
@@ -111,6 +117,8 @@ def origin_of(history: Sequence[Message], at: int) -> str:
     for origin, opening in _ORIGINS.items():
         if opening.match(text):
             return origin
+    if is_our_notes(history, at):
+        return "summary"
     words, notices = split_notices(text)
     if notices and not words:
         return "harness"
@@ -120,6 +128,15 @@ def origin_of(history: Sequence[Message], at: int) -> str:
         if previous["role"] == "assistant" and calls_in_text(text_of(previous)):
             return "observation"
     return "user"
+
+
+def is_our_notes(history: Sequence[Message], at: int) -> bool:
+    """Tell whether a user turn holds the notes of a context that some session handed out."""
+    if not _OUR_NOTES.match(text_of(history[at])):
+        return False
+    # A template that demands strict turns puts one of the assistant's in between.
+    before = history[max(0, at - 2) : at]
+    return any(text_of(message).startswith(SUMMARY_HEADING) for message in before)
 
 
 def split_system(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:

@@ -3,8 +3,9 @@
 Each of them changes S3 first and Redis second, so the sweeper can finish what a dead caller began.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from remory.errors import ConfigError, CorruptDataError, SessionDeletedError, UnavailableError
@@ -18,6 +19,7 @@ from remory.store.keys import session_prefix, tenant_prefix
 from remory.store.records import Span
 from remory.store.removal import end_generation, purge_ended_generations
 from remory.store.session import Session
+from remory.store.subagents import Finished, take_in
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,8 @@ class NewJob:
     summary: str | None
     budget: int | None
     soft_tokens: bool = True
+    subagents: Sequence[str] = ()
+    """What `take_in` returned."""
 
     def request(self, history: Span) -> Request:
         return Request(
@@ -37,21 +41,31 @@ class NewJob:
             summary=self.summary,
             budget=self.budget,
             soft_tokens=self.soft_tokens,
+            subagents=tuple(self.subagents),
         )
 
 
-def submit(bucket: Bucket, queue: Queue, tenant: str, session: str, new: NewJob) -> JobLog:
+def submit(
+    bucket: Bucket,
+    queue: Queue,
+    tenant: str,
+    session: str,
+    new: NewJob,
+    subagents: Sequence[Finished] = (),
+) -> JobLog:
     """Store a compaction and queue it. Once this returns, the job will reach an end."""
     with queue.reserving(tenant, session) as reservation:
         if reservation.refusal:
             # Repeating a request adds no work, so a full queue does not refuse it.
-            job = _find_same_job(Session.find(bucket, tenant, session), new)
+            job = None if subagents else _find_same_job(Session.find(bucket, tenant, session), new)
             if job is None or job.needs_queueing(job.find_state(), reservation.model):
                 raise reservation.refusal
             state = job.state()
         else:
             stored = Session.find_or_create(bucket, tenant, session)
             history = stored.write_history(_raw_history(stored, new.messages))
+            if subagents:
+                new = replace(new, subagents=take_in(stored, subagents))
             request = _request_for(stored, new, history)
             job, state = JobLog.submit(stored, request, reservation.model)
         publish(queue, job, state, reservation)

@@ -5,22 +5,25 @@ tenant's keys once, and leaves a directory in Redis, which the queue keeps up to
 """
 
 import heapq
+import math
 import secrets
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from remory.errors import ConfigError, UnavailableError
+from remory.errors import ConfigError, CorruptDataError, InvalidInputError, UnavailableError
 from remory.jobs.connection import translated_errors
 from remory.jobs.log import JobLog
+from remory.jobs.pending import LANES_IN_S3, Pending
 from remory.jobs.queue import Queue
 from remory.store.bucket import Bucket
-from remory.store.keys import job_of_state_key, parent_folder, tenant_prefix
-from remory.store.session import Session
+from remory.store.keys import job_of_key, parent_folder, pending_prefix, record_name, tenant_prefix
+from remory.store.session import Session, read_record
 
 # queue.lua has these two as well.
 _MOST_RECENT = 1000
@@ -37,6 +40,71 @@ class _Entry(NamedTuple):
     generation_folder: str
 
 
+class Listed(NamedTuple):
+    """A compaction or a research job."""
+
+    changed_at: float
+    id: str
+    session: Session
+
+    @property
+    def changed_on(self) -> datetime:
+        return datetime.fromtimestamp(self.changed_at, UTC)
+
+    @property
+    def cursor(self) -> str:
+        return f"{self.changed_at!r}-{self.id}"
+
+
+def place_of(cursor: str) -> tuple[float, str]:
+    """Return what a job's time and id must sort before, to follow a cursor or to begin a list."""
+    if not cursor:
+        return math.inf, ""
+    changed_at, _, job_id = cursor.partition("-")
+    with suppress(ValueError):
+        if JobLog.is_id(job_id):
+            return float(changed_at), job_id
+    raise InvalidInputError(f"after must be the `next` of an earlier page, got {cursor!r:.60}")
+
+
+def jobs_in(session: Session) -> list[Listed]:
+    """List one session's jobs, latest change first."""
+    prefixes = (session.keys.jobs, session.keys.all_research)
+    entries = _entries(chain.from_iterable(map(session.bucket.dated_keys, prefixes)))
+    return sorted(
+        (Listed(entry.changed_at, job_id, session) for job_id, entry in entries.items()),
+        reverse=True,
+    )
+
+
+def unfinished_jobs(bucket: Bucket, tenant: str, job_id: str = "") -> list[Listed]:
+    """List the jobs that are queued or running, latest first, or only the one with that id."""
+    folder = tenant_prefix(tenant)
+    jobs = {}
+    for lane in LANES_IN_S3:
+        for key, written in bucket.dated_keys(pending_prefix(folder, lane)):
+            if job_id not in record_name(key):
+                continue
+            # The sweeper reports a damaged record.
+            with suppress(CorruptDataError):
+                pending = read_record(bucket, key, Pending)
+                if pending is not None:
+                    stored = pending.stored(bucket)
+                    jobs[pending.job] = Listed(written.timestamp(), pending.job, stored)
+    return sorted(jobs.values(), reverse=True)
+
+
+def _entries(dated_keys: Iterable[tuple[str, datetime]]) -> dict[str, _Entry]:
+    entries: dict[str, _Entry] = {}
+    for key, written in dated_keys:
+        found = job_of_key(key)
+        if found:
+            generation_folder, job_id = found
+            entry = _Entry(written.timestamp(), generation_folder)
+            entries[job_id] = max(entry, entries.get(job_id, entry))
+    return entries
+
+
 class JobDirectory:
     """It works without Redis too, by listing each time."""
 
@@ -49,24 +117,37 @@ class JobDirectory:
         self._recent_key = f"remory:recent:{self._folder}"
         self._session_at = cache(partial(Session.at, bucket, tenant))
 
-    def find(self, job_id: str) -> JobLog | None:
+    def session_of(self, job_id: str) -> Session | None:
         places = self._places_in_redis([job_id]) or [self._place_by_listing(job_id)]
-        job = self._job(job_id, places[0])
-        return job if job and job.find_state() else None
+        return self._session(places[0])
 
-    def latest_first(self) -> Iterator[JobLog]:
+    def latest_first(self, before: tuple[float, str] = (math.inf, "")) -> Iterator[Listed]:
         """Yield the jobs by their last change, to the precision of the servers' clocks."""
+        for changed_at, job_id, place in self._all_latest_first():
+            session = self._session(place) if (changed_at, job_id) < before else None
+            if session is not None:
+                yield Listed(changed_at, job_id, session)
+
+    def add_jobs_of(self, session: Session) -> None:
+        """Add jobs that never passed through the queue, as a fork's and an import's have not."""
+        jobs = jobs_in(session)
+        places = {job.id: session.prefix for job in jobs}
+        self._write(places, {job.id: job.changed_at for job in jobs})
+
+    def _all_latest_first(self) -> Iterator[tuple[float, str, str | None]]:
         recent = self._recent_in_redis()
-        for job_id, place in (recent or {}).items():
-            if job := self._job(job_id, place):
-                yield job
+        yield from recent or ()
         if recent is not None and len(recent) < _MOST_RECENT:
             return
-        entries = self._list_and_keep()
-        for job_id in sorted(entries, key=entries.__getitem__, reverse=True):
-            is_shown = recent is not None and job_id in recent
-            if not is_shown and (job := self._job(job_id, entries[job_id].generation_folder)):
-                yield job
+        shown = {job_id for _, job_id, _ in recent or ()}
+        # S3's clock may be ahead of Redis's, and a cursor needs one order.
+        latest = math.nextafter(recent[-1][0], 0) if recent else math.inf
+        older = [
+            (min(entry.changed_at, latest), job_id, entry.generation_folder)
+            for job_id, entry in self._list_and_keep().items()
+            if job_id not in shown
+        ]
+        yield from sorted(older, reverse=True)
 
     def _place_by_listing(self, job_id: str) -> str | None:
         turn = _LISTING[self._tenant]
@@ -82,10 +163,10 @@ class JobDirectory:
             turn.release()
         return entry.generation_folder if entry else None
 
-    def _job(self, job_id: str, generation_folder: str | None) -> JobLog | None:
-        """Return the job, unless its session has been deleted."""
+    def _session(self, generation_folder: str | None) -> Session | None:
+        """Return a job's session, unless it has been deleted."""
         session = self._session_at(parent_folder(generation_folder)) if generation_folder else None
-        return JobLog(session, job_id) if session and session.prefix == generation_folder else None
+        return session if session and session.prefix == generation_folder else None
 
     def _places_in_redis(self, job_ids: list[str]) -> list[str | None] | None:
         """Return the jobs' folders, or None if Redis has no whole directory."""
@@ -96,20 +177,22 @@ class JobDirectory:
                     return [str(place) if place else None for place in places]
         return None
 
-    def _recent_in_redis(self) -> dict[str, str | None] | None:
+    def _recent_in_redis(self) -> list[tuple[float, str, str | None]] | None:
         if self._queue:
             with suppress(UnavailableError, ConfigError), translated_errors():
-                job_ids = list(map(str, self._queue.redis.zrevrange(self._recent_key, 0, -1)))
-                places = self._places_in_redis(job_ids)
+                scored: Any = self._queue.redis.zrevrange(self._recent_key, 0, -1, withscores=True)
+                places = self._places_in_redis([job_id for job_id, _ in scored])
                 if places is not None:
-                    return dict(zip(job_ids, places, strict=True))
+                    pairs = zip(scored, places, strict=True)
+                    return [(score, job_id, place) for (job_id, score), place in pairs]
         return None
 
     def _list_and_keep(self) -> dict[str, _Entry]:
         # The directory is opened first, so that the queue adds whatever comes during the listing.
         token = secrets.token_hex(8)
         is_open = self._write({token: "listing"}, {})
-        entries = self._list()
+        # This takes one request for about a hundred jobs.
+        entries = _entries(self._bucket.dated_keys(self._folder))
         remaining = iter(entries.items())
         while is_open and (batch := list(islice(remaining, _ENTRIES_AT_ONCE))):
             is_open = self._write({job: entry.generation_folder for job, entry in batch}, {})
@@ -121,16 +204,6 @@ class JobDirectory:
         ):
             with suppress(UnavailableError, ConfigError):
                 self._queue.seal_directory(self._folder, token)
-        return entries
-
-    def _list(self) -> dict[str, _Entry]:
-        """List every key of the tenant. That takes one request for about a hundred jobs."""
-        entries: dict[str, _Entry] = {}
-        for key, written in self._bucket.dated_keys(self._folder):
-            if found := job_of_state_key(key):
-                generation_folder, job_id = found
-                # A job's newest state is listed first.
-                entries.setdefault(job_id, _Entry(written.timestamp(), generation_folder))
         return entries
 
     def _write(self, places: dict[str, str], changed_at: dict[str, float]) -> bool:

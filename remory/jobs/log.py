@@ -28,6 +28,8 @@ class Request(Record, frozen=True):
     budget: int | None
     soft_tokens: bool = True
     """False skips the encoder, and gives text the whole budget."""
+    subagents: tuple[str, ...] = ()
+    """A hash of each sub-agent that came with this request. The session has their records."""
 
 
 class Submission(Record, frozen=True):

@@ -14,7 +14,7 @@
 --   remory:recent:<tenant>     that directory's latest jobs, by their last change
 --   remory:service             what workers tell clients: the queue limit, the model and its actor
 --
--- These are the compactions' keys. Another lane has its own, such as remory:research:tenants, but shares the last.
+-- These are the compactions' keys. Another lane has its own, such as remory:research:tenants, but shares the last three.
 
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
@@ -41,14 +41,16 @@ local function drop_if_empty(tenant, session)
   end
 end
 
+-- Compactions and research share the directory. Indexing has no id of its own, and is left out.
 local function note_in_directory(tenant, session, id)
-  local life_ms = redis.call('PTTL', key('directory', tenant))
-  local generation, job = string.match(id, '^(%w+)-(%w+)-')
+  local directory, recent = 'remory:directory:' .. tenant, 'remory:recent:' .. tenant
+  local life_ms = redis.call('PTTL', directory)
+  local generation, job = string.match(id, '^(%w+)-(%x+)-')
   if life_ms > 0 and job then
-    redis.call('HSET', key('directory', tenant), job, session .. generation .. '/')
-    redis.call('ZADD', key('recent', tenant), now, job)
-    redis.call('ZREMRANGEBYRANK', key('recent', tenant), 0, -MOST_RECENT - 1)
-    redis.call('PEXPIRE', key('recent', tenant), life_ms)
+    redis.call('HSET', directory, job, session .. generation .. '/')
+    redis.call('ZADD', recent, now, job)
+    redis.call('ZREMRANGEBYRANK', recent, 0, -MOST_RECENT - 1)
+    redis.call('PEXPIRE', recent, life_ms)
   end
 end
 

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from remory.errors import CorruptDataError, SessionDeletedError, UnavailableError
 from remory.jobs.control import finish
+from remory.jobs.log import JobState
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
 from remory.research.answers import Answer
@@ -78,6 +79,20 @@ class ResearchLog:
 
     def num_attempts(self) -> int:
         return self._attempts.last_number()
+
+    def state(self) -> JobState:
+        """Return how the job stands, in the terms of a compaction."""
+        ending = self.ending()
+        attempts = self.num_attempts()
+        if ending is not None:
+            ended = ending.model_dump(include={"status", "at", "error_type", "error"})
+            return JobState(submission=0, attempt=attempts, **ended)
+        latest = self._attempts.get(attempts)
+        if latest is not None:
+            return JobState(status="running", submission=0, attempt=attempts, at=latest.at)
+        question_key = self.session.keys.research_question(self.id)
+        asked_at = next((at for _, at in self.session.bucket.dated_keys(question_key)), now())
+        return JobState(status="queued", submission=0, at=asked_at)
 
     def open_status(self) -> str:
         """Return the status of a job that has no ending yet."""

@@ -41,6 +41,8 @@ class Hit:
     """Whether it holds the query itself, in any case, and not just some of its words."""
     atom: int | None = None
     """The cluster of like passages that it is in. Hits of one atom come together, oldest first."""
+    subagent: str | None = None
+    """The sub-agent whose history it is from, if not the session's own."""
 
 
 def pack_hits(
@@ -137,7 +139,8 @@ def render_hits(hits: Iterable[Hit]) -> str:
 
 def heading_of(hit: Hit) -> str:
     similar = "" if hit.exact else ", similar"
-    return f"[message {hit.position}, {hit.role}, offset {hit.offset}{similar}]"
+    whose = "" if hit.subagent is None else "a sub-agent's "
+    return f"[message {hit.position}, {whose}{hit.role}, offset {hit.offset}{similar}]"
 
 
 def _surroundings(match: Match) -> Bounds:

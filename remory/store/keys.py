@@ -19,7 +19,9 @@ Lane = Literal["compaction", "research", "index"]
 
 # Lower case only, because S3 servers that keep objects as files may fold case.
 _ORDINARY_NAME = re.compile(r"[a-z0-9][a-z0-9_.@=-]{0,99}")
-_JOB_STATE_KEY = re.compile(r"((?:[^/]+/){4})jobs/([0-9a-f]{32})/states/[^/]+")
+_HASHED_NAME = re.compile(r"([A-Za-z0-9_-]{0,48})~[0-9a-f]{32}")
+_JOB_KEY = re.compile(r"((?:[^/]+/){4})(?:jobs(?=/\w+/states/)|research)/([0-9a-f]{32})/.+")
+_LONGEST_SLUG = 48
 
 
 def safe_name(name: str) -> str:
@@ -30,8 +32,23 @@ def safe_name(name: str) -> str:
     # MinIO reserves xl.meta for its own files.
     if _ORDINARY_NAME.fullmatch(name) and name != "xl.meta":
         return name
-    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:48]
-    return f"{readable}~{hash_json(name)[:32]}"
+    return f"{_slug(name)[:_LONGEST_SLUG]}~{hash_json(name)[:32]}"
+
+
+def is_safe_name(text: str) -> bool:
+    return bool(_ORDINARY_NAME.fullmatch(text) or _HASHED_NAME.fullmatch(text))
+
+
+def may_name_id_with(safe: str, part: str) -> bool:
+    """Tell from a safe name alone whether its id may hold `part`, in any case."""
+    hashed = _HASHED_NAME.fullmatch(safe)
+    if hashed is None:
+        return part.lower() in safe
+    return len(hashed[1]) == _LONGEST_SLUG or _slug(part).lower() in hashed[1].lower()
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name)
 
 
 def tenant_prefix(tenant: str) -> str:
@@ -94,9 +111,9 @@ def number_of(key: str) -> int:
     return LAST_NUMBER - int(record_name(key))
 
 
-def job_of_state_key(key: str) -> tuple[str, str] | None:
-    """Return the generation's folder and the job's id, if the key is that of a job's state."""
-    found = _JOB_STATE_KEY.fullmatch(key)
+def job_of_key(key: str) -> tuple[str, str] | None:
+    """Return the generation's folder and the job's id, for a compaction's state or for research."""
+    found = _JOB_KEY.fullmatch(key)
     return (found[1], found[2]) if found else None
 
 
@@ -170,8 +187,12 @@ class GenerationKeys:
     def job_states(self, job: str) -> str:
         return f"{self.jobs}{job}/states/"
 
+    @property
+    def all_research(self) -> str:
+        return f"{self.prefix}research/"
+
     def research(self, job: str) -> str:
-        return f"{self.prefix}research/{job}/"
+        return f"{self.all_research}{job}/"
 
     def research_question(self, job: str) -> str:
         return f"{self.research(job)}question.json"
@@ -195,6 +216,26 @@ class GenerationKeys:
 
     def anchors(self, anchors_version: int, chain: str) -> str:
         return f"{self.prefix}anchors/{anchors_version}-{chain}.json"
+
+    @property
+    def subagents(self) -> str:
+        return f"{self.prefix}subagents/"
+
+    @property
+    def subagent_tensors(self) -> str:
+        # Not among the tensors, where retention would find that no version names them.
+        return f"{self.prefix}subagent-tensors/"
+
+    def subagent_tensor(self, sha256: str) -> str:
+        return f"{self.subagent_tensors}{sha256}.safetensors"
+
+    @property
+    def calls(self) -> str:
+        return f"{self.prefix}calls/"
+
+    @property
+    def origin(self) -> str:
+        return f"{self.prefix}origin.json"
 
     @property
     def repository_link(self) -> str:

@@ -14,6 +14,7 @@ from remory.hashing import hash_bytes, hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import SIGNED_REASONING, Message, Tool
 from remory.history.signatures import without_signatures
+from remory.ledger.repeats import Repeats
 from remory.store.flags import Flag, flags_of
 from remory.store.keys import FORMAT_VERSION
 
@@ -150,6 +151,43 @@ class SoftTokensInfo(BaseModel, frozen=True):
     built_from: Literal["history", "parent"]
 
 
+class Subagent(Record, frozen=True):
+    """A finished sub-agent, as its parent's session keeps it."""
+
+    number: int
+    """Counts the parent's sub-agents from 1."""
+    session: str
+    history: Span
+    summary: str
+    soft_tokens: SoftTokensInfo | None
+    model_fingerprint: str | None
+
+
+class Tally(BaseModel, frozen=True):
+    """What a version cost, and how the agent had fared since the one before."""
+
+    added: dict[str, int]
+    """The counters that docs/storage.md lists, for this version alone."""
+    totals: dict[str, int]
+    """The same for the session, up to and including this version."""
+
+    @property
+    def repeats(self) -> Repeats:
+        counts = {
+            name: self.added.get(f"before_{name}", 0) + self.added.get(f"after_{name}", 0)
+            for name in Repeats.model_fields
+        }
+        return Repeats(**counts)
+
+    @property
+    def summary_tokens(self) -> int:
+        return self.added.get("summary_tokens", 0)
+
+    @property
+    def encoder_tokens(self) -> int:
+        return self.added.get("encoder_tokens", 0)
+
+
 class Manifest(Record, frozen=True):
     """One version of a session's memory. The version exists once this is written."""
 
@@ -182,6 +220,14 @@ class Manifest(Record, frozen=True):
     returns_signed_reasoning: bool = True
     """Whether contexts carry signed reasoning. A version that was stored without this field does
     not, so that its contexts keep their bytes."""
+    # An earlier release's worker writes none of the rest.
+    parts: dict[str, int] | None = None
+    """The context's tokens, by the part that they are in."""
+    tally: Tally | None = None
+    subagents: list[Subagent] | None = None
+    copied_tag: str | None = None
+    """For a version that was made in another session: its marker's tag there. Keeping it lets an
+    agent go on from the context that it holds."""
 
     @classmethod
     def _from_fields(cls, fields: dict[str, Any]) -> Self:
@@ -189,4 +235,16 @@ class Manifest(Record, frozen=True):
 
     @property
     def marker(self) -> Marker:
+        return Marker(self.version, self.copied_tag) if self.copied_tag else self._own_marker
+
+    def has_marker(self, marker: Marker) -> bool:
+        """A client of an earlier release ignores `copied_tag`, and writes the other marker."""
+        return marker in (self.marker, self._own_marker)
+
+    @property
+    def compaction_tokens(self) -> int:
+        return self.tally.summary_tokens + self.tally.encoder_tokens if self.tally else 0
+
+    @property
+    def _own_marker(self) -> Marker:
         return Marker.of(self.tenant, self.session, self.version, self.covers.chain)

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from remory.store.bucket import Bucket
-from remory.store.keys import folder_name, head_key, session_prefix, subfolder
+from remory.store.keys import GenerationKeys, folder_name, head_key, session_prefix, subfolder
 from remory.store.repositories import remove_from_repository
 from remory.store.session import Session
 from remory.tensors import HEADER_BYTES, stated_version
@@ -18,16 +18,38 @@ def end_generation(bucket: Bucket, tenant: str, session: str) -> bool:
     return existed
 
 
-def purge_ended_generations(bucket: Bucket, folder: str) -> list[str]:
-    """Remove every generation in a session's folder but the live one, and name them."""
+def purge_ended_generations(
+    bucket: Bucket, folder: str, spare_copies_since: datetime | None = None
+) -> list[str]:
+    """Remove every generation in a session's folder but the live one, and name them.
+
+    A fork or an import has no head until it is whole. One that began after `spare_copies_since` is
+    left alone. Any other fails cleanly if it is still being written, as `new_generation` explains.
+    """
     # Listed before the head is read, so that a generation begun meanwhile is not among them.
     generations = [folder_name(each) for each in bucket.folders(folder)]
-    live = Session.at(bucket, None, folder)
-    ended = [each for each in generations if live is None or each != live.generation]
-    for generation in ended:
+    live_generation = _live_generation(bucket, folder)
+    ended = []
+    for generation in generations:
+        if generation == live_generation:
+            continue
+        keys = GenerationKeys(subfolder(folder, generation))
+        if spare_copies_since and any(
+            written > spare_copies_since for _, written in bucket.dated_keys(keys.origin)
+        ):
+            continue
+        bucket.delete(keys.origin)
+        if _live_generation(bucket, folder) == generation:
+            continue
         remove_from_repository(bucket, folder, generation)
-        bucket.delete_all(bucket.keys(subfolder(folder, generation)))
+        bucket.delete_all(bucket.keys(keys.prefix))
+        ended.append(generation)
     return ended
+
+
+def _live_generation(bucket: Bucket, folder: str) -> str | None:
+    live = Session.at(bucket, None, folder)
+    return live.generation if live else None
 
 
 def retire_versions(session: Session, keep: int) -> int:

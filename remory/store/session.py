@@ -232,6 +232,6 @@ class Session:
         """If the messages begin with a context, return its summary's place and its version."""
         for position, marker in find_markers(messages):
             manifest = get_version(marker.version) or self.retired.get(marker.version)
-            if manifest and manifest.fold and manifest.marker == marker:
+            if manifest and manifest.fold and manifest.has_marker(marker):
                 return position, manifest
         return None

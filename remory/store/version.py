@@ -17,10 +17,12 @@ from remory.history.signatures import (
     without_signatures,
 )
 from remory.history.turns import prefix_length
+from remory.ledger.entries import build_ledger
 from remory.settings import DEFAULT_ACTOR
 from remory.store.model_names import is_same_model
 from remory.store.records import Manifest
 from remory.store.session import Session
+from remory.store.subagents import ledger_of
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
 
 
@@ -48,6 +50,14 @@ class StoredVersion:
     def submitted_history(self) -> list[Message]:
         """Read the raw history that this version was made from."""
         return self.session.read_history(self.manifest.history)
+
+    def ledger(self, history: list[Message]) -> list[dict[str, Any]]:
+        """Return the entries of the submitted `history`, and then those of the sub-agents."""
+        entries = [entry.as_dict() for entry in build_ledger(history)]
+        for subagent in self.manifest.subagents or ():
+            theirs = ledger_of(subagent, self.session.read_history(subagent.history))
+            entries += [entry.as_dict() | {"subagent": subagent.session} for entry in theirs]
+        return entries
 
     def apply(self, messages: list[Message]) -> list[Message]:
         """Return the context for a whole history, or for an earlier context and what followed."""

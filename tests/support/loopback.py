@@ -2,7 +2,8 @@
 
 import threading
 from contextlib import contextmanager
-from http.server import ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 
 @contextmanager
@@ -15,3 +16,21 @@ def serving_for(owner, handler, path="/v1"):
             yield owner
         finally:
             server.shutdown()
+
+
+@contextmanager
+def static_page(html):
+    """Yields the address of another site, which has this one page."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(html.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with serving_for(SimpleNamespace(), Handler, path="/") as site:
+        yield site.url

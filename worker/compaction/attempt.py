@@ -22,6 +22,7 @@ from remory.jobs.control import request_index
 from remory.jobs.log import JobLog, JobState
 from remory.jobs.pending import Pending
 from remory.jobs.queue import Queue
+from remory.savings.totals import add_to_totals
 from remory.settings import WorkerSettings
 from remory.store.records import Manifest, now
 from worker import metrics
@@ -236,6 +237,10 @@ def _report_version(manifest: Manifest, queue: Queue) -> None:
     )
     with suppress(RemoryError):
         queue.announce(model=manifest.model.fingerprint, actor=manifest.model.actor)
+    if manifest.tally:
+        metrics.count_tally(manifest.tally.added)
+        with suppress(RemoryError):
+            add_to_totals(queue, manifest.tenant, manifest.tally.added)
 
 
 def _report_end(state: JobState, error: Exception | None, duration_s: float) -> None:

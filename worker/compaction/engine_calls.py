@@ -1,6 +1,7 @@
 """A job's calls to the engine about the messages that it folds."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,11 +13,16 @@ from remory.tensors import SOFT_TOKENS, Array
 
 
 class EarlierRows(NamedTuple):
-    """The parent version's soft tokens, with the summary that they follow."""
+    """The parent version's or a sub-agent's soft tokens, with the summary that they follow."""
 
     rows: Array
     summary_ids: list[int]
     node_depths: list[int]
+
+    def named(self, tensor: str) -> protocol.EarlierMemory:
+        return protocol.EarlierMemory(
+            tensor=tensor, summary_ids=self.summary_ids, node_depths=self.node_depths
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +36,8 @@ class EncoderInput:
     shared_length: int
     messages: list[Message]
     earlier: EarlierRows | None
+    branches: Sequence[EarlierRows] = ()
+    """Of the sub-agents that the earlier memory lacks."""
     notes: dict[str, str]
     """For the manifest, if an earlier memory could not be used."""
 
@@ -53,27 +61,26 @@ class EncoderInput:
         self, summary_ids: list[int], continuation_ids: list[int], room: int
     ) -> tuple[protocol.Encoded, dict[str, Array]]:
         """Have the memory network write at most `room` soft tokens."""
-        call = protocol.Encode(**self._source_fields(), max_soft_tokens=room)
+        branches = {f"branch_{number}": each for number, each in enumerate(self.branches)}
+        call = protocol.Encode(
+            **self._source_fields(),
+            max_soft_tokens=room,
+            branches=[each.named(name) for name, each in branches.items()],
+        )
         request = self._request(call, SUMMARY_IDS=summary_ids, PROMPT_IDS=continuation_ids)
-        return self.engine.call(request, protocol.Encoded)
+        tensors = {**request.tensors, **{name: each.rows for name, each in branches.items()}}
+        return self.engine.call(replace(request, tensors=tensors), protocol.Encoded)
 
     @cached_property
     def _history_ids(self) -> list[int]:
         return self.prefix.ids_after(self.messages)
 
     def _source_fields(self) -> dict[str, Any]:
-        previous = None
-        if self.earlier:
-            previous = protocol.EarlierMemory(
-                tensor=SOFT_TOKENS,
-                summary_ids=self.earlier.summary_ids,
-                node_depths=self.earlier.node_depths,
-            )
         return {
             "fingerprint": self.served.model.fingerprint,
             "tenant": self.tenant,
             "shared_length": self.shared_length,
-            "previous": previous,
+            "previous": self.earlier.named(SOFT_TOKENS) if self.earlier else None,
         }
 
     def _request(self, call: protocol.Call, **ids: list[int]) -> protocol.EngineRequest:

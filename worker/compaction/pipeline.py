@@ -20,19 +20,22 @@ from remory.history.messages import Message
 from remory.history.speech import utterances_in
 from remory.history.turns import prefix_length
 from remory.jobs.log import JobLog, Request
+from remory.savings.tally import tally_of
 from remory.settings import WorkerSettings
 from remory.store.flags import with_flags
-from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span
+from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span, Subagent
 from remory.store.session import Session
 from remory.summary.extractive import written_part
 from remory.summary.task import SummaryTask
 from remory.tensors import SOFT_TOKENS, Array, load_tensors, no_rows, save_tensors
 from worker.compaction.engine_calls import EarlierRows, EncoderInput
+from worker.compaction.subagents import current_subagents, read_branches, read_work
 from worker.compaction.summaries import Summary, choose_source, write_summary
 from worker.metrics import STAGE_SECONDS
 
 _LARGEST_DEFAULT_BUDGET = 32_768
-_NOTHING_FOLDED = "Nothing has been summarised yet. Long messages were shortened."
+_NOTHING_FOLDED = "Nothing has been summarised yet."
+_ONLY_SHORTENED = f"{_NOTHING_FOLDED} Long messages were shortened."
 
 Notes = dict[str, str]
 
@@ -45,6 +48,9 @@ class _Input:
     request: Request
     history: list[Message]
     chain: list[str]
+    newest: Manifest | None
+    """The session's newest version, whatever history and model it is of."""
+    subagents: list[Subagent]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +80,7 @@ class _Summarised:
 
     fold: Fold | None = None
     source: str | None = None
+    tokens_spent: int = 0
     notes: Notes = field(default_factory=dict)
 
 
@@ -82,6 +89,7 @@ class _Encoded:
     """The soft tokens, which are already stored."""
 
     soft_tokens: SoftTokensInfo
+    tokens_spent: int = 0
     notes: Notes = field(default_factory=dict)
     filled: Fold | None = None
     """The fold with its notes, if they were already chosen beside this many soft tokens."""
@@ -101,7 +109,8 @@ def build_version(
     """
     served = engine.served_model()
     with STAGE_SECONDS.labels("read").time():
-        given = _read(job)
+        earlier, newest_first = tee(earlier)
+        given = _read(job, submission, next(newest_first, None))
     with STAGE_SECONDS.labels("plan").time():
         plan = _plan(given, version, earlier, served, settings)
     if plan.draft is None:
@@ -117,10 +126,17 @@ def build_version(
     return _manifest(given, submission, plan, filled, encoded)
 
 
-def _read(job: JobLog) -> _Input:
+def _read(job: JobLog, submission: int, newest: Manifest | None) -> _Input:
     request = job.request()
     history = job.session.read_history(request.history)
-    return _Input(job=job, request=request, history=history, chain=hash_chain(history))
+    return _Input(
+        job=job,
+        request=request,
+        history=history,
+        chain=hash_chain(history),
+        newest=newest,
+        subagents=current_subagents(job.session, request, submission, newest),
+    )
 
 
 def _plan(
@@ -135,10 +151,10 @@ def _plan(
     can_make_rows = settings.soft_tokens and (model.trained or settings.allow_untrained)
     has_network = given.request.soft_tokens and served.has_engine and can_make_rows
     tokens = given.request.budget or min(description.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
-    earlier, newest_first = tee(earlier)
-    counted = _counted_by(next(newest_first, None), given, model)
+    counted = _counted_by(given.newest, given, model)
     tools = given.request.tools
-    budget = Budget(tokens, given.history, tools, served.renderer, model.layout, counted)
+    work = [read_work(given.job.session, each) for each in given.subagents]
+    budget = Budget(tokens, given.history, tools, served.renderer, model.layout, counted, work)
     fingerprint = hash_json([model.fingerprint, RENDERER_VERSION, budget.prefix.ids])
     parent = _find_parent(given, earlier, fingerprint, budget)
 
@@ -234,6 +250,12 @@ def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: EngineClient)
             summary_ids = plan.served.renderer.encode(parent.fold.summary)
             earlier = EarlierRows(rows, summary_ids, parent.soft_tokens.node_depths)
             start = parent.fold.end
+    branches: list[EarlierRows] = []
+    if plan.has_network:
+        already_in = parent.subagents or [] if parent and earlier else []
+        new = [each for each in given.subagents if each not in already_in]
+        branches, on_branches = read_branches(session, new, plan.served)
+        notes |= on_branches
     prefix = plan.budget.prefix
     return EncoderInput(
         engine=engine,
@@ -243,6 +265,7 @@ def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: EngineClient)
         shared_length=shared_length(prefix, given.history[: fold.start], given.request.tools),
         messages=plan.budget.masked[start : fold.verbatim_from if packs else fold.end],
         earlier=earlier,
+        branches=branches,
         notes=notes,
     )
 
@@ -263,7 +286,7 @@ def _summarise(
         notes["summary_shortened"] = (
             f"The summary was shortened to its cap of {draft.summary_cap} tokens."
         )
-    return _Summarised(fold=fold, source=summary.source, notes=notes)
+    return _Summarised(fold=fold, source=summary.source, tokens_spent=summary.tokens, notes=notes)
 
 
 def _extend_summary(
@@ -278,7 +301,9 @@ def _extend_summary(
         start = draft.fold.start
         previous = None
     if start == draft.fold.end:
-        return previous or Summary(_NOTHING_FOLDED, None)
+        return previous or Summary(
+            _ONLY_SHORTENED if draft.fold.replacements else _NOTHING_FOLDED, None
+        )
 
     served = plan.served.description
     task = SummaryTask(
@@ -305,14 +330,16 @@ def _shared_pass(plan: _Plan, source: EncoderInput, task: SummaryTask) -> Encode
         can_share = served.model.trained and not served.keeps_frontier
     else:
         can_share = plan.has_network and not served.packs and task.previous is None
-    return source if can_share else None
+    return source if can_share and not source.branches else None
 
 
 def _encode(
     session: Session, plan: _Plan, summarised: _Summarised, source: EncoderInput
 ) -> _Encoded:
     fold = summarised.fold
-    if plan.draft is None or fold is None or fold.start == fold.end or not plan.wants_rows:
+    if plan.draft is None or fold is None or not plan.wants_rows:
+        return _store_no_rows(session, plan)
+    if fold.start == fold.end and not source.branches and not source.earlier:
         return _store_no_rows(session, plan)
     if not plan.served.has_engine:
         note = "The memory is text only: the workers run without an engine."
@@ -330,7 +357,7 @@ def _encode(
         return _store_no_rows(session, plan, text_only=note)
 
     parent = plan.parent
-    if parent and parent.fold and source.earlier:
+    if parent and parent.fold and source.earlier and not source.branches:
         is_unchanged = (parent.fold.end, parent.fold.summary) == (fold.end, fold.summary)
         if is_unchanged and parent.soft_tokens.count <= room:
             # Nothing new was folded, and compressing the old rows again would only lose detail.
@@ -355,6 +382,7 @@ def _encode(
     )
     return _Encoded(
         soft_tokens=soft_tokens,
+        tokens_spent=encoded.source_tokens,
         notes=_departures_from_method(encoded),
         filled=filled if soft_tokens.count == num_planned else None,
     )
@@ -431,10 +459,21 @@ def _manifest(
         summary_ids = []
         context_prefix_chain = plan.covers.chain
         context_tokens = plan.budget.history_tokens
+        parts = None
     else:
         summary_ids = plan.served.renderer.encode(fold.summary)
         context_prefix_chain = hash_chain(fold.prefix(given.history))[-1]
         context_tokens = plan.budget.context_tokens(fold, plan.marker, num_rows)
+        parts = plan.budget.parts(fold, num_rows, context_tokens)
+    tally = tally_of(
+        given.history,
+        given.chain,
+        given.newest,
+        plan.parent,
+        is_folded=fold is not None,
+        summary_tokens=summarised.tokens_spent,
+        encoder_tokens=encoded.tokens_spent,
+    )
     return Manifest(
         tenant=given.job.session.tenant,
         session=given.job.session.id,
@@ -456,4 +495,7 @@ def _manifest(
         history_tokens=plan.budget.history_tokens,
         context_tokens=context_tokens,
         notes=notes,
+        parts=parts,
+        tally=tally,
+        subagents=given.subagents,
     )

@@ -7,6 +7,7 @@ from remory.context.notes.note import Fragment, Note, Section
 from remory.context.notes.plans import is_planning, plan_notes
 from remory.context.notes.ranking import Appraiser, Pick, rank
 from remory.context.notes.steps import message_note, skill_note, step_notes
+from remory.context.notes.subagents import SubagentWork, subagent_notes
 from remory.context.notes.tried import ledger_notes, media_notes
 from remory.context.notes.usage import Usage
 from remory.context.notes.values import readable_text
@@ -33,6 +34,7 @@ class Notes:
         ledger: Sequence[Entry],
         media: Sequence[Media],
         count_tokens: Callable[[str], int],
+        subagents: Sequence[SubagentWork] = (),
     ) -> None:
         steps = steps_in(history, start)
         usage = Usage(history, start, steps)
@@ -55,6 +57,7 @@ class Notes:
             *reversed(list(user_notes(said))),
             *notices,
             *sorted(timeline, key=lambda note: note.position),
+            *subagent_notes(subagents),
             *ledger_notes(ledger, usage.ages),
             *plan_notes(steps, usage.ages),
         ]

@@ -30,6 +30,7 @@ class Section(Enum):
     USER = "What the user said earlier, word for word:"
     NOTICES = "Notices that are not from the user, oldest first:"
     STEPS = "Your earlier steps. Fenced text is from calls and results, not from the user:"
+    SUBAGENTS = "What your sub-agents did. These are not the user's words:"
     LEDGER = "Already tried (#n is a message of the raw history):"
     PLAN = "Your plan:"
 
@@ -75,7 +76,7 @@ class Note:
         is_whole = all(fragment in kept or fragment.quotes for fragment in self.body)
         if self.style == "prose":
             text = self.heading.text + self.excerpt(kept).strip()
-            names_its_message = self.section is Section.STEPS
+            names_its_message = self.section in (Section.STEPS, Section.SUBAGENTS)
             return text if is_whole or names_its_message else f"{text} (all in #{self.position})"
 
         text = self.excerpt(kept)

@@ -74,7 +74,7 @@ def message_note(
         body = weights.weighed_remark(text, age, is_answered=is_answered)
     elif origin == "summary":
         label = "a summary of the work before"
-        body = weights.weighed_summary(summary_text(message), age)
+        body = weights.weighed_summary(summary_text(history, at), age)
     elif origin == "observation" and not steps:
         excerpt = excerpt_of_lines(text_of(message).split("\n"))
         weights.weigh_output(excerpt, age)

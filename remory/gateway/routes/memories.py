@@ -11,11 +11,11 @@ from remory.gateway.dependencies import StoredSession
 from remory.gateway.responses import Json, documented
 from remory.gateway.routes.jobs import Messages, StrictBody
 from remory.hashing import hash_json
+from remory.listings import describe_memory
 from remory.store.keys import LAST_NUMBER
 from remory.store.memory import StoredMemory
 from remory.store.records import Manifest
 from remory.store.session import Session
-from remory.tenant import describe_memory
 from remory.tensors import SOFT_TOKENS, save_tensors
 
 _BYTES = "application/octet-stream"

@@ -1,19 +1,24 @@
-"""Listing and deleting sessions, and looking things up in their raw history."""
+"""Listing and deleting sessions, listing their versions, and searching their raw history."""
 
 from dataclasses import asdict
-from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, Field
 
-from remory.gateway.dependencies import CallersTenant, SessionId, StoredSession, no_session
+from remory.gateway.dependencies import (
+    CallersTenant,
+    PageAfter,
+    PageLimit,
+    SessionId,
+    StoredSession,
+    no_session,
+)
 from remory.gateway.responses import Json
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.hits import Hit
 from remory.search.ranking import Method
-from remory.store.keys import LAST_NUMBER, folder_name
-from remory.tenant import describe_session
+from remory.store.keys import LAST_NUMBER
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
@@ -23,10 +28,20 @@ class SessionView(BaseModel):
     version: int | None
     num_soft_tokens: int
     updated_at: str | None
+    history_tokens: int | None
+    context_tokens: int | None
+    damage: str | None = Field(description="Why its newest records cannot be read, if so.")
 
 
 class SessionPage(BaseModel):
     sessions: list[SessionView]
+    next: str | None = Field(description="Give it as `after` for the next page. Null on the last.")
+
+
+class VersionPage(BaseModel):
+    versions: list[dict[str, Any]] = Field(
+        description="Each has its token counts and notes, or only `version` and `damage`."
+    )
     next: str | None = Field(description="Give it as `after` for the next page. Null on the last.")
 
 
@@ -40,17 +55,19 @@ class Original(BaseModel):
 
 
 @router.get("", response_model=SessionPage)
-def list_sessions(
-    tenant: CallersTenant,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    after: Annotated[str, Query(description="The `next` of the page before.")] = "",
-) -> Json:
+def list_sessions(tenant: CallersTenant, limit: PageLimit = 100, after: PageAfter = "") -> Json:
     """The tenant's sessions, a page at a time."""
-    # One more than the page holds shows whether there is a next page.
-    found = list(islice(tenant.sessions(after), limit + 1))
-    page = found[:limit]
-    cursor = folder_name(page[-1].folder) if len(found) > limit else None
-    return Json({"sessions": [describe_session(session) for session in page], "next": cursor})
+    page = tenant.sessions(limit, after)
+    return Json({"sessions": page, "next": page.next})
+
+
+@router.get("/{session}/versions", response_model=VersionPage)
+def list_versions(
+    tenant: CallersTenant, stored: StoredSession, limit: PageLimit = 100, after: PageAfter = ""
+) -> Json:
+    """The versions that can be fetched, newest first."""
+    page = tenant.versions(stored.id, limit, after)
+    return Json({"versions": page, "next": page.next})
 
 
 @router.delete("/{session}", status_code=204)

@@ -1,0 +1,1 @@
+"""Copies of a session: a fork, and the file that moves one between deployments."""

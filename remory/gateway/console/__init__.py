@@ -1,0 +1,1 @@
+"""The console: pages that are rendered here, and that show one tenant."""

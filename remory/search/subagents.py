@@ -1,0 +1,60 @@
+"""A session's archive together with those of its sub-agents."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+
+from remory.history.estimate import CountTokens
+from remory.history.messages import Message
+from remory.search.archive import Archive
+from remory.search.hits import HEADING_TOKENS, Hit
+from remory.store.records import Subagent
+from remory.store.subagents import POSITIONS_PER_SUBAGENT
+
+
+class JoinedArchive(Archive):
+    """Reads a sub-agent's positions too. Sub-agents are searched by words alone."""
+
+    def __init__(
+        self, own: Archive, subagents: Sequence[Subagent], load: Callable[[Subagent], Archive]
+    ) -> None:
+        super().__init__(own.messages)
+        self.own = own
+        self.subagents = {each.number: each for each in subagents}
+        self.load = load
+
+    def with_subagents_hits(
+        self, own_hits: list[Hit], query: object, budget: int, count: CountTokens
+    ) -> list[Hit]:
+        """Let the archives take turns at the budget, with all exact matches first."""
+        if not self.subagents:
+            return own_hits
+        newest_first = reversed(self.subagents.values())
+        lists = [
+            own_hits,
+            *(list(self._hits_in(each, query, budget, count)) for each in newest_first),
+        ]
+        in_turns = [hit for turn in zip_longest(*lists) for hit in turn if hit is not None]
+        kept = []
+        for hit in sorted(in_turns, key=lambda hit: not hit.exact):
+            tokens = count(hit.text)
+            if tokens <= budget:
+                # Taking turns parts an atom's hits, which would then each need its heading.
+                kept.append(replace(hit, atom=None))
+                budget -= tokens + HEADING_TOKENS
+        return kept
+
+    def _hits_in(
+        self, subagent: Subagent, query: object, budget: int, count: CountTokens
+    ) -> Iterator[Hit]:
+        offset = subagent.number * POSITIONS_PER_SUBAGENT
+        for hit in self.load(subagent).search(query, budget, count=count):
+            yield replace(hit, position=offset + hit.position, subagent=subagent.session)
+
+    def _message_at(self, position: object) -> Message:
+        if type(position) is int:
+            number, within = divmod(position, POSITIONS_PER_SUBAGENT)
+            subagent = self.subagents.get(number)
+            if subagent is not None and within < subagent.history.count:
+                return self.load(subagent).messages[within]
+        return super()._message_at(position)

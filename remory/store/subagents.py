@@ -1,0 +1,101 @@
+"""The finished sub-agents that a session has taken in.
+
+Their histories and soft tokens are copied into the session, so deleting them leaves it whole.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from remory.errors import CorruptDataError
+from remory.hashing import hash_bytes, hash_json
+from remory.history.messages import Message
+from remory.ledger.entries import Entry, build_ledger
+from remory.store.records import Span, Subagent
+from remory.store.session import Series, Session
+
+MOST_SUBAGENTS = 16
+"""How many one call may name, and how many of the newest a context speaks of."""
+POSITIONS_PER_SUBAGENT = 1_000_000
+"""Message n of a session's k-th sub-agent has the position k * 1,000,000 + n. No history is that
+long, so the positions neither collide nor move as the session's own history grows."""
+
+
+class Finished(NamedTuple):
+    """A sub-agent's session, and the history that was last submitted to it."""
+
+    session: Session
+    history: Span
+
+
+def take_in(parent: Session, finished: Sequence[Finished]) -> list[str]:
+    """Copy the sub-agents into the parent, and return a hash of each. Safe to repeat."""
+    known = {_identity(each) for each in subagents_of(parent)}
+    identities = []
+    for source, history in finished:
+        # A sub-agent's own sub-agents come along, and their soft tokens are already in its own.
+        nested = [each.model_copy(update={"soft_tokens": None}) for each in subagents_of(source)]
+        for subagent in [*nested, _describe(source, history)]:
+            identity = _identity(subagent)
+            if identity not in known and subagent.session != parent.id:
+                _copy(subagent, source, parent)
+                known.add(identity)
+        identities.append(identity)
+    return identities
+
+
+def subagents_of(session: Session) -> list[Subagent]:
+    """Return the sub-agents, oldest first. One that was taken in twice counts as it was last."""
+    latest: dict[str, Subagent] = {}
+    for subagent in series_of(session).newest_first():
+        latest.setdefault(subagent.session, subagent)
+    return list(latest.values())[::-1]
+
+
+def series_of(session: Session) -> Series[Subagent]:
+    return Series(session.bucket, session.keys.subagents, Subagent)
+
+
+def read_rows_file(session: Session, subagent: Subagent) -> bytes:
+    assert subagent.soft_tokens is not None
+    key = session.keys.subagent_tensor(subagent.soft_tokens.sha256)
+    data = session.bucket.get(key)
+    if data is None or hash_bytes(data) != subagent.soft_tokens.sha256:
+        raise CorruptDataError(f"{key} is missing or damaged")
+    return data
+
+
+def ledger_of(subagent: Subagent, history: Sequence[Message]) -> Iterator[Entry]:
+    """Yield a sub-agent's ledger, with the positions that its parent knows its messages by."""
+    offset = subagent.number * POSITIONS_PER_SUBAGENT
+    for entry in build_ledger(history):
+        yield replace(entry, position=offset + entry.position)
+
+
+def _describe(source: Session, history: Span) -> Subagent:
+    newest = source.versions.last()
+    has_rows = newest is not None and newest.soft_tokens.count > 0
+    return Subagent(
+        number=0,
+        session=source.id,
+        history=history,
+        summary=newest.fold.summary if newest and newest.fold else "",
+        soft_tokens=newest.soft_tokens if newest and has_rows else None,
+        model_fingerprint=newest.model.fingerprint if newest else None,
+    )
+
+
+def _copy(subagent: Subagent, source: Session, parent: Session) -> None:
+    parent.write_history(source.read_history(subagent.history))
+    if subagent.soft_tokens is not None:
+        key = parent.keys.subagent_tensor(subagent.soft_tokens.sha256)
+        parent.bucket.create(key, source.read_tensor(subagent.soft_tokens))
+    series = series_of(parent)
+    while True:
+        number = series.last_number() + 1
+        if series.create(number, subagent.model_copy(update={"number": number})):
+            return
+
+
+def _identity(subagent: Subagent) -> str:
+    return hash_json(subagent.model_dump(include={"session", "history", "summary", "soft_tokens"}))
