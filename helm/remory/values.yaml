@@ -178,6 +178,8 @@ gateway:
     # The Secret with the host's certificate. Without one, keys travel in the clear unless TLS ends elsewhere.
     tlsSecret: ""
     annotations: {}
+  # Lets the console ask Triton which tokens a memory's soft tokens are most like.
+  asksEngine: false
   # REMORY_* settings, such as REMORY_PROXY_THRESHOLD: 100000.
   settings: {}
   resources:

@@ -8,7 +8,7 @@ from remory.context.notes.note import Fragment, Note
 from remory.context.notes.ranking import Pick
 from remory.errors import BudgetError
 from remory.history.exchanges import native_exchanges
-from remory.history.messages import MEDIA_PARTS, Message, calls_of, has_media, text_of
+from remory.history.messages import MEDIA_PARTS, RESULT_ROLES, Message, calls_of, has_media, text_of
 from remory.history.notices import split_trailing_notices
 from remory.history.shorten import archived_at, largest_fitting, shorten_message, shrink
 from remory.history.turns import origin_of
@@ -178,7 +178,21 @@ class Tails:
             return displaced <= allowed and tail.tokens + essential <= room
 
         num_more = largest_fitting(len(self._cuts) - 2, is_worth_it)
-        return None if num_more is None else self._whole(1 + num_more)
+        if num_more is None:
+            return None
+        if num_more and self._sets_a_bad_example(self._whole(1 + num_more)):
+            num_more -= 1
+        return self._whole(1 + num_more)
+
+    def _sets_a_bad_example(self, tail: Tail) -> bool:
+        """Tell whether a tail opens with a report of some result, and shows no call at all.
+
+        A small model imitates that, and reports on the next request without calling any tool.
+        """
+        first = tail.messages[0]
+        if not _is_final_reply(first) or any(map(calls_of, tail.messages)):
+            return False
+        return self._raw[tail.start - 1]["role"] in RESULT_ROLES and "?" not in text_of(first)
 
     def _with_pictured_request(self, tail: Tail, cap: int) -> Tail:
         """Reach back to the current request if it has an image, which no note could stand for."""

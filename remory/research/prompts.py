@@ -7,7 +7,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from remory.history.estimate import estimate_tokens
 from remory.history.messages import map_strings, valid_unicode
@@ -40,6 +46,13 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _none_if_invalid(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 
 
@@ -54,7 +67,8 @@ class Plan(BaseModel):
 class Source(BaseModel):
     """A citation as the model gave it, before it is checked."""
 
-    page: int
+    page: Annotated[int | None, WrapValidator(_none_if_invalid)] = None
+    """Small models give a call's id here, which must not cost the answer."""
     quote: str | None = None
 
 

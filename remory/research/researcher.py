@@ -230,8 +230,16 @@ class Researcher:
         """Return the sources as citations, without pages never read and quotes that are made up."""
         citations = []
         for source in findings.sources:
-            if source.page not in self._pages_read:
-                self._note("page_not_read")
+            if source.page is None or source.page not in self._pages_read:
+                # The model may have given a message's number, and still have quoted truly.
+                read = (self._pages[number] for number in sorted(self._pages_read))
+                found = next(
+                    filter(None, (find_quote(each, source.quote or "") for each in read)), None
+                )
+                if found is None:
+                    self._note("page_not_read")
+                else:
+                    citations.append(found)
                 continue
             page = self._pages[source.page]
             citation = find_quote(page, source.quote or "")

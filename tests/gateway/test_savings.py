@@ -30,7 +30,7 @@ def shadow(any_agent_settings):
     with (
         Upstream([CHAT], context_tokens=30_000).running() as upstream,
         serving(
-            **any_agent_settings, upstream_url=upstream.url, proxy_shadow=True, proxy_threshold=1500, proxy_budget=500
+            **any_agent_settings, upstream_url=upstream.url, proxy_shadow=True, proxy_threshold=2000, proxy_budget=1400
         ) as gateway,
         gateway.http() as http,
     ):

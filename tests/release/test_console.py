@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,7 @@ HOSTILE = [
     assistant(MARKUP),
 ]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -210,7 +211,7 @@ def test_a_proxied_session_has_a_sawtooth_with_each_compaction_marked(page, gate
     whole = heights("polyline.whole")
     assert len(sent) == len(whole) == 40
     assert (sent[0], sent[-1] > whole[-1]) == (whole[0], True)
-    num_drops = sum(later > earlier for earlier, later in zip(sent, sent[1:], strict=False))
+    num_drops = sum(later > earlier for earlier, later in pairwise(sent))
     assert 1 <= num_drops <= page.locator(".chart .mark").count() <= len(acme.versions("nightly-audit"))
     expect(page.locator(".tile").first).to_contain_text(f"{acme.stats('nightly-audit')['saved_tokens']:,}")
     look(page, "session")

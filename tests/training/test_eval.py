@@ -139,3 +139,15 @@ def test_a_real_haystack_gives_a_question_for_each_insight():
     insights = sum(len(each["insights"]) for each in json.loads(file.read_text())["subtopics"])
 
     assert len(read_questions([file])) == insights
+
+
+def test_the_right_next_call_is_scored_with_soft_tokens_and_with_text(evaluate):
+    flags = ("--measure", "next-call", "--limit", 3, "--room", 500)
+
+    results = evaluate(*flags, "--json")
+
+    nll = results["nll"]
+    assert results["tasks"] == 3
+    assert len({nll["memory"], nll["text"], nll["full"]}) == 3
+    assert results["advantage"]["text"]["mean"] == pytest.approx(nll["text"] - nll["memory"])
+    assert f"{nll['memory']:.2f}" in evaluate(*flags)

@@ -26,6 +26,7 @@ spec:
               "REMORY_API_KEYS_FILE" "/etc/remory/keys/api-keys.json"
               "REMORY_UPSTREAM_URL" $gateway.upstream.url
               "REMORY_PROXY_TEXT_ONLY" (.Values.withoutEngine | default "")
+              "REMORY_TRITON_URL" (and $gateway.asksEngine (not .Values.withoutEngine) | default false | ternary (printf "dns:///%s:8001" (include "remory.name" (list . "triton"))) "")
               "REMORY_GATEWAY_DRAIN_S" $gateway.drainSeconds
             ) $gateway) | indent 12 }}
           ports:

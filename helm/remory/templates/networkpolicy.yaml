@@ -5,7 +5,11 @@
 {{- $clients := dict "podSelector" (include "remory.anyOf" (list . (list "worker" "sweeper" "gateway" "test")) | fromYaml) }}
 {{- /* For each component, the peers of each port. */}}
 {{- $metrics := dict "metrics" $policy.metricsFrom }}
-{{- $allowed := dict "triton" (merge (dict "grpc" (list $workers)) $metrics) "worker" $metrics "sweeper" $metrics }}
+{{- $engineClients := list $workers }}
+{{- if .Values.gateway.asksEngine }}
+{{- $engineClients = append $engineClients (dict "podSelector" (include "remory.anyOf" (list . (list "gateway")) | fromYaml)) }}
+{{- end }}
+{{- $allowed := dict "triton" (merge (dict "grpc" $engineClients) $metrics) "worker" $metrics "sweeper" $metrics }}
 {{- if .Values.withoutEngine }}
 {{- $_ := unset $allowed "triton" }}
 {{- end }}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from remory.context.notes.errands import errands_in
 from remory.context.notes.note import Fragment, Note, Section
 from remory.context.notes.plans import is_planning, plan_notes
 from remory.context.notes.ranking import Appraiser, Pick, rank
@@ -48,13 +49,16 @@ class Notes:
         """The positions of what the user said that means little without the message before."""
 
         notices = notice_notes(history, start, usage.ages, except_at=skills)
+        errands = errands_in(history, said, steps)
+        listed = {entry.position for entry in ledger}
+        reports = {each.report_at for each in errands if each.is_worth_keeping(history, listed)}
         timeline = [
-            *_timeline(history, start, steps, said, usage, {entry.position for entry in ledger}),
+            *_timeline(history, start, steps, said, usage, listed, reports),
             *(skill_note(at, text_of(history[at])) for at in skills),
             *media_notes([each for each in media if each.position >= start], usage.ages),
         ]
         self._notes = [
-            *reversed(list(user_notes(said))),
+            *reversed(list(user_notes(said, {each.request_at for each in errands}))),
             *notices,
             *sorted(timeline, key=lambda note: note.position),
             *subagent_notes(subagents),
@@ -106,6 +110,7 @@ def _timeline(
     said: Sequence[Utterance],
     usage: Usage,
     listed: set[int],
+    reports: set[int],
 ) -> Iterator[Note]:
     """Yield the notes of the agent's steps and remarks, less what other sections have."""
     steps_at: dict[int, list[Step]] = defaultdict(list)
@@ -119,9 +124,8 @@ def _timeline(
         if at in inherited or at in answers:
             continue
         answer = answers.get(at + 1)
-        note = message_note(
-            history, at, usage.ages[at], steps_at[at], answer.question if answer else ""
-        )
+        quoted = answer.question if answer else ""
+        note = message_note(history, at, usage.ages[at], steps_at[at], quoted, at in reports)
         if note:
             yield note
     for step in steps:

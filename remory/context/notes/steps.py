@@ -58,7 +58,12 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
 
 
 def message_note(
-    history: Sequence[Message], at: int, age: int, steps: Sequence[Step], quoted: str
+    history: Sequence[Message],
+    at: int,
+    age: int,
+    steps: Sequence[Step],
+    quoted: str,
+    is_report: bool,
 ) -> Note | None:
     """Return a note of a message that is no part of a step, or of a reply's own words.
 
@@ -71,7 +76,7 @@ def message_note(
         text = _remark(message, steps).removesuffix(quoted).strip()
         label = "you said"
         is_answered = at + 1 < len(history) and origin_of(history, at + 1) == "user"
-        body = weights.weighed_remark(text, age, is_answered=is_answered)
+        body = weights.weighed_remark(text, age, is_answered=is_answered, is_report=is_report)
     elif origin == "summary":
         label = "a summary of the work before"
         body = weights.weighed_summary(summary_text(history, at), age)

@@ -48,6 +48,7 @@ _REASONING = _Weight(1.2, 15)
 _REMARK = _Weight(0.35, 15)
 _INTENTION = _Weight(0.15, 15)
 _TOLD_THE_USER = _Weight(5.0, 1)
+_REPORT = _Weight(4.0, 40)
 _SUMMARY = _Weight(3.0, 40)
 # These fade with the number of characters into the text, and not with age.
 _GUIDANCE = _Weight(16.0, 3000)
@@ -138,9 +139,10 @@ def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
     _favour_what_was_mentioned(excerpt, age, usage)
 
 
-def weighed_remark(text: str, age: int, *, is_answered: bool) -> list[Fragment]:
+def weighed_remark(text: str, age: int, *, is_answered: bool, is_report: bool) -> list[Fragment]:
     """Cut a reply into sentences. If the user answered it, the answer is about all of them."""
     least = _TOLD_THE_USER.at(age) if is_answered else 0
+    least = max(least, _REPORT.at(age) if is_report else 0)
     sentences = prose(text, 1, half_length=1200)
     for sentence in sentences:
         sentence.weight *= max(_kind_of_sentence(sentence.text).at(age), least)

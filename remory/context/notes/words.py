@@ -19,6 +19,7 @@ _RULE = 60.0
 _OTHER_WORDS = 30.0
 _LEAST_WORDS = 2.5
 _CHATTER = 3.0
+_ROUTINE_REQUEST = 0.3
 _SYSTEM_MESSAGE = 60.0
 _NOTICE = 9.0
 _PASSING_NOTICE = 0.5
@@ -39,8 +40,11 @@ _SWITCHES_MODE = ("switchmode", "setmode", "changemode")
 _ANY_MODE = ""
 
 
-def user_notes(said: Sequence[Utterance]) -> Iterator[Note]:
-    """Yield a note for each thing that was said, where it was said last, and the newest first."""
+def user_notes(said: Sequence[Utterance], carried_out: Collection[int]) -> Iterator[Note]:
+    """Yield a note for each thing that was said, where it was said last, and the newest first.
+
+    `carried_out` has the positions of the requests that the agent acted on and then reported on.
+    """
     uses = Counter(_opening_words(each.text) for each in said)
     latest = {each._replace(position=0): each for each in said}
     newest_first = sorted(latest.values(), reverse=True)
@@ -58,7 +62,8 @@ def user_notes(said: Sequence[Utterance]) -> Iterator[Note]:
         if utterance in current:
             weight = _CURRENT_REQUEST
         elif is_chatter(utterance):
-            weight = _CHATTER * fading(rank, 4)
+            is_done = utterance.position in carried_out
+            weight = (_ROUTINE_REQUEST if is_done else _CHATTER) * fading(rank, 4)
         else:
             weight = _LEAST_WORDS + _OTHER_WORDS * fading(rank, 3) ** 2
         yield _user_note(utterance, weight, rule_weight=_RULE * fading(rank, 10))

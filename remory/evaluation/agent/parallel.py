@@ -30,6 +30,7 @@ def run_all(
         for number, case in enumerate(cases):
             with suppress(NotAskedError):
                 outcomes[number] = work(case, replaying)
+    if outcomes:
         reporter.say(f"Resuming: {len(outcomes)} of {len(cases)} were done.")
 
     waiting: queue.SimpleQueue[int] = queue.SimpleQueue()

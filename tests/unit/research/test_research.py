@@ -136,6 +136,16 @@ def test_a_repeated_search_goes_on_to_the_pages_that_are_not_yet_read():
     assert answer.rounds == 3
 
 
+@pytest.mark.parametrize("page", [999, "call_17", None])
+def test_a_true_quote_under_a_wrong_page_number_keeps_the_answer_and_finds_its_page(page):
+    quote = PAGES[FACT_PAGE].content[-20:].strip()
+
+    answer, _ = research(findings={"answer": "A gale.", "sources": [{"page": page, "quote": quote}]})
+
+    assert (answer.text, [each.quote for each in answer.citations]) == ("A gale.", [quote])
+    assert "findings_unreadable" not in answer.notes
+
+
 def test_invented_quotes_and_pages_are_left_out():
     sources = [
         {"page": FACT_PAGE, "quote": "a hurricane closed it"},
