@@ -47,7 +47,7 @@ from remory.store.keys import LAST_NUMBER, tenant_prefix
 from remory.store.memory import StoredMemory
 from remory.store.records import Span, Subagent
 from remory.store.session import Session
-from remory.store.subagents import MOST_SUBAGENTS, Finished, subagents_of
+from remory.store.subagents import MOST_SUBAGENTS, Finished, all_records
 from remory.summary.checks import check_given_summary
 
 _LONGEST_QUESTION = 4000
@@ -60,6 +60,8 @@ class Backend:
         self.settings = settings
         self.bucket = Bucket(settings)
         self.archives = ArchiveCache()
+        # One search reads all of a session's sub-agents, which must not push out other sessions.
+        self.subagents_archives = ArchiveCache(max_archives=1000)
         self.semantic_search = SemanticSearch(settings)
 
     @cached_property
@@ -396,9 +398,9 @@ class Tenant:
             history = subagent.history
             name = f"{session.keys.subagents}{subagent.number}"
             read_history = partial(session.read_history, history)
-            return self._backend.archives.get(name, history.cache_key, read_history)
+            return self._backend.subagents_archives.get(name, history.cache_key, read_history)
 
-        return JoinedArchive(own, subagents_of(session), load)
+        return JoinedArchive(own, all_records(session), load)
 
     def _search(
         self,

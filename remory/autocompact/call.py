@@ -57,6 +57,8 @@ class ModelRequest:
     tools: Any
     reply_tokens: int
     model: UpstreamModel
+    archive_tools_tokens: int = 0
+    """Of the `tools`, what is ours and is sent only with a memory."""
 
 
 @dataclass(frozen=True)
@@ -223,10 +225,10 @@ class ModelCall:
         """Add the call to the session's savings. This neither waits nor fails."""
         if not self.session or not self._given.messages:
             return
-        tokens = self._counted_tokens or self._size.likely
+        tokens, uncompacted_tokens = self._with_and_without_memory()
         call = ObservedCall(
             tokens=tokens,
-            uncompacted_tokens=tokens + self._folded_tokens,
+            uncompacted_tokens=uncompacted_tokens,
             lookup_tokens=sum(tokens + added for added in self._lookups_added),
             version=self._prompt.version,
             has_waited=self._deadline is not None,
@@ -235,14 +237,19 @@ class ModelCall:
         )
         self._compactor.recorder.add(self._tenant, self.session, call, self.history)
 
+    def _with_and_without_memory(self) -> tuple[int, int]:
+        """Return the prompt's two lengths. Their difference is by a worker's count."""
+        tokens = self._counted_tokens or self._size.likely
+        return tokens, tokens + self._folded_tokens
+
     @property
     def _folded_tokens(self) -> int:
-        """By how much the memory shortens the prompt, as a worker counted it."""
         if self.history.memory is None:
             return 0
         manifest = self.history.memory.manifest
         unsent_rows = manifest.soft_tokens.count - self._prompt.num_soft_tokens
-        return manifest.history_tokens - manifest.context_tokens + unsent_rows
+        folded = manifest.history_tokens - manifest.context_tokens + unsent_rows
+        return folded - self._request.archive_tools_tokens
 
     @property
     def spare_tokens(self) -> int:

@@ -3,8 +3,10 @@
 import atexit
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from remory.autocompact.history import History
@@ -20,6 +22,7 @@ _PAUSE_S = 2
 _LONGEST_EXIT_S = 3
 _MOST_WAITING = 2000
 _MOST_WITH_HISTORY = 64
+_WRITES_AT_ONCE = 4
 _MOST_HELD_BACK = 100_000
 
 
@@ -38,7 +41,8 @@ class Recorder:
     ) -> None:
         self._on_counts = on_counts
         self._on_loss = on_loss
-        self._waiting: deque[_Entry] = deque()
+        self._waiting: list[tuple[Hashable, _Entry]] = []
+        self._histories: dict[Hashable, History] = {}
         self._held_back: SharedCache[list[ObservedCall]] = SharedCache(_MOST_HELD_BACK)
         """Calls from before a session's first compaction, until which S3 does not know of it."""
         self._writing = threading.Lock()
@@ -51,10 +55,14 @@ class Recorder:
         if backlog >= _MOST_WAITING:
             self._on_loss()
             return
-        # A history may take megabytes, so a backlog goes without.
-        is_wanted = history.memory is not None and backlog < _MOST_WITH_HISTORY
+        # A history may take megabytes, so only so many wait. A session needs just its latest, but
+        # shadow mode judges each call.
+        key = (tenant.name, session, backlog if call.is_shadow else None)
         with self._starting:
-            self._waiting.append(_Entry(tenant, session, call, history if is_wanted else None))
+            has_room = key in self._histories or len(self._histories) < _MOST_WITH_HISTORY
+            if history.memory is not None and has_room:
+                self._histories[key] = history
+            self._waiting.append((key, _Entry(tenant, session, call, None)))
             if not self._has_thread:
                 self._has_thread = True
                 atexit.register(self.flush_briefly)
@@ -74,24 +82,33 @@ class Recorder:
     def _run(self) -> None:
         while True:
             time.sleep(_PAUSE_S)
-            self._flush()
+            # A pool takes no work once Python exits, and `flush_briefly` then does the rest.
+            with suppress(RuntimeError), ThreadPoolExecutor(_WRITES_AT_ONCE) as pool:
+                self._flush(pool.map)
             with self._starting:
                 if not self._waiting:
                     self._has_thread = False
                     atexit.unregister(self.flush_briefly)
                     return
 
-    def _flush(self) -> None:
+    def _flush(self, for_each: Callable[..., Iterator[None]] = map) -> None:
         with self._writing:
+            with self._starting:
+                waiting = self._waiting
+                histories = self._histories
+                self._waiting = []
+                self._histories = {}
             by_session: dict[tuple[str, str], list[_Entry]] = {}
-            for _ in range(len(self._waiting)):
-                entry = self._waiting.popleft()
-                by_session.setdefault((entry.tenant.name, entry.session), []).append(entry)
-            for entries in by_session.values():
-                try:
-                    self._write(entries)
-                except Exception:
-                    self._on_loss()
+            for key, entry in waiting:
+                entries = by_session.setdefault((entry.tenant.name, entry.session), [])
+                entries.append(entry._replace(history=histories.get(key)))
+            list(for_each(self._write_or_drop, by_session.values()))
+
+    def _write_or_drop(self, entries: list[_Entry]) -> None:
+        try:
+            self._write(entries)
+        except Exception:
+            self._on_loss()
 
     def _write(self, entries: list[_Entry]) -> None:
         tenant, session_id, _, history = entries[-1]
@@ -112,7 +129,7 @@ class Recorder:
         session = tenant.session(session_id)
         if session is not None:
             since = None
-            if history and history.memory:
+            if history and history.memory and history.memory.version == calls[-1].version:
                 since = count_repeats(history.messages, history.memory.manifest.history.count)
             append_calls(session, calls, since)
             self._held_back.drop(key)

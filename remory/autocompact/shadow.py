@@ -27,9 +27,19 @@ class ShadowCall(ModelCall):
     async def record(self) -> None:
         assert self._planning is not None
         await self._planning
-        if self._uncompacted_count:
-            super().was_counted(self._uncompacted_count - self._folded_tokens)
+        if self.history.memory is not None:
+            # The server has not counted the context, so there is nothing to learn of its size.
+            self._counted_tokens = self._uncompacted_count
+        elif self._uncompacted_count:
+            super().was_counted(self._uncompacted_count)
         await super().record()
+
+    def _with_and_without_memory(self) -> tuple[int, int]:
+        """Scale our two lengths to the server's count, whose tokenizer may be another."""
+        compacted = self._size.likely
+        whole = max(1, compacted + self._folded_tokens)
+        counted = self._counted_tokens or whole
+        return round(counted * compacted / whole), counted
 
     @property
     def _may_fit(self) -> bool:

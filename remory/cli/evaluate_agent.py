@@ -219,6 +219,9 @@ def show_agent(results: dict[str, Any]) -> None:
     say("")
     if conditions["full"]["success"] < _LEAST_CEILING:
         say("This model fails most tasks even with the full history, so the rest says little.")
+    for name, row in conditions.items():
+        for refusal in row["refusals"][:1]:
+            say(f"{name} failed {len(row['refusals'])} tasks because the server {refusal}")
     if results["unusable_summaries"]:
         say(f"{results['unusable_summaries']} of {results['summaries']} summaries were unusable.")
     if results["cut_off_replies"]:

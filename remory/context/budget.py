@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from remory.context.fold import Fold, Marker, Replacement, summary_text
+from remory.context.fold import Fold, Marker, Replacement
+from remory.context.inherited import summary_text
 from remory.context.notes.message import Notes
 from remory.context.notes.ranking import Pick
 from remory.context.notes.subagents import SubagentWork

@@ -24,18 +24,9 @@ from remory.history.messages import (
     text_of,
 )
 from remory.history.signatures import signatures_from_fields, without_signatures
-from remory.history.turns import is_our_notes
 
 # A marker such as `[remory v3 0123456789ab]`, at the very end of a text.
 _MARKER = re.compile(r"\[remory v(?P<version>[1-9][0-9]{0,8}) (?P<tag>[0-9a-f]{12})\]\s*\Z")
-_FROM_ANOTHER_SESSION = "Notes from an earlier session:"
-# The ways in which a summary or notes point into their session's raw history.
-_POSITION = re.compile(
-    r" \((?:all in )?#\d+\)| \(#n is a message of the raw history\)|^#\d+ "
-    r"|The notes below quote the raw history before message #\d+\."
-    r"|; see the raw history up to message \d+",
-    re.MULTILINE,
-)
 
 
 class Replacement(BaseModel, frozen=True):
@@ -206,16 +197,8 @@ def split_context(context: Sequence[Message], marker: Marker) -> tuple[list[Mess
     return None
 
 
-def summary_text(history: Sequence[Message], at: int) -> str:
-    """Return an inherited summary's text, which may be another session's summary or notes.
-
-    Their heading and marker are left out, and so are their positions, which are of another archive.
-    """
-    text = text_of(history[at])
-    if is_our_notes(history, at):
-        return f"{_FROM_ANOTHER_SESSION}\n{_POSITION.sub('', text).strip()}"
-    text, num_markers = _MARKER.subn("", text.removeprefix(SUMMARY_HEADING))
-    return (_POSITION.sub("", text) if num_markers else text).strip()
+def without_marker(text: str) -> str:
+    return _MARKER.sub("", text)
 
 
 def message_gist(message: Message) -> str:

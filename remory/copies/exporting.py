@@ -8,6 +8,7 @@ from typing import IO
 from remory.copies.session_file import INDEX_NAME, DamagedFileError, Index, SessionFile
 from remory.errors import CorruptDataError, UnavailableError
 from remory.hashing import hash_bytes
+from remory.savings import calls
 from remory.store.records import Manifest
 from remory.store.repositories import entry_of, repository_of
 from remory.store.session import Session
@@ -42,7 +43,6 @@ def export_session(session: Session, file: IO[bytes]) -> None:
 def _objects(session: Session) -> Iterator[tuple[str, bytes]]:
     """Yield records before what they point to, so that a job that runs meanwhile leaves no gap."""
     keys = session.keys
-    yield from _under(session, keys.submissions)
     tensors = set()
     for key, data in _under(session, keys.manifests):
         yield key, data
@@ -50,11 +50,10 @@ def _objects(session: Session) -> Iterator[tuple[str, bytes]]:
         if tensor not in tensors:
             tensors.add(tensor)
             yield tensor, _tensor_of(session, key, tensor)
-    for prefix in (keys.retired_manifests, keys.jobs, keys.all_research, keys.calls):
+    records = (keys.retired_manifests, keys.submissions, keys.jobs, keys.all_research)
+    for prefix in (*records, keys.subagents, keys.subagent_tensors, keys.history):
         yield from _under(session, prefix)
-    yield from _under(session, keys.subagents)
-    yield from _under(session, keys.subagent_tensors)
-    yield from _under(session, keys.history)
+    yield calls.series_of(session).key(1), calls.read_calls(session).to_bytes()
 
 
 def _under(session: Session, prefix: str) -> Iterator[tuple[str, bytes]]:

@@ -114,7 +114,10 @@ class SessionFile:
                 tensor = NAMES.subagent_tensor(subagent.soft_tokens.sha256)
                 check_rows(name, tensor, subagent.soft_tokens)
 
+        last_submission = max(map(number_of, self.names[Submission]), default=0)
         for name, manifest in self.records(Manifest):
+            if manifest.submission > last_submission:
+                raise DamagedFileError(f"the submission that {name} names is missing")
             check_history(name, manifest.history)
             if manifest.version != number_of(name):
                 raise DamagedFileError(f"{name} is of another version")

@@ -160,12 +160,13 @@ class Proxy:
     ) -> ModelRequest:
         reply_tokens = request.protocol.reply_tokens(request.fields)
         # The archive tools come with the first fold, whose budget must leave them room.
-        tools = [*request.tools, *archive_tools()] if self._may_recall(request) else request.tools
+        ours = archive_tools() if self._may_recall(request) else []
         return ModelRequest(
             tenant=tenant,
             session=session,
             messages=request.messages,
-            tools=tools,
+            tools=[*request.tools, *ours] if ours else request.tools,
+            archive_tools_tokens=estimate((), ours).most,
             reply_tokens=max(reply_tokens, 0) if type(reply_tokens) is int else 0,
             model=await self.upstream.describe(str(request.fields.get("model") or "")),
         )

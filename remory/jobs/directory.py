@@ -4,13 +4,12 @@ S3 files a job under its session, and a job's id does not name that. So the firs
 tenant's keys once, and leaves a directory in Redis, which the queue keeps up to date for an hour.
 """
 
-import heapq
 import math
 import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import chain, islice
@@ -25,8 +24,7 @@ from remory.store.bucket import Bucket
 from remory.store.keys import job_of_key, parent_folder, pending_prefix, record_name, tenant_prefix
 from remory.store.session import Session, read_record
 
-# queue.lua has these two as well.
-_MOST_RECENT = 1000
+# queue.lua has this word as well.
 _WHOLE = "whole"
 _LIFE_S = 3600
 _LONGEST_WAIT_S = 1
@@ -123,7 +121,7 @@ class JobDirectory:
 
     def latest_first(self, before: tuple[float, str] = (math.inf, "")) -> Iterator[Listed]:
         """Yield the jobs by their last change, to the precision of the servers' clocks."""
-        for changed_at, job_id, place in self._all_latest_first():
+        for changed_at, job_id, place in self._changed_by(before[0]):
             session = self._session(place) if (changed_at, job_id) < before else None
             if session is not None:
                 yield Listed(changed_at, job_id, session)
@@ -134,34 +132,41 @@ class JobDirectory:
         places = {job.id: session.prefix for job in jobs}
         self._write(places, {job.id: job.changed_at for job in jobs})
 
-    def _all_latest_first(self) -> Iterator[tuple[float, str, str | None]]:
-        recent = self._recent_in_redis()
-        yield from recent or ()
-        if recent is not None and len(recent) < _MOST_RECENT:
-            return
-        shown = {job_id for _, job_id, _ in recent or ()}
-        # S3's clock may be ahead of Redis's, and a cursor needs one order.
-        latest = math.nextafter(recent[-1][0], 0) if recent else math.inf
-        older = [
-            (min(entry.changed_at, latest), job_id, entry.generation_folder)
-            for job_id, entry in self._list_and_keep().items()
-            if job_id not in shown
-        ]
-        yield from sorted(older, reverse=True)
+    def _changed_by(self, latest: float) -> Iterator[tuple[float, str, str | None]]:
+        """Yield each job's time, id and folder, the latest first and a batch at a time."""
+        batch = self._batch_in_redis(latest, 0)
+        if batch is None:
+            with self._turn_to_list():
+                batch = self._batch_in_redis(latest, 0)
+                entries = self._list_and_keep() if batch is None else {}
+            rows = [(at, job_id, folder) for job_id, (at, folder) in entries.items()]
+            yield from sorted(rows, reverse=True)
+        num_read = 0
+        while batch:
+            yield from batch
+            num_read += len(batch)
+            batch = self._batch_in_redis(latest, num_read)
+            if batch is None:
+                raise UnavailableError("Redis lost the directory of jobs meanwhile; try again")
 
     def _place_by_listing(self, job_id: str) -> str | None:
+        with self._turn_to_list():
+            places = self._places_in_redis([job_id])
+            if places is not None:
+                return places[0]
+            entry = self._list_and_keep().get(job_id)
+        return entry.generation_folder if entry else None
+
+    @contextmanager
+    def _turn_to_list(self) -> Iterator[None]:
         turn = _LISTING[self._tenant]
         # Each waiter holds one of the threads that all tenants share.
         if not turn.acquire(timeout=_LONGEST_WAIT_S):
             raise UnavailableError("this tenant's jobs are being listed; try again shortly")
         try:
-            places = self._places_in_redis([job_id])
-            if places is not None:
-                return places[0]
-            entry = self._list_and_keep().get(job_id)
+            yield
         finally:
             turn.release()
-        return entry.generation_folder if entry else None
 
     def _session(self, generation_folder: str | None) -> Session | None:
         """Return a job's session, unless it has been deleted."""
@@ -177,10 +182,14 @@ class JobDirectory:
                     return [str(place) if place else None for place in places]
         return None
 
-    def _recent_in_redis(self) -> list[tuple[float, str, str | None]] | None:
+    def _batch_in_redis(
+        self, latest: float, skip: int
+    ) -> list[tuple[float, str, str | None]] | None:
         if self._queue:
             with suppress(UnavailableError, ConfigError), translated_errors():
-                scored: Any = self._queue.redis.zrevrange(self._recent_key, 0, -1, withscores=True)
+                scored: Any = self._queue.redis.zrevrangebyscore(
+                    self._recent_key, latest, -math.inf, skip, _ENTRIES_AT_ONCE, withscores=True
+                )
                 places = self._places_in_redis([job_id for job_id, _ in scored])
                 if places is not None:
                     pairs = zip(scored, places, strict=True)
@@ -195,13 +204,9 @@ class JobDirectory:
         entries = _entries(self._bucket.dated_keys(self._folder))
         remaining = iter(entries.items())
         while is_open and (batch := list(islice(remaining, _ENTRIES_AT_ONCE))):
-            is_open = self._write({job: entry.generation_folder for job, entry in batch}, {})
-        recent = heapq.nlargest(_MOST_RECENT, entries, key=entries.__getitem__)
-        if (
-            is_open
-            and self._queue
-            and self._write({}, {job: entries[job].changed_at for job in recent})
-        ):
+            places = {job: entry.generation_folder for job, entry in batch}
+            is_open = self._write(places, {job: entry.changed_at for job, entry in batch})
+        if is_open and self._queue:
             with suppress(UnavailableError, ConfigError):
                 self._queue.seal_directory(self._folder, token)
         return entries

@@ -11,7 +11,7 @@
 --   remory:turn:<chore>        a lock, while some process does that chore
 --   remory:ended               exists for a moment after a job has ended
 --   remory:directory:<tenant>  each job's folder in S3, for an hour after a search (see directory.py)
---   remory:recent:<tenant>     that directory's latest jobs, by their last change
+--   remory:recent:<tenant>     that directory's jobs, by their last change
 --   remory:service             what workers tell clients: the queue limit, the model and its actor
 --
 -- These are the compactions' keys. Another lane has its own, such as remory:research:tenants, but shares the last three.
@@ -20,7 +20,7 @@ local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local LANE = ARGV[1]
 local TENANTS, RECORDS, ENDED, SERVICE = LANE .. 'tenants', LANE .. 'records', LANE .. 'ended', 'remory:service'
-local RESERVATION_S, MOST_WAKE_UPS, SMALL_LIMIT, MOST_RECENT = 120, 64, 8, 1000
+local RESERVATION_S, MOST_WAKE_UPS, SMALL_LIMIT = 120, 64, 8
 local operations = {}
 
 local function key(kind, name)
@@ -49,7 +49,6 @@ local function note_in_directory(tenant, session, id)
   if life_ms > 0 and job then
     redis.call('HSET', directory, job, session .. generation .. '/')
     redis.call('ZADD', recent, now, job)
-    redis.call('ZREMRANGEBYRANK', recent, 0, -MOST_RECENT - 1)
     redis.call('PEXPIRE', recent, life_ms)
   end
 end

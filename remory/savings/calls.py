@@ -75,7 +75,10 @@ class CallLog(Record, frozen=True):
 
 
 def read_calls(session: Session) -> CallLog:
-    return series_of(session).last() or CallLog()
+    """A damaged log counts as empty, since nothing else depends on it."""
+    with suppress(CorruptDataError):
+        return series_of(session).last() or CallLog()
+    return CallLog()
 
 
 def series_of(session: Session) -> Series[CallLog]:
@@ -89,7 +92,7 @@ def append_calls(session: Session, calls: Sequence[ObservedCall], since: Repeats
         numbers = list(series.numbers())
         last = numbers[0] if numbers else 0
         log: CallLog | None = CallLog()
-        # A damaged log is begun again, since nothing else depends on it.
+        # A damaged log is begun again.
         with suppress(CorruptDataError):
             try:
                 log = series.get(last) if last else log
@@ -111,6 +114,8 @@ def _extended(log: CallLog, calls: Sequence[ObservedCall], since: Repeats | None
         number = counts["calls"] + counts["shadow_calls"]
         points.append(Point(number, call.tokens, call.uncompacted_tokens, call.version))
         lacked += call.lacked
+    if since is None and calls[-1].version == log.newest_version:
+        since = log.since_newest
     return CallLog(
         counts=counts,
         points=_thinned(points),

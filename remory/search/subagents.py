@@ -9,7 +9,7 @@ from remory.history.messages import Message
 from remory.search.archive import Archive
 from remory.search.hits import HEADING_TOKENS, Hit
 from remory.store.records import Subagent
-from remory.store.subagents import POSITIONS_PER_SUBAGENT
+from remory.store.subagents import POSITIONS_PER_SUBAGENT, without_replaced
 
 
 class JoinedArchive(Archive):
@@ -29,7 +29,7 @@ class JoinedArchive(Archive):
         """Let the archives take turns at the budget, with all exact matches first."""
         if not self.subagents:
             return own_hits
-        newest_first = reversed(self.subagents.values())
+        newest_first = reversed(without_replaced(list(self.subagents.values())))
         lists = [
             own_hits,
             *(list(self._hits_in(each, query, budget, count)) for each in newest_first),

@@ -161,6 +161,8 @@ class Subagent(Record, frozen=True):
     summary: str
     soft_tokens: SoftTokensInfo | None
     model_fingerprint: str | None
+    replaces: list[int] = Field(default_factory=list)
+    """The numbers under which a beginning of the same work was taken in before."""
 
 
 class Tally(BaseModel, frozen=True):
@@ -170,6 +172,10 @@ class Tally(BaseModel, frozen=True):
     """The counters that docs/storage.md lists, for this version alone."""
     totals: dict[str, int]
     """The same for the session, up to and including this version."""
+    task: str = ""
+    """A hash of the first user turn."""
+    counted_until: int = 0
+    """The most messages that a history of that task has had. Their calls are not counted again."""
 
     @property
     def repeats(self) -> Repeats:

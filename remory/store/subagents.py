@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from remory.caching import SharedCache
 from remory.errors import CorruptDataError
 from remory.hashing import hash_bytes, hash_json
+from remory.history.chain import hash_chain
 from remory.history.messages import Message
 from remory.ledger.entries import Entry, build_ledger
 from remory.store.records import Span, Subagent
@@ -19,6 +21,8 @@ MOST_SUBAGENTS = 16
 POSITIONS_PER_SUBAGENT = 1_000_000
 """Message n of a session's k-th sub-agent has the position k * 1,000,000 + n. No history is that
 long, so the positions neither collide nor move as the session's own history grows."""
+_RECORD_BYTES = 2000
+_RECORDS: SharedCache[Subagent] = SharedCache(8_000_000)
 
 
 class Finished(NamedTuple):
@@ -30,26 +34,40 @@ class Finished(NamedTuple):
 
 def take_in(parent: Session, finished: Sequence[Finished]) -> list[str]:
     """Copy the sub-agents into the parent, and return a hash of each. Safe to repeat."""
-    known = {_identity(each) for each in subagents_of(parent)}
     identities = []
     for source, history in finished:
         # A sub-agent's own sub-agents come along, and their soft tokens are already in its own.
-        nested = [each.model_copy(update={"soft_tokens": None}) for each in subagents_of(source)]
-        for subagent in [*nested, _describe(source, history)]:
-            identity = _identity(subagent)
-            if identity not in known and subagent.session != parent.id:
-                _copy(subagent, source, parent)
-                known.add(identity)
-        identities.append(identity)
+        for nested in subagents_of(source):
+            known = {(each.session, each.history.chain) for each in all_records(parent)}
+            if (nested.session, nested.history.chain) not in known and nested.session != parent.id:
+                _copy(nested.model_copy(update={"soft_tokens": None}), source, parent)
+        subagent = _describe(source, history)
+        identities.append(_identity(subagent))
+        if identities[-1] not in map(_identity, all_records(parent)):
+            _copy(subagent, source, parent)
     return identities
 
 
 def subagents_of(session: Session) -> list[Subagent]:
-    """Return the sub-agents, oldest first. One that was taken in twice counts as it was last."""
-    latest: dict[str, Subagent] = {}
-    for subagent in series_of(session).newest_first():
-        latest.setdefault(subagent.session, subagent)
-    return list(latest.values())[::-1]
+    return without_replaced(all_records(session))
+
+
+def without_replaced(records: Sequence[Subagent]) -> list[Subagent]:
+    """One that went on working, and was taken in again, counts only as it was last."""
+    replaced = {number for each in records for number in each.replaces}
+    return [each for each in records if each.number not in replaced]
+
+
+def all_records(session: Session) -> list[Subagent]:
+    """Return them oldest first. They never change, so each is downloaded once."""
+    series = series_of(session)
+    records = []
+    for number in series.numbers():
+        record = _RECORDS.get(series.key(number)) or series.get(number)
+        if record is not None:
+            _RECORDS.put(series.key(number), record, _RECORD_BYTES + len(record.summary))
+            records.append(record)
+    return records[::-1]
 
 
 def series_of(session: Session) -> Series[Subagent]:
@@ -86,14 +104,23 @@ def _describe(source: Session, history: Span) -> Subagent:
 
 
 def _copy(subagent: Subagent, source: Session, parent: Session) -> None:
-    parent.write_history(source.read_history(subagent.history))
+    messages = source.read_history(subagent.history)
+    parent.write_history(messages)
+    beginnings = set(hash_chain(messages))
+    replaces = [
+        each.number
+        for each in all_records(parent)
+        if each.session == subagent.session and each.history.chain in beginnings
+    ]
     if subagent.soft_tokens is not None:
         key = parent.keys.subagent_tensor(subagent.soft_tokens.sha256)
         parent.bucket.create(key, source.read_tensor(subagent.soft_tokens))
     series = series_of(parent)
     while True:
         number = series.last_number() + 1
-        if series.create(number, subagent.model_copy(update={"number": number})):
+        if series.create(
+            number, subagent.model_copy(update={"number": number, "replaces": replaces})
+        ):
             return
 
 

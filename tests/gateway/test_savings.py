@@ -5,6 +5,8 @@ import json
 import httpx
 import pytest
 
+from remory import archive_tools
+from remory.autocompact.sizes import estimate
 from tests.support.gateway import conversation, dead_port, report, serving
 from tests.support.histories import assistant, call, calls, result, user
 from tests.support.scripted_model import CHAT, RefusedError, Turn, Upstream
@@ -55,9 +57,10 @@ def test_the_savings_are_the_servers_own_counts_less_the_cost(chat_only, client,
 
     sent = [each["num_tokens"] for each in upstream.requests if "num_tokens" in each]
     memory = client.fetch(session, version=1)
+    our_tools = estimate((), archive_tools()).most
     assert (shown["calls"], shown["waited_calls"], shown["estimated_calls"]) == (4, 1, 0)
     assert shown["prompt_tokens"] == sum(sent)
-    assert shown["uncompacted_tokens"] == sum(sent) + 2 * (memory.history_tokens - memory.context_tokens)
+    assert shown["uncompacted_tokens"] == sum(sent) + 2 * (memory.history_tokens - memory.context_tokens - our_tools)
     cost = shown["summary_tokens"] + shown["encoder_tokens"]
     assert shown["saved_tokens"] == shown["uncompacted_tokens"] - sum(sent) - cost > 0
     assert tenant["prompt_tokens"] - tenant_before["prompt_tokens"] == sum(sent)
@@ -96,6 +99,8 @@ def test_shadow_mode_sends_every_prompt_as_it_came_and_reports_what_would_have_b
     listing = [calls(call("l", "ls")), result("l", "\n".join(f"found file {name}.py" for name in parts))]
     first = [*conversation(2), *listing, assistant("Listed."), user("Go on <prompt_embeds>.")]
     histories = [first, first]
+    # This server counts very differently from the worker.
+    upstream.count = lambda body: len(json.dumps(body))
 
     replies = [ask(http, "shadowed", first)]
     memory = wait_until(lambda: client.fetch("shadowed"))
@@ -112,7 +117,9 @@ def test_shadow_mode_sends_every_prompt_as_it_came_and_reports_what_would_have_b
     assert (shown["calls"], shown["saved_tokens"]) == (0, None)
     would = shown["shadow"]
     assert would["uncompacted_tokens"] == sum(each["num_tokens"] for each in upstream.requests if "num_tokens" in each)
-    assert 0 < would["prompt_tokens"] < would["uncompacted_tokens"]
+    whole = upstream.count(upstream.answered[0])
+    share = memory.context_tokens / memory.history_tokens
+    assert would["prompt_tokens"] == pytest.approx(whole * (1 + 2 * share), rel=0.1)
     assert (would["needed_values"], would["lacked_values"]) == (2, 1)
     assert would["lacked"] == [{"value": f"{lacking}.py", "position": len(first), "version": 1}]
 

@@ -217,6 +217,33 @@ def test_a_damaged_session_is_not_exported_and_an_earlier_file_is_kept(idle, cli
     assert exported.read_bytes() == good
 
 
+def test_an_export_that_a_job_overtakes_imports_as_a_session_that_goes_on(idle, client, tmp_path, monkeypatch):
+    keys = Bucket.keys
+    listed = []
+
+    def with_a_job_after_the_first(bucket, prefix, *rest, **options):
+        listed.append(prefix)
+        if len(listed) == 2:
+            compacted(idle, "parent", [*SECOND, *steps(20, 22)])
+        return keys(bucket, prefix, *rest, **options)
+
+    monkeypatch.setattr(Bucket, "keys", with_a_job_after_the_first)
+    client.export_session("parent", tmp_path / "file")
+    client.import_session(tmp_path / "file", "copy")
+
+    compacted(idle, "copy", history(40))
+    assert client.versions("copy")[0]["num_messages"] == 82
+
+
+def test_a_damaged_log_of_calls_stops_neither_stats_nor_an_export(idle, client, tmp_path):
+    idle.bucket.create(f"{tenant_of(client).session('parent').keys.calls}9999999998.json", b"?")
+
+    client.export_session("parent", tmp_path / "file")
+
+    assert client.stats(client.import_session(tmp_path / "file", "copy"))["compactions"] == 2
+    assert client.stats("parent")["calls"] == 0
+
+
 def before_each_write(monkeypatch, act):
     create = Bucket.create
 

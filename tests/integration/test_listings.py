@@ -59,7 +59,7 @@ def test_versions_come_newest_first_with_the_counts_that_their_memories_give(idl
     assert asyncio.run(remory.AsyncClient(**idle.connection).versions("s")) == client.versions("s")
 
 
-@pytest.mark.parametrize("redis", ["up", "with a short directory", "not set"])
+@pytest.mark.parametrize("redis", ["up", "read in batches", "not set"])
 def test_jobs_come_in_pages_with_research_among_them(idle, monkeypatch, redis):
     client = idle.client()
     assert client.jobs() == []
@@ -70,9 +70,9 @@ def test_jobs_come_in_pages_with_research_among_them(idle, monkeypatch, redis):
         ids.append(client.research(f"s{number % 2}", "Why?").id)
     if redis == "not set":
         client = idle.client(redis_url=None)
-    if redis == "with a short directory":
+    if redis == "read in batches":
         idle.queue.redis.delete("remory:directory:v1/default/", "remory:recent:v1/default/")
-        monkeypatch.setattr(directory, "_MOST_RECENT", 4)
+        monkeypatch.setattr(directory, "_ENTRIES_AT_ONCE", 4)
 
     listed = [row for page in pages(client.jobs, 3) for row in page]
 
@@ -118,3 +118,20 @@ def test_stats_count_each_repeat_once_on_its_side_of_a_compaction_and_what_model
     of_tenant = client.stats()
     assert all(of_tenant[name] == value for name, value in stats.items() if name not in ("session", "by_version"))
     assert idle.client(tenant="zenith").stats()["compactions"] == 0
+
+
+def test_no_call_counts_twice_when_the_prefix_changes_or_an_old_job_is_retried(idle):
+    client = idle.client()
+    first = client.compact("s", history(12), budget=700)
+    idle.work()
+    later = [{"role": "system", "content": "It is noon."}, *history(20)[1:]]
+    client.compact("s", later, budget=700, tools=[{"name": "run"}])
+    idle.work()
+    tenant_of(client).retry(tenant_of(client).find_job(first.id))
+    idle.work()
+    client.compact("s", [*later, *steps(20, 21)], budget=700)
+    idle.work()
+
+    stats = client.stats("s")
+
+    assert (stats["before"]["calls"], stats["after"]["calls"], stats["compactions"]) == (12, 9, 4)

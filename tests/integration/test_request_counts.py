@@ -151,8 +151,8 @@ def test_the_latest_jobs_are_listed_without_reading_the_others(idle, s3, jobs):
     assert latest() == [job.id for job in reversed(jobs[-5:])]
 
 
-def test_jobs_older_than_the_recent_ones_are_listed_too(idle, jobs, monkeypatch):
-    monkeypatch.setattr(directory, "_MOST_RECENT", 4)
+def test_jobs_past_the_first_batch_are_listed_too(idle, jobs, monkeypatch):
+    monkeypatch.setattr(directory, "_ENTRIES_AT_ONCE", 4)
     tenant = tenant_of(idle.client())
 
     for _ in range(2):

@@ -22,6 +22,7 @@ HELPER = [
     assistant(f"The tables are in /srv/holm.csv. The key was {KEY}."),
 ]
 PARENT = history(24)
+RULE = 'Never revert "Fix rounding" (#4512)\n#812 is the ticket for that.'
 
 
 def compacted(idle, session, messages, **options):
@@ -112,6 +113,27 @@ def test_twins_and_a_subagents_own_subagents_are_all_taken_in(idle, client):
     assert {hit.subagent for hit in client.search("parent", "quince3x")} == {"helper", "twin"}
 
 
+def test_an_id_that_is_used_again_is_another_subagent_unless_it_only_went_on(idle, client):
+    compacted(idle, "parent", PARENT, subagents=["helper"])
+    for messages in ([*HELPER, *steps(30, 31)], history(2, "Something else.")):
+        compacted(idle, "helper", messages)
+        memory = compacted(idle, "parent", PARENT, subagents=["helper"])
+
+    assert [hit.position for hit in client.search("parent", "quince3x") if hit.exact] == [2_000_005]
+    assert [entry["position"] for entry in memory.ledger if entry["status"] == "failed"] == [2_000_005]
+    assert client.read("parent", 1_000_005) == HELPER[5]
+    assert client.read("parent", 3_000_001)["content"] == "Something else."
+
+
+def test_a_subagent_that_comes_both_by_name_and_within_another_is_copied_once(idle, client):
+    compacted(idle, "middle", history(3, "Delegate."), subagents=["helper"])
+
+    for _ in range(2):
+        compacted(idle, "parent", PARENT, subagents=["helper", "middle"])
+
+    assert len([key for key in idle.objects() if "/parent/" in key and "/subagents/" in key]) == 2
+
+
 def test_the_models_tools_search_and_read_a_subagent(idle, client):
     compacted(idle, "parent", PARENT, subagents=["helper"])
 
@@ -144,7 +166,7 @@ def test_a_subagent_that_cannot_be_folded_is_refused_and_nothing_is_stored(idle,
 
 
 def test_a_context_under_a_new_id_is_never_quoted_as_the_user_or_with_its_old_positions(idle, client):
-    messages = [*HELPER[:6], user("Never touch the billing tables."), *HELPER[6:]]
+    messages = [*HELPER[:6], user(RULE), *HELPER[6:]]
     context = compacted(idle, "old", messages, budget=900).apply(messages).messages
     assert "(#5)" in text_of(context[3])
     longer = [*context, user("Now chart the tides, please."), *steps(30, 70)]
@@ -153,6 +175,6 @@ def test_a_context_under_a_new_id_is_never_quoted_as_the_user_or_with_its_old_po
 
     fold = stored_memory_of(memory).manifest.fold
     assert fold.instructions == f"{Section.USER.value}\n- Now chart the tides, please."
-    assert "Never touch the billing tables." in fold.summary
+    assert RULE in fold.summary
     assert "404" in fold.summary
     assert "(#5)" not in text(memory, longer)

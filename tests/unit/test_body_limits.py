@@ -18,7 +18,12 @@ from tests.support.caps import memory_cap
 from tests.support.histories import user
 
 ROUTES = [route for router in API_ROUTERS for route in router.routes if "POST" in route.methods]
-PATHS = [route.path.replace("{session}", "s") for route in ROUTES]
+# Retrying and cancelling read no body, and an import's is a file.
+PATHS = [
+    route.path.replace("{session}", "s")
+    for route in ROUTES
+    if not route.path.endswith(("/retry", "/cancel", "/import"))
+]
 EMPTY_LISTS = b'{"messages": [' + b"[]," * 3_000_000 + b"[]]}"
 UNKNOWN_FIELDS = {f"field{number}": 1 for number in range(1000)}
 

@@ -4,9 +4,9 @@
 any way in which the memory is less than it might be.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import tee
+from itertools import chain, islice, tee
 
 from remory.context.budget import Budget, Counted, Draft
 from remory.context.fold import Fold, Marker
@@ -23,7 +23,7 @@ from remory.jobs.log import JobLog, Request
 from remory.savings.tally import tally_of
 from remory.settings import WorkerSettings
 from remory.store.flags import with_flags
-from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span, Subagent
+from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span, Subagent, Tally
 from remory.store.session import Session
 from remory.summary.extractive import written_part
 from remory.summary.task import SummaryTask
@@ -34,6 +34,7 @@ from worker.compaction.summaries import Summary, choose_source, write_summary
 from worker.metrics import STAGE_SECONDS
 
 _LARGEST_DEFAULT_BUDGET = 32_768
+_MOST_WITHOUT_TALLY = 16
 _NOTHING_FOLDED = "Nothing has been summarised yet."
 _ONLY_SHORTENED = f"{_NOTHING_FOLDED} Long messages were shortened."
 
@@ -50,6 +51,7 @@ class _Input:
     chain: list[str]
     newest: Manifest | None
     """The session's newest version, whatever history and model it is of."""
+    last_tally: Tally | None
     subagents: list[Subagent]
 
 
@@ -110,7 +112,7 @@ def build_version(
     served = engine.served_model()
     with STAGE_SECONDS.labels("read").time():
         earlier, newest_first = tee(earlier)
-        given = _read(job, submission, next(newest_first, None))
+        given = _read(job, submission, newest_first)
     with STAGE_SECONDS.labels("plan").time():
         plan = _plan(given, version, earlier, served, settings)
     if plan.draft is None:
@@ -126,7 +128,10 @@ def build_version(
     return _manifest(given, submission, plan, filled, encoded)
 
 
-def _read(job: JobLog, submission: int, newest: Manifest | None) -> _Input:
+def _read(job: JobLog, submission: int, newest_first: Iterator[Manifest]) -> _Input:
+    newest = next(newest_first, None)
+    # During an upgrade, a few versions may be from workers that keep no tally.
+    recent = chain([newest], islice(newest_first, _MOST_WITHOUT_TALLY))
     request = job.request()
     history = job.session.read_history(request.history)
     return _Input(
@@ -135,6 +140,7 @@ def _read(job: JobLog, submission: int, newest: Manifest | None) -> _Input:
         history=history,
         chain=hash_chain(history),
         newest=newest,
+        last_tally=next((each.tally for each in recent if each and each.tally), None),
         subagents=current_subagents(job.session, request, submission, newest),
     )
 
@@ -467,9 +473,8 @@ def _manifest(
         parts = plan.budget.parts(fold, num_rows, context_tokens)
     tally = tally_of(
         given.history,
-        given.chain,
         given.newest,
-        plan.parent,
+        given.last_tally,
         is_folded=fold is not None,
         summary_tokens=summarised.tokens_spent,
         encoder_tokens=encoded.tokens_spent,

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from remory.context.fold import summary_text
+from remory.context.inherited import summary_text
 from remory.context.notes import weights
 from remory.context.notes.excerpts import Excerpt, excerpt_of_json, excerpt_of_lines, short_json
 from remory.context.notes.note import Fragment, Note, Section, paragraphs

@@ -89,7 +89,7 @@ class Conditions:
         self._settings = settings
         self._with_soft_tokens = with_soft_tokens
         self._run = self._run_of(task.history)
-        self._budget = self._run.prefix_tokens + room
+        self.budget = self._run.prefix_tokens + room
         self._ours: tuple[_Compacted, int] | None = None
 
     def start(self, condition: str) -> Start:
@@ -104,7 +104,7 @@ class Conditions:
             return self._summarised(fills_room=condition == BASELINE)
         if condition == MEMORY:
             assert self._with_soft_tokens is not None
-            return self._with_soft_tokens(task, task.tools, self._budget)
+            return self._with_soft_tokens(task, task.tools, self.budget)
 
         compacted, tokens = self._compacted()
         fold = compacted.fold
@@ -136,7 +136,7 @@ class Conditions:
         """Take the steps that a worker takes for a text-only job. A test holds the two together."""
         description = self._served.description
         renderer = self._served.renderer
-        budget = Budget(self._budget, history, self._task.tools, renderer, description.model.layout)
+        budget = Budget(self.budget, history, self._task.tools, renderer, description.model.layout)
         if budget.history_fits:
             return
         parent = state.fold

@@ -43,6 +43,8 @@ class Episode:
     """With the compaction's."""
     cut_off_replies: int = 0
     is_estimated: bool = False
+    refusal: str | None = None
+    """The server's error, if one ended the episode."""
     messages: list[Message] = field(default_factory=list)
     """The context, and all that followed."""
 
@@ -60,6 +62,7 @@ def play(task: Task, start: Start, server: ModelServer) -> Episode:
         episode.tokens += reply.tokens
         episode.cut_off_replies += reply.is_cut_off
         episode.is_estimated |= reply.is_estimated
+        episode.refusal = reply.refusal
         turn: Message = {"role": "assistant", "content": reply.text}
         episode.messages.append(turn)
 

@@ -46,6 +46,7 @@ def verdict(success: float, differences: dict[str, dict[str, Any]]) -> str:
 def _summarise_condition(own: list[Episode], baseline: list[Episode] | None) -> dict[str, Any]:
     summary: dict[str, Any] = _means(own)
     summary["ci95"] = {name: mean_of(_values(own, name))["ci95"] for name in MEASURES}
+    summary["refusals"] = [episode.refusal for episode in own if episode.refusal]
     summary["vs_baseline"] = None
     summary["verdict"] = None
     if baseline is not None:

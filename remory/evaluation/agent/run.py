@@ -1,9 +1,11 @@
 """The agent measure: every task under every condition."""
 
 import copy
+import json
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from remory.context.render import Renderer
@@ -16,8 +18,11 @@ from remory.evaluation.agent.conditions import (
 )
 from remory.evaluation.agent.episodes import Episode, play
 from remory.evaluation.agent.parallel import run_all
-from remory.evaluation.agent.server import ModelServer
+from remory.evaluation.agent.server import ModelServer, NotAskedError
 from remory.evaluation.agent.tasks import Task
+from remory.hashing import hash_json
+from remory.history.media import without_base64
+from remory.history.messages import map_strings
 from remory.settings import WorkerSettings
 from remory.training.reporting import Reporter
 
@@ -41,7 +46,6 @@ def play_tasks(
     reporter: Reporter,
     with_soft_tokens: WithSoftTokens | None = None,
 ) -> list[Played]:
-    names = [*TEXT_CONDITIONS, MEMORY] if with_soft_tokens else TEXT_CONDITIONS
     local = threading.local()
 
     def play_task(task: Task, server: ModelServer) -> Played:
@@ -50,7 +54,23 @@ def play_tasks(
             renderer = Renderer(copy.deepcopy(served.renderer.tokenizer))
             local.served = replace(served, renderer=renderer)
         conditions = Conditions(task, room, local.served, server, settings, with_soft_tokens)
-        episodes = {name: play(task, conditions.start(name), server) for name in names}
+        episodes = {name: play(task, conditions.start(name), server) for name in TEXT_CONDITIONS}
+        if with_soft_tokens:
+            episodes[MEMORY] = _play_with_memory(task, conditions, server)
         return Played(episodes, *conditions.unusable_summaries)
 
     return run_all("Tasks", tasks, play_task, server, parallel, reporter)
+
+
+def _play_with_memory(task: Task, conditions: Conditions, server: ModelServer) -> Episode:
+    """The whole episode is kept, since replaying it would have the service compact again."""
+    name = hash_json([server.model, server.max_tokens, task.history, conditions.budget])
+    file = server.replies / f"memory-{name}.json"
+    with suppress(FileNotFoundError, ValueError):
+        return Episode(**json.loads(file.read_bytes()))
+    if server.only_replays:
+        raise NotAskedError
+    episode = play(task, conditions.start(MEMORY), server)
+    episode.messages = map_strings(episode.messages, without_base64)
+    server.keep(file, asdict(episode))
+    return episode

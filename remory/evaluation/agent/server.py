@@ -35,6 +35,10 @@ class NotAskedError(Exception):
     """A server that only replays has no reply to this request."""
 
 
+class _RefusedError(Exception):
+    """The server answered with an error that may be about one request alone."""
+
+
 class Reply(BaseModel, frozen=True):
     text: str
     actions: list[Action]
@@ -43,6 +47,8 @@ class Reply(BaseModel, frozen=True):
     """Of the prompt and the reply together."""
     is_estimated: bool
     """Whether the server left out its count."""
+    refusal: str | None = None
+    """What the server said, if it fails on this request and not on others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +74,37 @@ class ModelServer:
             return Reply.model_validate_json(file.read_bytes())
         if self.only_replays or self.stopping.is_set():
             raise NotAskedError
-        reply = _read_reply(self._post(body), body)
+        reply = self._reply_to(body)
+        self.keep(file, reply.model_dump())
+        return reply
+
+    def keep(self, file: Path, record: Mapping[str, Any]) -> None:
         try:
             self.replies.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(reply.model_dump()), encoding="ascii")
+            file.write_text(json.dumps(record), encoding="ascii")
         except OSError as error:
             raise ConfigError(f"{self.replies} cannot be written: {error.strerror}") from None
-        return reply
+
+    def _reply_to(self, body: dict[str, Any]) -> Reply:
+        try:
+            return _read_reply(self._post(body), body)
+        except _RefusedError as refused:
+            # A prompt may be too long, or a reply too much for the server's parser. That would
+            # happen again on resuming, so it fails one episode, provided that the server is well.
+            try:
+                self._post(
+                    body | {"messages": [{"role": "user", "content": "Hi."}], "max_tokens": 1}
+                )
+            except _RefusedError:
+                raise ConfigError(f"the model server {refused}") from None
+            return Reply(
+                text="",
+                actions=[],
+                is_cut_off=False,
+                tokens=0,
+                is_estimated=False,
+                refusal=str(refused),
+            )
 
     def _post(self, body: dict[str, Any]) -> httpx.Response:
         base, question_mark, query = self.url.partition("?")
@@ -94,6 +124,11 @@ class ModelServer:
             if response.is_success:
                 return response
             problem = f"answered {response.status_code}: {self._quoted(response)}"
+            is_last_try = number == _TRIES - 1
+            if response.status_code in (400, 413, 422) or (
+                response.status_code == 500 and is_last_try
+            ):
+                raise _RefusedError(problem)
             if response.status_code < 500 and response.status_code not in (408, 429):
                 raise ConfigError(f"the model server {problem}")
         raise UnavailableError(f"the model server {problem}. Repeat the command to resume")

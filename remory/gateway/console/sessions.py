@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import Depends, Query, Request, Response
 
 from remory.copies.generation import origin_of
-from remory.errors import ConfigError, CorruptDataError, UnavailableError
+from remory.errors import ConfigError, UnavailableError
 from remory.gateway.console.access import NamedSession, Visitor, page_router
 from remory.gateway.console.charts import Sawtooth
 from remory.gateway.console.rendering import ROOT, render
 from remory.gateway.routes.stats import flush_savings
 from remory.listings import newest_manifests
-from remory.savings.calls import CallLog, read_calls
+from remory.savings.calls import read_calls
 from remory.savings.report import LISTED_VERSIONS, session_stats
 from remory.store.subagents import POSITIONS_PER_SUBAGENT, subagents_of
 
@@ -44,9 +44,7 @@ def show_session(
     request: Request, tenant: Visitor, session: NamedSession, after: str = ""
 ) -> Response:
     manifests = newest_manifests(session, LISTED_VERSIONS)
-    log = CallLog()
-    with suppress(CorruptDataError):
-        log = read_calls(session)
+    log = read_calls(session)
     stats = session_stats(session, manifests, log)
     chart = Sawtooth.of_calls(log.points) if log.points else Sawtooth.of_versions(manifests)
     return render(

@@ -302,6 +302,14 @@ def test_only_workers_reach_triton():
     assert "stranger" in callers(rendered, "gateway", "http")
 
 
+@pytest.mark.parametrize("asks", [False, True])
+def test_the_gateway_is_shown_the_way_to_triton_only_on_request(asks):
+    rendered = render(TRIAL, POLICIES, {"gateway": {"asksEngine": asks}})
+
+    names = [variable["name"] for variable in rendered.container("gateway")["env"]]
+    assert ("REMORY_TRITON_URL" in names) == ("gateway" in callers(rendered, "triton", "grpc")) == asks
+
+
 def test_an_empty_list_of_scrapers_admits_nobody():
     peers = {"metricsFrom": [], "gatewayFrom": [{"podSelector": {"matchLabels": {"app": "agent"}}}]}
     rendered = render(TRIAL, POLICIES, {"networkPolicy": peers})

@@ -27,9 +27,7 @@ def context_of(history, tokens=700):
 
 
 def test_the_report_on_a_once_only_action_outlasts_routine_requests_that_were_carried_out():
-    pushed = errand(
-        99, "Publish.", "git push", "To origin\n   1a2b3c4..5d6e7f8  main -> main", "The tag is to do."
-    )
+    pushed = errand(99, "Publish.", "git push", "To origin\n   1a2b3c4..5d6e7f8  main -> main", "The tag is to do.")
     history = [user("Help me."), assistant("Yes."), *pushed, *routine(0, 40), REQUEST]
 
     assert "The tag is to do." in "\n".join(map(text_of, context_of(history)))

@@ -205,6 +205,23 @@ def test_a_run_that_broke_off_resumes_without_asking_anything_twice(tmp_path):
     assert list((tmp_path / "cache").rglob("*.json")) == []
 
 
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_request_that_always_fails_costs_its_episode_unless_all_requests_do(status):
+    knowing = agent(TASKS, knows_all)
+
+    def refuses_long_prompts(body):
+        if len(body["messages"]) == 1:
+            return completion(SUMMARY)
+        return (status, "too long") if body["messages"] == TASKS[0].history else knowing(body)
+
+    conditions = scores(refuses_long_prompts)["conditions"]
+
+    assert (conditions["full"]["success"], conditions["text"]["success"]) == (0.75, 1)
+    assert conditions["full"]["refusals"] == [f'answered {status}: "too long"']
+    with scripted_endpoint((status, "no tools here")) as (url, _):
+        assert "no tools here" in run(url, code=1).stderr
+
+
 def test_requests_run_side_by_side():
     knowing = agent(TASKS, knows_all)
     together = threading.Barrier(4, timeout=30)
