@@ -307,9 +307,9 @@ def _extend_summary(
         start = draft.fold.start
         previous = None
     if start == draft.fold.end:
-        return previous or Summary(
-            _ONLY_SHORTENED if draft.fold.replacements else _NOTHING_FOLDED, None
-        )
+        # A history that fits is here only for its sub-agents' sake.
+        fits = plan.budget.history_tokens <= plan.budget.tokens
+        return previous or Summary(_NOTHING_FOLDED if fits else _ONLY_SHORTENED, None)
 
     served = plan.served.description
     task = SummaryTask(
