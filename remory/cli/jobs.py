@@ -10,6 +10,7 @@ from remory.cli.options import (
     clear_errors,
     on_one_line,
     print_json,
+    print_page,
     report,
     report_next_page,
     say,
@@ -61,7 +62,7 @@ def list_jobs(
         if row["error_type"] == CorruptDataError.__name__:
             report(f"Note: {row['error']}")
     if as_json:
-        print_json({"jobs": [_named_job(row) for row in page], "next": page.next})
+        print_page("jobs", [_named_job(row) for row in page], page.next)
         return
     if not page:
         say("No jobs.")

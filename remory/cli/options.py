@@ -75,6 +75,11 @@ def report(text: str) -> None:
     stderr.print(printable(text), style="dim")
 
 
+def print_page(name: str, rows: list[dict[str, Any]], cursor: str | None) -> None:
+    """Print a list as JSON, with `next` only if there are more."""
+    print_json({name: rows} if cursor is None else {name: rows, "next": cursor})
+
+
 def report_next_page(cursor: str | None) -> None:
     if cursor is not None:
         report(f"There are more: --after={cursor}")

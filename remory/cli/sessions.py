@@ -14,6 +14,7 @@ from remory.cli.options import (
     clear_errors,
     on_one_line,
     print_json,
+    print_page,
     report,
     report_next_page,
     say,
@@ -29,7 +30,7 @@ def sessions(limit: PageLimit = None, after: PageAfter = None, as_json: JsonFlag
         rows = Tenant.connect().sessions(limit, after)
     rows.sort(key=lambda row: row["session"])
     if as_json:
-        print_json({"sessions": rows, "next": rows.next})
+        print_page("sessions", rows, rows.next)
         return
     if not rows:
         say("No sessions yet.")
@@ -54,7 +55,7 @@ def versions(
     with clear_errors(as_json):
         rows = Tenant.connect().versions(session, limit, after)
     if as_json:
-        print_json({"versions": rows, "next": rows.next})
+        print_page("versions", rows, rows.next)
         return
     if not rows:
         say("No versions yet.")

@@ -21,7 +21,14 @@ from remory.jobs.log import JobLog
 from remory.jobs.pending import LANES_IN_S3, Pending
 from remory.jobs.queue import Queue
 from remory.store.bucket import Bucket
-from remory.store.keys import job_of_key, parent_folder, pending_prefix, record_name, tenant_prefix
+from remory.store.keys import (
+    Lane,
+    job_of_key,
+    parent_folder,
+    pending_prefix,
+    record_name,
+    tenant_prefix,
+)
 from remory.store.session import Session, read_record
 
 # queue.lua has this word as well.
@@ -76,10 +83,11 @@ def jobs_in(session: Session) -> list[Listed]:
 
 
 def unfinished_jobs(bucket: Bucket, tenant: str, job_id: str = "") -> list[Listed]:
-    """List the jobs that are queued or running, latest first, or only the one with that id."""
+    """List the jobs that are queued or running, latest first, or the compaction with that id."""
     folder = tenant_prefix(tenant)
     jobs = {}
-    for lane in LANES_IN_S3:
+    lanes: tuple[Lane, ...] = ("compaction",) if job_id else LANES_IN_S3
+    for lane in lanes:
         for key, written in bucket.dated_keys(pending_prefix(folder, lane)):
             if job_id not in record_name(key):
                 continue

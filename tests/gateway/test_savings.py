@@ -63,7 +63,8 @@ def test_the_savings_are_the_servers_own_counts_less_the_cost(chat_only, client,
     assert shown["uncompacted_tokens"] == sum(sent) + 2 * (memory.history_tokens - memory.context_tokens - our_tools)
     cost = shown["summary_tokens"] + shown["encoder_tokens"]
     assert shown["saved_tokens"] == shown["uncompacted_tokens"] - sum(sent) - cost > 0
-    assert tenant["prompt_tokens"] - tenant_before["prompt_tokens"] == sum(sent)
+    # Other tests' gateways may still be adding to this tenant.
+    assert tenant["prompt_tokens"] - tenant_before["prompt_tokens"] >= sum(sent)
     assert exposed(gateway, "prompt_tokens") - exposed_before == sum(sent)
 
 

@@ -305,10 +305,13 @@ def test_the_commands_fork_list_export_and_import(stack, session, tmp_path):
     stack.client().compact(session, FIRST, budget=BUDGET).result(120)
     file = tmp_path / "a b.zip"
 
-    assert stack.json("fork", session, f"{session}-fork")["version"] == 1
-    assert stack.json("export", f"{session}-fork", "--out", file)["bytes"] == file.stat().st_size
-    assert stack.json("import", file, "--session", f"{session}-copy")["session"] == f"{session}-copy"
-    (version,) = stack.json("versions", f"{session}-copy")["versions"]
+    def printed(*words):
+        return json.loads(stack.run(*words, "--json").stdout)
+
+    assert printed("fork", session, f"{session}-fork")["version"] == 1
+    assert printed("export", f"{session}-fork", "--out", file)["bytes"] == file.stat().st_size
+    assert printed("import", file, "--session", f"{session}-copy")["session"] == f"{session}-copy"
+    (version,) = printed("versions", f"{session}-copy")["versions"]
     assert f"{version['history_tokens']:,} -> {version['context_tokens']:,}" in stack.run("versions", session).stdout
     assert "exists" in stack.run("import", file, code=2).stderr
     assert "cannot be read" in stack.run("import", tmp_path / "none", code=2).stderr

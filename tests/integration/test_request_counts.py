@@ -116,16 +116,16 @@ def test_jobs_are_found_that_came_after_the_listing_or_before_redis_lost_its_dat
 
 def test_a_listing_during_which_redis_lost_its_data_is_not_trusted(idle, s3, jobs):
     client, missed = idle.client(), []
-    list_keys = directory.JobDirectory._list
+    list_keys = directory._entries
 
-    def list_and_lose(self):
-        entries = list_keys(self)
+    def list_and_lose(keys):
+        entries = list_keys(keys)
         missed.append(ended_job(client, "missed"))
         idle.queue.redis.flushdb()
         return entries
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(directory.JobDirectory, "_list", list_and_lose)
+        patch.setattr(directory, "_entries", list_and_lose)
         tenant_of(client).find_job(UNKNOWN)
 
     assert tenant_of(client).find_job(missed[0].id)

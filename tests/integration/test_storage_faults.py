@@ -182,5 +182,5 @@ def test_a_later_page_of_sessions_does_not_list_the_earlier_ones(s3):
     for number in range(5):
         Session.find_or_create(s3.bucket, "default", f"s{number}")
 
-    assert [session.id for session in tenant.sessions(after="s2")] == ["s3", "s4"]
+    assert [row["session"] for row in tenant.sessions(after="s2")] == ["s3", "s4"]
     assert not {"v1/default/s0/", "v1/default/s1/"} & set(s3.bucket.folders("v1/default/", after="v1/default/s2/"))

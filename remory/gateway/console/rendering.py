@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
+from functools import cache
 from http import HTTPStatus
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 import structlog
@@ -12,7 +13,6 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 
@@ -20,6 +20,9 @@ from remory.errors import RemoryError
 from remory.gateway.responses import problems_in, status_of
 from remory.history.messages import valid_unicode
 from remory.store.keys import safe_name
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 ROOT = "/console"
 _HEADERS = {
@@ -56,7 +59,7 @@ def session_url(session_id: str, *segments: object, **query: object) -> str:
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
     tenant = getattr(request.state, "tenant", None)
     has_keys = request.app.state.keys.are_required
-    text = _TEMPLATES.get_template(template).render(tenant=tenant, has_keys=has_keys, **values)
+    text = _templates().get_template(template).render(tenant=tenant, has_keys=has_keys, **values)
     # A parser would turn a carriage return into a line feed.
     return HTMLResponse(valid_unicode(text).replace("\r", "&#13;"), status)
 
@@ -145,12 +148,18 @@ def _ago(moment: str | datetime | None) -> Markup:
     ).format(then, next(ages, "just now"))
 
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("remory.gateway.console"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.globals.update(url=url, session_url=session_url)
-_TEMPLATES.filters.update(number=_number, ago=_ago, marked=_marked)
+@cache
+def _templates() -> "Environment":
+    # A gateway whose console is never opened need not load Jinja.
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    templates = Environment(
+        loader=PackageLoader("remory.gateway.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(url=url, session_url=session_url)
+    templates.filters.update(number=_number, ago=_ago, marked=_marked)
+    return templates

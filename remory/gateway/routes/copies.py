@@ -20,7 +20,8 @@ from remory.store.session import Session
 from remory.tenant import Tenant
 
 _ZIP = "application/zip"
-_A_FILE: dict[str, Any] = {"content": {_ZIP: {"schema": {"type": "string", "format": "binary"}}}}
+_BYTES: dict[str, Any] = {"schema": {"type": "string", "format": "binary"}}
+_UPLOAD = {"required": True, "content": {"application/octet-stream": _BYTES}}
 _PIECE_BYTES = 1 << 20
 
 router = APIRouter(prefix="/v1/sessions/{session}", tags=["sessions"])
@@ -40,7 +41,7 @@ def fork(tenant: CallersTenant, stored: StoredSession, body: Fork) -> Json:
     return Json(describe_session(memory.session), 201)
 
 
-@router.get("/export", response_class=Response, responses={200: _A_FILE})
+@router.get("/export", response_class=Response, responses={200: {"content": {_ZIP: _BYTES}}})
 def export_session(tenant: CallersTenant, stored: StoredSession) -> Response:
     """The whole session as one file. Credentials in its raw history are not masked."""
     return exported(tenant, stored)
@@ -51,7 +52,7 @@ def export_session(tenant: CallersTenant, stored: StoredSession) -> Response:
     status_code=201,
     response_model=SessionView,
     responses=documented(409, 413),
-    openapi_extra={"requestBody": {"required": True, **_A_FILE}},
+    openapi_extra={"requestBody": _UPLOAD},
 )
 async def import_session(request: Request, tenant: CallersTenant, session: SessionId) -> Json:
     """Store an exported session under this id, whole or not at all."""
