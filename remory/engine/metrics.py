@@ -15,7 +15,7 @@ SERIES: Mapping[str, tuple[str, list[dict[str, str]]]] = {
     IN_FLIGHT: ("Calls that use the device or wait for it", [{}]),
     CALLS: (
         "Calls that asked for the device",
-        [{"operation": each} for each in ("encode", "summarise", "generate")],
+        [{"operation": each} for each in ("encode", "summarise", "generate", "nearest")],
     ),
     QUEUE_SECONDS: ("Time that calls spent waiting for the device", [{}]),
     BUSY_SECONDS: ("Time that calls spent on the device", [{}]),
