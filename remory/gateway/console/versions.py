@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, HTTPException, Path, Query, Request, Response
 
+from remory.caching import SharedCache
 from remory.context.fold import split_context
 from remory.engine import protocol
 from remory.errors import ConfigError, CorruptDataError, ModelMismatchError, RemoryError
@@ -34,6 +35,9 @@ _PART_NAMES = {
     "tail": "Newest messages",
     "unused": "Unused",
 }
+
+_LEDGERS: SharedCache[list[dict[str, Any]]] = SharedCache(8_000_000)
+"""A long history's ledger takes seconds to build, and a version's never changes."""
 
 router = page_router()
 
@@ -88,8 +92,12 @@ def show_context(request: Request, tenant: Visitor, version: NamedVersion) -> Re
 def show_ledger(
     request: Request, tenant: Visitor, version: NamedVersion, skip: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
-    history = tenant.archive_at(version.session, version.manifest.history).messages
-    newest_first = version.ledger(history)[::-1]
+    key = version.session.versions.key(version.version)
+    newest_first = _LEDGERS.get(key)
+    if newest_first is None:
+        history = tenant.archive_at(version.session, version.manifest.history).messages
+        newest_first = version.ledger(history)[::-1]
+        _LEDGERS.put(key, newest_first, 1 + len(str(newest_first)))
     end = skip + _LEDGER_ROWS
     return _page(
         request,
