@@ -107,7 +107,7 @@ def newest_manifests(session: Session, count: int) -> list[Manifest]:
 
     def read(number: int) -> Manifest | None:
         try:
-            return session.versions.get(number) or session.retired.get(number)
+            return session.kept_or_retired(number)
         except CorruptDataError:
             return None
 

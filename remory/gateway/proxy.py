@@ -31,6 +31,7 @@ from remory.settings import GatewaySettings
 from remory.tenant import Tenant
 
 _COUNTING_ROUTE = "messages/count_tokens"
+_ARCHIVE_TOOLS_TOKENS = estimate((), archive_tools()).most
 
 
 class Proxy:
@@ -166,7 +167,7 @@ class Proxy:
             session=session,
             messages=request.messages,
             tools=[*request.tools, *ours] if ours else request.tools,
-            archive_tools_tokens=estimate((), ours).most,
+            archive_tools_tokens=_ARCHIVE_TOOLS_TOKENS if ours else 0,
             reply_tokens=max(reply_tokens, 0) if type(reply_tokens) is int else 0,
             model=await self.upstream.describe(str(request.fields.get("model") or "")),
         )

@@ -8,8 +8,8 @@ from remory.history.estimate import CountTokens
 from remory.history.messages import Message
 from remory.search.archive import Archive
 from remory.search.hits import HEADING_TOKENS, Hit
-from remory.store.records import Subagent
-from remory.store.subagents import POSITIONS_PER_SUBAGENT, without_replaced
+from remory.store.records import POSITIONS_PER_SUBAGENT, Subagent
+from remory.store.subagents import without_replaced
 
 
 class JoinedArchive(Archive):
@@ -47,9 +47,9 @@ class JoinedArchive(Archive):
     def _hits_in(
         self, subagent: Subagent, query: object, budget: int, count: CountTokens
     ) -> Iterator[Hit]:
-        offset = subagent.number * POSITIONS_PER_SUBAGENT
         for hit in self.load(subagent).search(query, budget, count=count):
-            yield replace(hit, position=offset + hit.position, subagent=subagent.session)
+            position = subagent.first_position + hit.position
+            yield replace(hit, position=position, subagent=subagent.session)
 
     def _message_at(self, position: object) -> Message:
         if type(position) is int:

@@ -18,6 +18,10 @@ from remory.ledger.repeats import Repeats
 from remory.store.flags import Flag, flags_of
 from remory.store.keys import FORMAT_VERSION
 
+POSITIONS_PER_SUBAGENT = 1_000_000
+"""Message n of a session's k-th sub-agent has the position k * 1,000,000 + n. No history is that
+long, so the positions neither collide nor move as the session's own history grows."""
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -163,6 +167,10 @@ class Subagent(Record, frozen=True):
     model_fingerprint: str | None
     replaces: list[int] = Field(default_factory=list)
     """The numbers under which a beginning of the same work was taken in before."""
+
+    @property
+    def first_position(self) -> int:
+        return self.number * POSITIONS_PER_SUBAGENT
 
 
 class Tally(BaseModel, frozen=True):

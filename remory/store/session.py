@@ -157,6 +157,10 @@ class Session:
         """Return that version's manifest, or by default the newest."""
         return self.versions.last() if version is None else self.versions.get(version)
 
+    def kept_or_retired(self, version: int) -> Manifest | None:
+        """Return a version's manifest, even if retention has removed its tensor."""
+        return self.versions.get(version) or self.retired.get(version)
+
     def intact_versions(self, newest: int) -> Iterator[Manifest]:
         """Yield manifests from `newest` down, skipping damaged ones so the session can go on."""
         for number in range(newest, 0, -1):

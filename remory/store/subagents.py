@@ -18,9 +18,6 @@ from remory.store.session import Series, Session
 
 MOST_SUBAGENTS = 16
 """How many one call may name, and how many of the newest a context speaks of."""
-POSITIONS_PER_SUBAGENT = 1_000_000
-"""Message n of a session's k-th sub-agent has the position k * 1,000,000 + n. No history is that
-long, so the positions neither collide nor move as the session's own history grows."""
 _RECORD_BYTES = 2000
 _RECORDS: SharedCache[Subagent] = SharedCache(8_000_000)
 
@@ -85,9 +82,8 @@ def read_rows_file(session: Session, subagent: Subagent) -> bytes:
 
 def ledger_of(subagent: Subagent, history: Sequence[Message]) -> Iterator[Entry]:
     """Yield a sub-agent's ledger, with the positions that its parent knows its messages by."""
-    offset = subagent.number * POSITIONS_PER_SUBAGENT
     for entry in build_ledger(history):
-        yield replace(entry, position=offset + entry.position)
+        yield replace(entry, position=subagent.first_position + entry.position)
 
 
 def _describe(source: Session, history: Span) -> Subagent:

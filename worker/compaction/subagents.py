@@ -12,7 +12,6 @@ from remory.store.records import Manifest, Subagent
 from remory.store.session import Session
 from remory.store.subagents import (
     MOST_SUBAGENTS,
-    POSITIONS_PER_SUBAGENT,
     ledger_of,
     read_rows_file,
     subagents_of,
@@ -36,15 +35,14 @@ def current_subagents(
 def read_work(session: Session, subagent: Subagent) -> SubagentWork:
     history = session.read_history(subagent.history)
     mask = secret_masker(history)
-    first_position = subagent.number * POSITIONS_PER_SUBAGENT
     replies = (
-        text_of(clean_message(message, first_position + at))
+        text_of(clean_message(message, subagent.first_position + at))
         for at, message in reversed(list(enumerate(history)))
         if message["role"] == "assistant" and not calls_of(message)
     )
     return SubagentWork(
         name=subagent.session,
-        first_position=first_position,
+        first_position=subagent.first_position,
         summary=mask(written_part(subagent.summary)),
         last_reply=mask(next(replies, "")),
         ledger=list(ledger_of(subagent, history)),

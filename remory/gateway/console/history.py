@@ -10,8 +10,8 @@ from remory.gateway.console.messages import in_brief
 from remory.gateway.console.rendering import ROOT, render
 from remory.history.messages import Message
 from remory.search.subagents import JoinedArchive
+from remory.store.records import POSITIONS_PER_SUBAGENT
 from remory.store.session import Session
-from remory.store.subagents import POSITIONS_PER_SUBAGENT
 from remory.tenant import Tenant
 
 _MESSAGES = 50
@@ -111,7 +111,7 @@ def _archive(tenant: Tenant, session: Session, version: int | None) -> JoinedArc
     """A version's positions are of its own history, which a rewind may since have left."""
     if version is None:
         return tenant.archive(session.id)
-    manifest = session.versions.get(version) or session.retired.get(version)
+    manifest = session.kept_or_retired(version)
     if manifest is None:
         raise HTTPException(404, f"this session has no version {version}")
     return tenant.archive_at(session, manifest.history)
@@ -123,5 +123,4 @@ def _stretch_at(archive: JoinedArchive, position: int) -> _Stretch:
     subagent = archive.subagents.get(position // POSITIONS_PER_SUBAGENT)
     if subagent is None:
         return _Stretch(archive.messages, 0, None)
-    first_position = subagent.number * POSITIONS_PER_SUBAGENT
-    return _Stretch(archive.load(subagent).messages, first_position, subagent.session)
+    return _Stretch(archive.load(subagent).messages, subagent.first_position, subagent.session)

@@ -14,7 +14,7 @@ from remory.gateway.routes.stats import flush_savings
 from remory.listings import newest_manifests
 from remory.savings.calls import read_calls
 from remory.savings.report import LISTED_VERSIONS, session_stats
-from remory.store.subagents import POSITIONS_PER_SUBAGENT, subagents_of
+from remory.store.subagents import subagents_of
 
 ROWS = 25
 MOST_READ = 400
@@ -59,5 +59,4 @@ def show_session(
         after=after,
         jobs=tenant.jobs(session.id, limit=_RECENT_JOBS),
         subagents=subagents_of(session),
-        positions_per_subagent=POSITIONS_PER_SUBAGENT,
     )

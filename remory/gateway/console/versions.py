@@ -116,7 +116,7 @@ def show_changes(request: Request, version: NamedVersion) -> Response:
     earlier = None
     with suppress(CorruptDataError):
         number = manifest.version - 1
-        earlier = session.versions.get(number) or session.retired.get(number)
+        earlier = session.kept_or_retired(number)
     ours = _written_lines(manifest)
     theirs = _written_lines(earlier) if earlier else {}
 
