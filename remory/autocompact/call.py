@@ -150,7 +150,8 @@ class ModelCall:
         share = min(1, wanted / max(1, budget - fixed))
         wait_s = self._compactor.limits.wait_s
         try:
-            await asyncio.wait_for(self._await_own_job(share), wait_s)
+            async with asyncio.timeout(wait_s):
+                await self._await_own_job(share)
         except TimeoutError:
             raise UnavailableError(f"the compaction is not ready after {wait_s:g} s") from None
         found = await self._compactor.look_up(self._tenant, self.session, self._given)
@@ -391,7 +392,8 @@ class ModelCall:
             self._deadline = time.monotonic() + wait_s
             self._compactor.count_event("waited")
         try:
-            return await asyncio.wait_for(self._try_remedies(), self._deadline - time.monotonic())
+            async with asyncio.timeout(self._deadline - time.monotonic()):
+                return await self._try_remedies()
         except (RemoryError, TimeoutError) as error:
             self._compactor.report("compaction_failed", self.session, error)
             if isinstance(error, InvalidInputError):

@@ -115,8 +115,8 @@ class Compactor:
         if time.monotonic() < self._paused_until.get(service, 0):
             return None
         try:
-            answer = asyncio.wrap_future(self._looking_up.submit(work))
-            return await asyncio.wait_for(answer, limit_s)
+            async with asyncio.timeout(limit_s):
+                return await asyncio.wrap_future(self._looking_up.submit(work))
         except (RemoryError, TimeoutError) as error:
             if isinstance(error, UnavailableError | TimeoutError):
                 self._paused_until[service] = time.monotonic() + _PAUSE_AFTER_OUTAGE_S

@@ -48,7 +48,8 @@ class _AsyncHandle(Generic[T]):
                 # Outside `suppress`, since this is what raises the caller's own `TimeoutError`.
                 pause_s = wait.pause_s()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(woken.wait(), pause_s)
+                    async with asyncio.timeout(pause_s):
+                        await woken.wait()
                 woken.clear()
 
     async def cancel(self) -> bool:

@@ -101,12 +101,15 @@ def test_it_says_why_there_are_no_soft_tokens_and_that_tokens_are_estimated(prox
 def test_rules_write_the_summary_at_once_when_the_upstream_will_not(proxy, light, upstream, session, status):
     upstream.fault = lambda body: asks_for_summary(body) and error(status, "No.")
 
-    job = light.client().compact(session, history(20), budget=900)
+    task = f"Fix the export that answers {status}."
+
+    job = light.client().compact(session, history(20, task), budget=900)
     manifest = stored_memory_of(job.result(timeout=60)).manifest
 
     assert manifest.summary_source == "extractive"
     assert f"answered {status}" in manifest.notes["summary_fallback"]
-    assert len(upstream.summary_requests) == 1
+    # An earlier test's conversation may have left a compaction running in the background.
+    assert sum(task in json.dumps(body) for body in upstream.summary_requests) == 1
 
 
 def test_a_memory_says_that_it_lacks_soft_tokens_for_want_of_an_engine(proxy, light, upstream, session):

@@ -53,7 +53,8 @@ class Probes:
 
 async def _succeeds(check: Future[object]) -> bool:
     try:
-        answer = await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(check)), _PATIENCE_S)
+        async with asyncio.timeout(_PATIENCE_S):
+            answer = await asyncio.shield(asyncio.wrap_future(check))
     except Exception:
         return False
     return answer is not False
