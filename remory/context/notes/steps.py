@@ -46,12 +46,14 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
     heading.needs = _last_word(step, excerpt)
     if heading.needs:
         heading.needs.weight = max(heading.needs.weight, weight)
+    # Alone, the heading of a write would repeat the ledger's line, long path and all.
+    alone = [] if step.action.kind == "write" and step.status == "done" else [[heading]]
     yield Note(
         section=Section.STEPS,
         position=step.position,
         heading=heading,
         body=excerpt.fragments,
-        offers=[[heading], *excerpt.offers],
+        offers=[*alone, *excerpt.offers],
         style=excerpt.style,
         is_unread=usage.ages[step.position] == 0,
     )

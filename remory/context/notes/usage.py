@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from remory.context.notes.note import fading
+from remory.context.notes.plans import is_planning
 from remory.context.notes.values import values_in
 from remory.context.notes.working_set import Step
 from remory.history.messages import Message, text_of
@@ -34,6 +35,7 @@ _WRITTEN_FILE = _Source(0.035, 9, is_use=True)
 _REMARK = _Source(0.08, 1, is_use=True)
 _USER = _Source(0.15, 3.5, is_use=True)
 _READ_FILE = _Source(0.06, 2)
+_ASKED_FOR_FILE = _Source(0.06, 12)
 _TICKET = _Source(0.08, 15)
 _ID_FIELD = _Source(0.16, 30)
 _RESULT = _Source(0.03, 14)
@@ -57,6 +59,7 @@ class Usage:
         self._odds: dict[str, float] = defaultdict(float)
         self._age_of_use: dict[str, int] = {}
         self._in_records: set[str] = set()
+        self._asked_for = _values_in_briefs(history, steps)
 
         for step in steps:
             self._add_call(step)
@@ -78,6 +81,10 @@ class Usage:
     def age_of_use(self, value: str) -> int | None:
         """Return how long ago the agent or the user last wrote the value, if either has."""
         return self._age_of_use.get(value)
+
+    def is_asked_for(self, step: Step) -> bool:
+        """Tell whether a step shows a file that the user, a ticket or the agent's plan names."""
+        return any(file.rpartition("/")[2] in self._asked_for for file in step.files)
 
     def _shape_factor(self, value: str) -> float:
         if _TIME_OF_DAY.search(value):
@@ -104,7 +111,7 @@ class Usage:
 
     def _add_result(self, step: Step) -> None:
         if step.record is None or step.shows_a_ticket:
-            self._add(values_in(step.output), step.position, _source_of_text(step))
+            self._add(values_in(step.output), step.position, self._source_of_text(step))
             return
         by_key: dict[str, set[str]] = defaultdict(set)
         for key, text in _fields(step.record):
@@ -125,13 +132,27 @@ class Usage:
             if source.is_use:
                 self._age_of_use[value] = min(age, self._age_of_use.get(value, age))
 
+    def _source_of_text(self, step: Step) -> _Source:
+        if step.shows_a_ticket:
+            return _TICKET
+        if step.shows_machine_output:
+            return _COMMAND_OUTPUT
+        if self.is_asked_for(step):
+            return _ASKED_FOR_FILE
+        if step.files or step.action.kind == "write":
+            return _READ_FILE
+        return _COMMAND_OUTPUT if step.action.kind in ("command", "code") else _RESULT
 
-def _source_of_text(step: Step) -> _Source:
-    if step.shows_a_ticket:
-        return _TICKET
-    if step.files or step.action.kind == "write":
-        return _READ_FILE
-    return _COMMAND_OUTPUT if step.action.kind in ("command", "code") else _RESULT
+
+def _values_in_briefs(history: Sequence[Message], steps: Sequence[Step]) -> set[str]:
+    """Return the values in all that says what is to be done."""
+    briefs = [text_of(each) for at, each in enumerate(history) if origin_of(history, at) == "user"]
+    for step in steps:
+        if step.shows_a_ticket:
+            briefs.append(step.output)
+        elif is_planning(step):
+            briefs += [text for _, text in _fields(step.arguments)]
+    return {value for brief in briefs for value in values_in(brief)}
 
 
 def _fields(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -30,7 +30,11 @@ class _Weight(NamedTuple):
 _LATEST_TICKET = _Weight(7.0, 40)
 _TICKET = _Weight(1.6, 20)
 _FILE = _Weight(0.5, 5)
+_FILE_TO_CHANGE = _Weight(3.0, 15)
+_CHANGED_AS_ASKED = _Weight(1.2, 15)
 _JUST_READ = _Weight(4.0, 3)
+_JUST_READ_AS_ASKED = _Weight(6.0, 3)
+_JUST_EDITED = _Weight(5.0, 0.7)
 _RECORD = _Weight(1.0, 5)
 _CHOSEN_RECORD = _Weight(7.0, 5)
 _PAGE = _Weight(0.6, 8)
@@ -39,7 +43,7 @@ _OUTPUT = _Weight(0.25, 2)
 _READING_CALL = _Weight(0.6, 15)
 _CHANGING_CALL = _Weight(1.5, 15)
 _CHECK = _Weight(5.0, 40)
-_JUST_WRITTEN = _Weight(3.0, 3)
+_JUST_WRITTEN = _Weight(1.5, 1.5)
 _SCRIPT = _Weight(3.5, 6)
 _WRITTEN_TEXT = _Weight(0.5, 6)
 # The agent's own sentences. What it found outlasts what it meant to do, which its call shows.
@@ -119,21 +123,7 @@ def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
         weigh_guidance(excerpt)
         return
     age = usage.ages[step.position]
-    # What the agent still names is in use, however long ago it was read.
-    idle = _idle_turns(step, usage)
-    if step.shows_a_ticket:
-        weight = (_LATEST_TICKET if step.is_latest_ticket else _TICKET).at(min(age, idle))
-    elif step.files:
-        # An agent reads a file just before it edits it, so this part fades fast.
-        just_read = _JUST_READ.steeply_at(age)
-        weight = (_FILE.at(age) + _FILE.at(idle)) / 2 + just_read
-    elif step.record:
-        weight = (_RECORD.at(age) + _RECORD.at(idle)) / 2
-    elif step.action.kind in ("command", "code", "write"):
-        weight = _OUTPUT.at(age)
-    else:
-        weight = _PAGE.at(age)
-    _weigh_evenly(excerpt, weight * _OUTDATED_SHARE if step.changed_at else weight)
+    _weigh_evenly(excerpt, _of_result(step, usage))
     if age == 0:
         _favour_as_unread(excerpt, step)
     _favour_what_was_mentioned(excerpt, age, usage)
@@ -151,6 +141,38 @@ def weighed_remark(text: str, age: int, *, is_answered: bool, is_report: bool) -
 
 def weighed_summary(text: str, age: int) -> list[Fragment]:
     return prose(text, _SUMMARY.at(age), half_length=2000)
+
+
+def _of_result(step: Step, usage: Usage) -> float:
+    age = usage.ages[step.position]
+    # What the agent still names is in use, however long ago it was read.
+    idle = _idle_turns(step, usage)
+    if step.shows_a_ticket:
+        weight = (_LATEST_TICKET if step.is_latest_ticket else _TICKET).at(min(age, idle))
+    elif step.files and not step.shows_machine_output:
+        weight = _of_file(step, usage, idle)
+    elif step.record:
+        weight = (_RECORD.at(age) + _RECORD.at(idle)) / 2
+    elif step.files or step.action.kind in ("command", "code", "write"):
+        weight = _OUTPUT.at(age)
+    else:
+        weight = _PAGE.at(age)
+    return weight * _OUTDATED_SHARE if step.changed_at else weight
+
+
+def _of_file(step: Step, usage: Usage, idle: int) -> float:
+    """A file that was asked for and is still unchanged is work that has yet to be done."""
+    age = usage.ages[step.position]
+    lasting = _FILE
+    just_read = _JUST_READ
+    if usage.is_asked_for(step):
+        lasting = _CHANGED_AS_ASKED if step.edits or step.changed_at else _FILE_TO_CHANGE
+        just_read = _JUST_READ_AS_ASKED
+    # An agent reads a file just before it edits it, and edits come in runs. Both signs fade fast.
+    passing = just_read.steeply_at(age)
+    if step.edits:
+        passing = max(passing, _JUST_EDITED.steeply_at(usage.ages[step.edits[-1]]))
+    return (lasting.at(age) + lasting.at(idle)) / 2 + passing
 
 
 def _kind_of_sentence(sentence: str) -> _Weight:

@@ -58,6 +58,7 @@ _LISTS = re.compile("list|search|history", re.IGNORECASE)
 _SPECIFICATION = re.compile(
     r"(?:issue|ticket|task|spec|plan|todo|prd)[^.]{0,200}\.(?:md|txt)$", re.I
 )
+_DATA_FILE = re.compile(r"(?:\.(?:jsonl|ndjson|log|lock|map|min\.js)|-lock\.\w{4})$", re.I)
 _IS_UNCHANGED = re.compile(r"[^\n]{0,200}(?:unchanged|not changed|already (?:been )?read)", re.I)
 
 
@@ -99,6 +100,11 @@ class Step:
         is_skill_tool = "skill" in name.lower() and not _LISTS.search(name)
         reads_guidance = any(_GUIDANCE_FILE.search(file) for file in self.files)
         return self.status != "failed" and (is_skill_tool or reads_guidance)
+
+    @property
+    def shows_machine_output(self) -> bool:
+        """Whether the files are such as programs write, and an agent only consults."""
+        return bool(self.files) and all(_DATA_FILE.search(file) for file in self.files)
 
     @property
     def shows_a_ticket(self) -> bool:

@@ -231,3 +231,29 @@ def test_the_command_that_checks_the_work_outlasts_newer_calls():
     check = [calls(call("t", "mix compile --force")), result("t", "Compiled")]
 
     assert "mix compile --force" in context_of([*check, *chatter(60)], 700)
+
+
+def long_file(name):
+    return "".join(f"the {name} module has a sentence that ends with {'x' * size}\n" for size in range(1, 25))
+
+
+@pytest.mark.parametrize(("asked", "other"), [("billing", "shipping"), ("shipping", "billing")])
+def test_a_file_that_the_user_named_outlasts_one_that_was_only_looked_at(asked, other):
+    reads = [
+        message
+        for name in ("billing", "shipping")
+        for message in tool(name, "Read", long_file(name), file_path=f"src/{name}.py")
+    ]
+
+    context = context_of([user(f"Tidy up {asked}.py next."), *reads, *chatter(12)], 1500)
+
+    assert context.count(f"the {asked} module") > context.count(f"the {other} module")
+
+
+def test_source_outlasts_a_log_that_was_read_after_it():
+    source = tool("s", "Read", long_file("billing"), file_path="src/billing.py")
+    log = tool("l", "Read", long_file("logged"), file_path="out/run.log")
+
+    context = context_of([*source, *log, *chatter(3)], 1200)
+
+    assert context.count("the billing module") > context.count("the logged module")
