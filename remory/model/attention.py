@@ -1,4 +1,4 @@
-"""Fused attention for a chunk that follows a cache.
+"""Faster attention: for a chunk that follows a cache, and for training on a CPU.
 
 Transformers hands such a chunk an explicit mask. That rules out flash attention on a GPU, and makes
 it copy every key once for each query head. Here a mask that is plainly causal is marked, and the
@@ -19,6 +19,9 @@ from transformers.masking_utils import causal_mask_function, sdpa_mask
 
 _NAME = "remory_sdpa"
 _SPECIAL_OPTIONS = ("softcap", "position_bias", "s_aux", "dropout")
+_QUERIES_AT_ONCE = 192
+_MOST_SCORES_KEPT = 2**26
+"""For each layer. Beyond this, the fused kernel's small memory is worth its time."""
 
 
 class _PlainMask(Tensor):
@@ -86,8 +89,12 @@ def _attend(
         isinstance(attention_mask, _PlainMask) and attention_mask.shape[-1] == key.shape[2]
     )
     follows_cache = query.shape[2] < key.shape[2]
+    scale = options.get("scaling")
+    # Transformers passes no mask where the kernel's own causal one will do.
+    is_causal = is_plainly_causal or (attention_mask is None and not follows_cache)
+    if is_ordinary and is_causal and _has_slow_backward(query, key):
+        return _unfused(query, key, value, scale).transpose(1, 2).contiguous(), None
     if is_ordinary and is_plainly_causal and follows_cache:
-        scale = options.get("scaling")
         if query.is_cuda and query.dtype != torch.float32:
             return _on_gpu(query, key, value, scale).transpose(1, 2).contiguous(), None
         # The CPU path joins its two halves by their log-sum-exps, which have no gradient.
@@ -98,6 +105,32 @@ def _attend(
 
 def _is_unset(option: object) -> bool:
     return not isinstance(option, Tensor) and not option
+
+
+def _has_slow_backward(query_BHQE: Tensor, key_BKNE: Tensor) -> bool:
+    """In bfloat16, a CPU's fused backward pass takes five times as long as plain products."""
+    num_scores = query_BHQE.shape[:3].numel() * key_BKNE.shape[2]
+    is_slow = query_BHQE.requires_grad and query_BHQE.is_cpu and query_BHQE.dtype == torch.bfloat16
+    return is_slow and num_scores <= _MOST_SCORES_KEPT
+
+
+def _unfused(
+    query_BHQE: Tensor, key_BKNE: Tensor, value_BKNE: Tensor, scale: float | None
+) -> Tensor:
+    """Attend with a block of queries at a time, so that keys after the block cost nothing."""
+    batch, num_heads, num_queries, head_size = query_BHQE.shape
+    end = key_BKNE.shape[2] - num_queries
+    outputs = []
+    for block in (query_BHQE * (scale or head_size**-0.5)).split(_QUERIES_AT_ONCE, dim=2):
+        size = block.shape[2]
+        end += size
+        # The query heads that share a key head go into one product.
+        grouped = block.reshape(batch, key_BKNE.shape[1], -1, head_size)
+        scores = grouped @ key_BKNE[:, :, :end].mT
+        future = scores.new_full((size, end), -torch.inf).triu(end - size + 1)
+        weights = (scores.unflatten(2, (-1, size)) + future).softmax(dim=-1).flatten(2, 3)
+        outputs.append((weights @ value_BKNE[:, :, :end]).view(batch, num_heads, size, head_size))
+    return torch.cat(outputs, dim=2)
 
 
 def _on_gpu(

@@ -34,6 +34,38 @@ def test_each_kernel_equals_attention_with_an_explicit_mask(kernel, queries, key
     torch.testing.assert_close(actual.float().cpu(), expected, atol=tolerance, rtol=0)
 
 
+@pytest.mark.parametrize(("batch", "queries", "keys"), [(1, 1, 1), (3, 200, 200), (1, 401, 600)])
+def test_unfused_attention_and_its_gradients_equal_the_fused_ones(batch, queries, keys):
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(batch, 6, queries, 16), (batch, 2, keys, 16), (batch, 2, keys, 16)]
+    inputs = [torch.randn(shape, generator=generator, requires_grad=True) for shape in shapes]
+    visible = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+
+    actual = attention._unfused(*inputs, 0.3)
+
+    expected = functional.scaled_dot_product_attention(*inputs, visible, scale=0.3, enable_gqa=True)
+    torch.testing.assert_close(actual, expected)
+    gradients = [torch.autograd.grad(each.square().sum(), inputs) for each in (actual, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("architecture", "layers"), [("qwen3", 6), ("gemma3", 3)])
+def test_training_in_bfloat16_is_unfused_only_in_layers_that_see_the_whole_past(architecture, layers, monkeypatch):
+    calls = []
+    kernel = attention._unfused
+    monkeypatch.setattr(attention, "_unfused", lambda *inputs: calls.append(1) or kernel(*inputs))
+    actor = Actor(ARCHITECTURES[architecture]().eval().bfloat16(), chunk_tokens=200)
+    tokens = Tokens(IDS, ((3, torch.zeros(2, actor.width, requires_grad=True)),))
+
+    with torch.no_grad():
+        expected = actor.read_batch([tokens])
+    assert not calls
+    actual = actor.read_batch([tokens], torch.arange(len(IDS))[None])
+
+    assert len(calls) == layers
+    assert functional.cosine_similarity(actual.float(), expected.float(), dim=-1).min() > 0.98
+
+
 @pytest.mark.parametrize(("architecture", "layers"), [("qwen3", 6), ("qwen3_5", 1), ("gemma3", 3), ("bloom", 0)])
 def test_only_plainly_causal_layers_skip_their_mask_and_the_result_is_that_of_the_stock_model(
     architecture, layers, monkeypatch
