@@ -1,7 +1,7 @@
 """One training run, from conversations to a checkpoint that the service loads."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,13 +15,16 @@ from remory.engine.loading import choose_actor, load_actor
 from remory.errors import InvalidInputError
 from remory.hashing import hash_json
 from remory.model import loading
+from remory.model.actor import Actor
 from remory.model.architectures import make_encoder
 from remory.model.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from remory.model.config import PackerConfig, parse_config
+from remory.model.config import CheckpointConfig, PackerConfig, parse_config
 from remory.model.encoder import Encoder
 from remory.model.loading import is_folder
 from remory.model.untrained import Shape, new_network, sized_config
 from remory.settings import ModelSettings
+from remory.summary.extractive import summarise_extractively
+from remory.summary.task import SummaryTask
 from remory.training.conversations import Conversation, split_by_task
 from remory.training.cutting import Cutter
 from remory.training.example_builder import ExampleBuilder
@@ -30,6 +33,7 @@ from remory.training.objectives import Objectives
 from remory.training.options import PASS_TOKENS, Recipe
 from remory.training.packing_objectives import PackingObjectives
 from remory.training.packing_stages import PackingStages
+from remory.training.passages import rendered
 from remory.training.processes import join_processes
 from remory.training.reporting import Reporter
 from remory.training.run_folder import Progress, claim, plot_losses, snapshot_file
@@ -104,9 +108,10 @@ class Run:
             self._raw_config["budget_share"] = self._start.config.budget_share
             config = parse_config(self._raw_config)
         elif recipe.architecture == "packs":
-            network = new_network(
-                config, actor, vocabulary_kinds(self._renderer, actor.vocabulary_size)
-            )
+            builder = self._example_builder(config, actor, summarise_extractively)
+            texts = (rendered(each, builder) for each in self._sides["train"])
+            kinds = vocabulary_kinds(self._renderer, actor.vocabulary_size, texts)
+            network = new_network(config, actor, kinds)
         else:
             network = new_network(config, actor)
         checkpoint = Checkpoint(config=config, network=network.to(device), digest="")
@@ -125,8 +130,9 @@ class Run:
         """
         is_main = self.accelerator.is_main_process
         network = self.encoder.network
+        summarise = self._summariser(out / "work")
         cutter = Cutter.for_data(
-            self._example_builder(out / "work"),
+            self._example_builder(self.encoder.config, self.encoder.actor, summarise),
             len(self._sides["train"]),
             torch.get_num_threads(),
         )
@@ -220,15 +226,18 @@ class Run:
         taps = self.encoder.network.config.taps if isinstance(self.encoder, Encoder) else ()
         return TeacherCache(folder, self.encoder.actor, self._actor_digest, taps)
 
-    def _example_builder(self, work: Path) -> ExampleBuilder:
+    def _summariser(self, work: Path) -> Callable[[SummaryTask], str]:
         source = self._recipe.summary_source
         summarise = choose_summariser(source, self.encoder.actor, self.encoder.config)
-        if source != "extractive":
-            summarise = remembered(summarise, work / "summaries")
+        return summarise if source == "extractive" else remembered(summarise, work / "summaries")
+
+    def _example_builder(
+        self, config: CheckpointConfig, actor: Actor, summarise: Callable[[SummaryTask], str]
+    ) -> ExampleBuilder:
         return ExampleBuilder(
             renderer=self._renderer,
-            config=self.encoder.config,
-            context_limit=self.encoder.actor.context_limit,
+            config=config,
+            context_limit=actor.context_limit,
             lengths=self._recipe.lengths,
             summarise=summarise,
         )

@@ -19,7 +19,8 @@ from remory.settings import ModelSettings
 from tests.support.models import write_actor, write_packing_checkpoint
 
 NEWLINE, DIGIT, PIECE, CONTROL = range(4)
-TABLE = kinds_table(["\n", "7", "ab", "<|end|>", *[" word"] * 996], {CONTROL}).bool().numpy()
+RARE = 9
+TABLE = kinds_table(["\n", "7", "ab", "<|end|>", *[" word"] * 996], {CONTROL}, set(range(1000)) - {RARE}).bool().numpy()
 
 
 def line(number):
@@ -47,16 +48,28 @@ def encoder(tmp_path_factory):
 def test_digits_and_codes_are_exact_and_a_word_of_many_pieces_is_a_value():
     spellings = ["Flight", " HAT", "0", "4", " leaves", " early", "\n", "src", "/", "app", ".", "py"]
 
-    kinds = kinds_table(spellings, ()).bool().numpy()
+    kinds = kinds_table(spellings, (), ()).bool().numpy()
 
     assert np.flatnonzero(kinds[:, Kind.EXACT]).tolist() == [1, 2, 3]
     assert np.flatnonzero(in_values(kinds)).tolist() == [1, 2, 3, 7, 8, 9, 10, 11]
 
 
-def test_a_slot_holds_three_ordinary_tokens_or_two_exact_ones():
+def test_a_slot_holds_three_tokens_but_only_two_exact_ones():
     slots = deal(np.array([10, 11, 12, DIGIT, DIGIT, DIGIT, 13, 14]), TABLE, 3)
 
-    assert slots.ids.tolist() == [[10, 11, 12], [DIGIT, DIGIT, -1], [DIGIT, 13, -1], [14, -1, -1]]
+    assert slots.ids.tolist() == [[10, 11, 12], [DIGIT, DIGIT, -1], [DIGIT, 13, 14]]
+
+
+def test_two_rare_tokens_never_share_a_slot():
+    slots = deal(np.array([RARE, RARE, 10, 11, 12, RARE, RARE]), TABLE, 3)
+
+    assert slots.ids.tolist() == [[RARE, -1, -1], [RARE, 10, 11], [12, RARE, -1], [RARE, -1, -1]]
+
+
+def test_of_two_lines_of_equal_worth_the_one_that_needs_fewer_slots_is_packed():
+    history = [*[RARE] * 11, NEWLINE, *line(1)]
+
+    assert tokens_of(chosen(history, 12, np.ones(24))) == line(1)
 
 
 def test_the_worthiest_lines_are_packed_whole_in_order_and_gaps_are_marked():
@@ -86,7 +99,7 @@ def test_text_without_spaces_is_packed_too():
 
 
 @given(
-    st.lists(st.sampled_from([NEWLINE, DIGIT, PIECE, CONTROL, 10, 11]), min_size=1, max_size=400), st.integers(0, 300)
+    st.lists(st.sampled_from([NEWLINE, DIGIT, PIECE, CONTROL, RARE, 10]), min_size=1, max_size=400), st.integers(0, 300)
 )
 def test_slots_fit_their_room_and_hold_unbroken_spans_of_the_history_in_order(history, room):
     slots = chosen(history, room)

@@ -144,7 +144,8 @@ def write_packing_checkpoint(folder, actor_folder, budget_share=None):
     config = sized_config(actor, str(actor_folder), None, renderer.derive_layout(), shape)
     config["summary_contract"]["source"] = "extractive"
     config["budget_share"] = budget_share
-    network = new_network(parse_config(config), actor, vocabulary_kinds(renderer, actor.vocabulary_size))
+    kinds = vocabulary_kinds(renderer, actor.vocabulary_size, [range(actor.vocabulary_size)])
+    network = new_network(parse_config(config), actor, kinds)
     torch.manual_seed(0)
     for weight in network.writer.parameters():
         weight.data += 0.1 * torch.randn_like(weight)

@@ -174,7 +174,7 @@ def test_the_scorers_target_is_what_the_replies_repeat_and_a_later_one_counts_le
 @pytest.mark.parametrize("may_scramble", [False, True])
 def test_a_quiz_quotes_what_it_packs_and_scores_no_token_twice(length, may_scramble):
     spellings = ["\n", *(f" w{chr(97 + number % 26)}" for number in range(5000))]
-    table = kinds_table(spellings, ()).bool().numpy()
+    table = kinds_table(spellings, (), range(2500)).bool().numpy()
     quizzes = Quizzes(np.arange(1, 5001), table, ratio=3, separator=[0])
 
     for seed in range(20):

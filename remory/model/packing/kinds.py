@@ -1,4 +1,4 @@
-"""What packing needs to know of each token's spelling.
+"""What packing needs to know of each token: how it is spelled, and whether it is common.
 
 A checkpoint stores this for the whole vocabulary, so that the network needs no tokenizer.
 """
@@ -27,9 +27,13 @@ class Kind(IntEnum):
     ALPHANUMERIC = 3
     CONTROL = 4
     """A token of the chat template, such as the start of a turn."""
+    COMMON = 5
+    """Among the most frequent in the training text, so the writer has met it in every company."""
 
 
-def kinds_table(spellings: Sequence[str], control_ids: Collection[int]) -> Tensor:
+def kinds_table(
+    spellings: Sequence[str], control_ids: Collection[int], common_ids: Collection[int]
+) -> Tensor:
     """Return the table for a vocabulary whose tokens are spelled like this, in order."""
     rows = []
     for token, text in enumerate(spellings):
@@ -41,6 +45,7 @@ def kinds_table(spellings: Sequence[str], control_ids: Collection[int]) -> Tenso
             Kind.ENDS_LINE: "\n" in text,
             Kind.ALPHANUMERIC: any(character.isalnum() for character in text) and not is_control,
             Kind.CONTROL: is_control,
+            Kind.COMMON: token in common_ids,
         }
         rows.append([row[kind] for kind in Kind])
     return torch.tensor(rows, dtype=torch.float32)
