@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from remory.engine.checkpoint_names import choose_revision
 from remory.engine.loading import load_actor
 from remory.model.checkpoint import save_checkpoint
 from remory.model.config import parse_config
@@ -22,11 +23,12 @@ def reading_checkpoint() -> str:
     It runs the actor, as the released checkpoints do, and that pass is nearly all of their cost.
     With it the timings do not depend on the starter's architecture.
     """
+    revision = choose_revision(DEFAULT_ACTOR, None)
     actor, renderer, _ = load_actor(
-        DEFAULT_ACTOR, None, ModelSettings(), torch.device("cpu"), torch.float32
+        DEFAULT_ACTOR, revision, ModelSettings(), torch.device("cpu"), torch.float32
     )
     shape = Shape(architecture="picks", ratio=8)
-    raw_config = sized_config(actor, DEFAULT_ACTOR, None, renderer.derive_layout(), shape)
+    raw_config = sized_config(actor, DEFAULT_ACTOR, revision, renderer.derive_layout(), shape)
     raw_config["summary_contract"]["source"] = "extractive"
     network = new_network(parse_config(raw_config), actor)
     folder = tempfile.mkdtemp(prefix="remory-benchmark-")

@@ -104,7 +104,9 @@ def against_baselines(rounds: Rounds) -> Iterator[Figure]:
     encoder = ours.engine.encoder
     assert isinstance(encoder, Encoder)
     renderer = default_renderer()
-    stock = AutoModelForCausalLM.from_pretrained(DEFAULT_ACTOR, dtype=encoder.actor.dtype)
+    stock = AutoModelForCausalLM.from_pretrained(
+        DEFAULT_ACTOR, revision=encoder.config.target_revision, dtype=encoder.actor.dtype
+    )
     run = first_run(renderer, RUNS, SOURCE_TOKENS)
     prefix = run.prefix_ids
     history = run.history_ids[:SOURCE_TOKENS]

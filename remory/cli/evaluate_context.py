@@ -58,12 +58,13 @@ def load_renderer(actor: str, revision: str | None = None) -> "Renderer":
     from transformers import AutoTokenizer
 
     from remory.context.render import Renderer
+    from remory.engine.checkpoint_names import choose_revision
 
     folder = Path(actor).expanduser()
     source = folder if folder.is_dir() else actor
     try:
         tokenizer = AutoTokenizer.from_pretrained(
-            source, revision=revision, trust_remote_code=False
+            source, revision=choose_revision(actor, revision), trust_remote_code=False
         )
     except (OSError, ValueError) as error:
         raise ConfigError(f"the tokenizer of {actor!r} cannot be loaded: {error}") from error

@@ -1,7 +1,8 @@
-"""Which checkpoint the settings ask for, and where it is. This needs no torch."""
+"""Which checkpoint and revision the settings ask for, and where that is. This needs no torch."""
 
 from pathlib import Path
 
+from remory.engine.small_files import read_config
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 
 STARTER = "starter"
@@ -20,7 +21,20 @@ def choose_checkpoint(settings: ModelSettings) -> str | None:
     """
     if settings.checkpoint:
         return settings.checkpoint
-    is_default_actor = (settings.actor or DEFAULT_ACTOR).lower() == DEFAULT_ACTOR.lower()
-    if is_default_actor and settings.actor_revision in (None, "main"):
+    if _is_default(settings.actor or DEFAULT_ACTOR) and settings.actor_revision in (None, "main"):
         return STARTER
     return None
+
+
+def choose_revision(actor: str, asked_for: str | None) -> str | None:
+    """Return the revision to load an actor at, where no checkpoint names one.
+
+    The default actor stays at the starter's commit, so that a push to the hub changes nothing.
+    """
+    if asked_for is None and _is_default(actor):
+        return str(read_config(_STARTER_FOLDER)["target_revision"])
+    return asked_for
+
+
+def _is_default(actor: str) -> bool:
+    return actor.lower() == DEFAULT_ACTOR.lower()

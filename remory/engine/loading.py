@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from remory.context.render import Renderer
 from remory.context.template_check import check_template
-from remory.engine.checkpoint_names import checkpoint_location, choose_checkpoint
+from remory.engine.checkpoint_names import checkpoint_location, choose_checkpoint, choose_revision
 from remory.engine.protocol import Description
 from remory.errors import ConfigError, InvalidInputError, ModelMismatchError
 from remory.hashing import hash_json
@@ -77,7 +77,8 @@ def choose_actor(
     A folder is accepted, since it can be checked by shape only.
     """
     if config is None:
-        return settings.actor or DEFAULT_ACTOR, settings.actor_revision
+        name = settings.actor or DEFAULT_ACTOR
+        return name, choose_revision(name, settings.actor_revision)
     name = settings.actor or config.target_model
     if name.lower() == config.target_model.lower():
         return name, settings.actor_revision or config.target_revision

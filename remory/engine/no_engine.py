@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from remory.context.render import Renderer
 from remory.context.template_check import check_template
+from remory.engine.checkpoint_names import choose_revision
 from remory.engine.protocol import Description
 from remory.engine.served import ServedModel
 from remory.engine.small_files import find_folder, is_folder, read_config
@@ -53,7 +54,7 @@ def load_without_weights(settings: ModelSettings) -> ServedModel:
     if not name:
         return with_stand_in(settings, "REMORY_ACTOR names no model")
     try:
-        folder = find_folder(name, settings.actor_revision, _TOKENIZER_FILES)
+        folder = find_folder(name, choose_revision(name, settings.actor_revision), _TOKENIZER_FILES)
         tokenizer = _load_tokenizer(folder)
     except ConfigError as error:
         return with_stand_in(settings, f"the tokenizer of {name} cannot be had ({error})")

@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 
+from remory.engine.checkpoint_names import checkpoint_location
 from remory.engine.loading import choose_actor, load_encoder
 from remory.errors import ConfigError, ModelMismatchError
 from remory.model import loading
@@ -177,3 +178,11 @@ def test_the_fingerprint_follows_content_and_not_location(tmp_path):
 
     assert fingerprint("moved") == first
     assert len({first, *others}) == 5
+
+
+def test_the_default_actor_stays_at_the_starters_commit_unless_another_is_asked_for():
+    starter = load_checkpoint(checkpoint_location("starter")).config
+
+    assert choose_actor(ModelSettings(), None) == (starter.target_model, starter.target_revision)
+    assert choose_actor(ModelSettings(actor_revision="main"), None) == (starter.target_model, "main")
+    assert choose_actor(ModelSettings(actor="example/other"), None) == ("example/other", None)
