@@ -198,7 +198,8 @@ def _step(exchange: Exchange) -> Step:
     reason = ""
     output = ""
     if exchange.result is not None:
-        outcome = outcome_of(action, exchange.result)
+        # The history is masked already.
+        outcome = outcome_of(action, exchange.result, mask=str)
         status = outcome.status
         reason = outcome.reason if status == "failed" else ""
         output = _output_of(exchange.result)
