@@ -78,3 +78,8 @@ def skipping_damage(on_error: Callable[[RemoryError], object]) -> Iterator[None]
         yield
     except (ConfigError, CorruptDataError) as error:
         on_error(error)
+
+
+def not_a_cursor(after: object) -> InvalidInputError:
+    """Return the error for a listing's `after` that no page has given."""
+    return InvalidInputError(f"after must be the `next` of an earlier page, got {after!r:.60}")

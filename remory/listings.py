@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 
-from remory.errors import CorruptDataError, InvalidInputError, SessionDeletedError
+from remory.errors import CorruptDataError, SessionDeletedError, not_a_cursor
 from remory.jobs.directory import Listed
 from remory.jobs.log import JobLog, JobState
 from remory.research.log import ResearchLog
@@ -61,7 +61,7 @@ def session_page(
 def version_page(session: Session, limit: int | None, after: str) -> Page:
     """List the versions that can be fetched, newest first."""
     if after and not (after.isascii() and after.isdecimal() and len(after) <= 10):
-        raise InvalidInputError(f"after must be the `next` of an earlier page, got {after!r:.60}")
+        raise not_a_cursor(after)
     numbers = (each for each in session.versions.numbers() if not after or each < int(after))
 
     def read(number: int) -> Row | None:

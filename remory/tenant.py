@@ -11,7 +11,7 @@ from remory.copies.exporting import export_session
 from remory.copies.fork import fork
 from remory.copies.importing import import_session
 from remory.copies.session_file import SessionFile
-from remory.errors import CorruptDataError, InvalidInputError, TooLateError
+from remory.errors import CorruptDataError, InvalidInputError, TooLateError, not_a_cursor
 from remory.handover.note import Handover
 from remory.handover.stored import check_handover, hand_over, repository_note, session_note
 from remory.history.checks import check_messages, check_tools
@@ -453,7 +453,7 @@ def _check_paging(limit: object, after: object) -> str:
     if limit is not None:
         _check_number("limit", limit)
     if after is not None and not (isinstance(after, str) and after.isascii()):
-        raise InvalidInputError(f"after must be the `next` of an earlier page, got {after!r:.60}")
+        raise not_a_cursor(after)
     return after or ""
 
 

@@ -15,7 +15,12 @@ from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from remory.errors import ConfigError, CorruptDataError, InvalidInputError, UnavailableError
+from remory.errors import (
+    ConfigError,
+    CorruptDataError,
+    UnavailableError,
+    not_a_cursor,
+)
 from remory.jobs.connection import translated_errors
 from remory.jobs.log import JobLog
 from remory.jobs.pending import LANES_IN_S3, Pending
@@ -69,7 +74,7 @@ def place_of(cursor: str) -> tuple[float, str]:
     with suppress(ValueError):
         if JobLog.is_id(job_id):
             return float(changed_at), job_id
-    raise InvalidInputError(f"after must be the `next` of an earlier page, got {cursor!r:.60}")
+    raise not_a_cursor(cursor)
 
 
 def jobs_in(session: Session) -> list[Listed]:

@@ -5,31 +5,29 @@ any way in which the memory is less than it might be.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain, islice, tee
 
 from remory.context.budget import Budget, Counted, Draft
-from remory.context.fold import Fold, Marker
-from remory.context.render import RENDERER_VERSION, shared_length
-from remory.engine import protocol
+from remory.context.fold import Marker
+from remory.context.render import RENDERER_VERSION
 from remory.engine.served import EngineClient, ServedModel
-from remory.errors import CorruptDataError
-from remory.hashing import checksum, hash_json
+from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
 from remory.history.speech import utterances_in
 from remory.history.turns import prefix_length
-from remory.jobs.log import JobLog, Request
+from remory.jobs.log import JobLog
 from remory.savings.tally import tally_of
 from remory.settings import WorkerSettings
 from remory.store.flags import with_flags
-from remory.store.records import Manifest, ModelInfo, SoftTokensInfo, Span, Subagent, Tally
-from remory.store.session import Session
+from remory.store.records import Manifest, ModelInfo, Span
 from remory.summary.extractive import written_part
 from remory.summary.task import SummaryTask
-from remory.tensors import SOFT_TOKENS, Array, load_tensors, no_rows, save_tensors
-from worker.compaction.engine_calls import EarlierRows, EncoderInput
-from worker.compaction.subagents import current_subagents, read_branches, read_work
+from worker.compaction.engine_calls import EncoderInput
+from worker.compaction.soft_tokens import encode, encoder_input, store_no_rows
+from worker.compaction.stage_results import Encoded, Input, Plan, Summarised
+from worker.compaction.subagents import current_subagents, read_work
 from worker.compaction.summaries import Summary, choose_source, write_summary
 from worker.metrics import STAGE_SECONDS
 
@@ -37,64 +35,6 @@ _LARGEST_DEFAULT_BUDGET = 32_768
 _MOST_WITHOUT_TALLY = 16
 _NOTHING_FOLDED = "Nothing has been summarised yet."
 _ONLY_SHORTENED = f"{_NOTHING_FOLDED} Long messages were shortened."
-
-Notes = dict[str, str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Input:
-    """What the job asks for."""
-
-    job: JobLog
-    request: Request
-    history: list[Message]
-    chain: list[str]
-    newest: Manifest | None
-    """The session's newest version, whatever history and model it is of."""
-    last_tally: Tally | None
-    subagents: list[Subagent]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Plan:
-    """How the history is to be fitted to its budget, for which model and on which parent."""
-
-    version: int
-    served: ServedModel
-    wants_rows: bool
-    """Whether the request asks for soft tokens."""
-    allows_rows: bool
-    """Whether the worker's settings allow them."""
-    has_network: bool
-    """Whether they are wanted, allowed and to be had."""
-    budget: Budget
-    fingerprint: str
-    parent: Manifest | None
-    draft: Draft | None
-    """None if the history fits as it is."""
-    covers: Span
-    marker: Marker
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Summarised:
-    """The text of the context. It has no fold if the history fits as it is."""
-
-    fold: Fold | None = None
-    source: str | None = None
-    tokens_spent: int = 0
-    notes: Notes = field(default_factory=dict)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Encoded:
-    """The soft tokens, which are already stored."""
-
-    soft_tokens: SoftTokensInfo
-    tokens_spent: int = 0
-    notes: Notes = field(default_factory=dict)
-    filled: Fold | None = None
-    """The fold with its notes, if they were already chosen beside this many soft tokens."""
 
 
 def build_version(
@@ -116,25 +56,25 @@ def build_version(
     with STAGE_SECONDS.labels("plan").time():
         plan = _plan(given, version, earlier, served, settings)
     if plan.draft is None:
-        return _manifest(given, submission, plan, _Summarised(), _store_no_rows(job.session, plan))
+        return _manifest(given, submission, plan, Summarised(), store_no_rows(job.session, plan))
 
-    source = _encoder_input(given, plan, plan.draft.fold, engine)
+    source = encoder_input(given, plan, plan.draft.fold, engine)
     with STAGE_SECONDS.labels("summary").time():
         summarised = _summarise(given, plan, plan.draft, source, settings)
     with STAGE_SECONDS.labels("encode").time():
-        encoded = _encode(job.session, plan, summarised, source)
+        encoded = encode(job.session, plan, summarised, source)
     with STAGE_SECONDS.labels("notes").time():
         filled = _fill(plan, summarised, encoded)
     return _manifest(given, submission, plan, filled, encoded)
 
 
-def _read(job: JobLog, submission: int, newest_first: Iterator[Manifest]) -> _Input:
+def _read(job: JobLog, submission: int, newest_first: Iterator[Manifest]) -> Input:
     newest = next(newest_first, None)
     # During an upgrade, a few versions may be from workers that keep no tally.
     recent = chain([newest], islice(newest_first, _MOST_WITHOUT_TALLY))
     request = job.request()
     history = job.session.read_history(request.history)
-    return _Input(
+    return Input(
         job=job,
         request=request,
         history=history,
@@ -146,12 +86,12 @@ def _read(job: JobLog, submission: int, newest_first: Iterator[Manifest]) -> _In
 
 
 def _plan(
-    given: _Input,
+    given: Input,
     version: int,
     earlier: Iterable[Manifest],
     served: ServedModel,
     settings: WorkerSettings,
-) -> _Plan:
+) -> Plan:
     description = served.description
     model = description.model
     can_make_rows = settings.soft_tokens and (model.trained or settings.allow_untrained)
@@ -177,7 +117,7 @@ def _plan(
         )
         covered = draft.fold.end
     session = given.job.session
-    return _Plan(
+    return Plan(
         version=version,
         served=served,
         wants_rows=given.request.soft_tokens,
@@ -192,7 +132,7 @@ def _plan(
     )
 
 
-def _counted_by(newest: Manifest | None, given: _Input, model: ModelInfo) -> Counted | None:
+def _counted_by(newest: Manifest | None, given: Input, model: ModelInfo) -> Counted | None:
     """Return the last version's count, if the same model made it of a beginning of this history."""
     if newest is None or (newest.model, newest.tools) != (model, given.request.tools):
         return None
@@ -211,7 +151,7 @@ def _known_summary(
 
 
 def _find_parent(
-    given: _Input, earlier: Iterable[Manifest], fingerprint: str, budget: Budget
+    given: Input, earlier: Iterable[Manifest], fingerprint: str, budget: Budget
 ) -> Manifest | None:
     """Return the newest version that the same model made of a beginning of this history."""
     for manifest in earlier:
@@ -234,51 +174,9 @@ def _was_corrected(manifest: Manifest, history: list[Message]) -> bool:
     return flags is not None and with_flags(covered, flags) != covered
 
 
-def _encoder_input(given: _Input, plan: _Plan, fold: Fold, engine: EngineClient) -> EncoderInput:
-    """Choose what the actor reads: the parent's soft tokens if it has any, and what is new.
-
-    A network that packs gets all that is folded or shortened instead.
-    """
-    session = given.job.session
-    parent = plan.parent
-    start = fold.start
-    earlier = None
-    notes = {}
-    packs = plan.served.description.packs
-    if plan.has_network and not packs and parent and parent.fold and parent.soft_tokens.count:
-        try:
-            rows = load_tensors(session.read_tensor(parent.soft_tokens))[SOFT_TOKENS]
-        except CorruptDataError:
-            notes["parent_damaged"] = (
-                f"The soft tokens of version {parent.version} are damaged, and were not used."
-            )
-        else:
-            summary_ids = plan.served.renderer.encode(parent.fold.summary)
-            earlier = EarlierRows(rows, summary_ids, parent.soft_tokens.node_depths)
-            start = parent.fold.end
-    branches: list[EarlierRows] = []
-    if plan.has_network:
-        already_in = parent.subagents or [] if parent and earlier else []
-        new = [each for each in given.subagents if each not in already_in]
-        branches, on_branches = read_branches(session, new, plan.served)
-        notes |= on_branches
-    prefix = plan.budget.prefix
-    return EncoderInput(
-        engine=engine,
-        served=plan.served.description,
-        tenant=session.tenant,
-        prefix=prefix,
-        shared_length=shared_length(prefix, given.history[: fold.start], given.request.tools),
-        messages=plan.budget.masked[start : fold.verbatim_from if packs else fold.end],
-        earlier=earlier,
-        branches=branches,
-        notes=notes,
-    )
-
-
 def _summarise(
-    given: _Input, plan: _Plan, draft: Draft, source: EncoderInput, settings: WorkerSettings
-) -> _Summarised:
+    given: Input, plan: Plan, draft: Draft, source: EncoderInput, settings: WorkerSettings
+) -> Summarised:
     if given.request.summary:
         summary = Summary(given.request.summary, "caller")
     else:
@@ -292,11 +190,11 @@ def _summarise(
         notes["summary_shortened"] = (
             f"The summary was shortened to its cap of {draft.summary_cap} tokens."
         )
-    return _Summarised(fold=fold, source=summary.source, tokens_spent=summary.tokens, notes=notes)
+    return Summarised(fold=fold, source=summary.source, tokens_spent=summary.tokens, notes=notes)
 
 
 def _extend_summary(
-    plan: _Plan, draft: Draft, source: EncoderInput, settings: WorkerSettings
+    plan: Plan, draft: Draft, source: EncoderInput, settings: WorkerSettings
 ) -> Summary:
     """Bring the parent's summary up to the end of the fold, or write the session's first."""
     parent = plan.parent
@@ -326,7 +224,7 @@ def _extend_summary(
     return write_summary(task, settings, source.engine, served, _shared_pass(plan, source, task))
 
 
-def _shared_pass(plan: _Plan, source: EncoderInput, task: SummaryTask) -> EncoderInput | None:
+def _shared_pass(plan: Plan, source: EncoderInput, task: SummaryTask) -> EncoderInput | None:
     """Return `source` if one reading of it can serve both the summary and the encoder.
 
     For that it must tell the actor all that the task does, and hold no untrained soft tokens.
@@ -339,62 +237,7 @@ def _shared_pass(plan: _Plan, source: EncoderInput, task: SummaryTask) -> Encode
     return source if can_share and not source.branches else None
 
 
-def _encode(
-    session: Session, plan: _Plan, summarised: _Summarised, source: EncoderInput
-) -> _Encoded:
-    fold = summarised.fold
-    if plan.draft is None or fold is None or not plan.wants_rows:
-        return _store_no_rows(session, plan)
-    if fold.start == fold.end and not source.branches and not source.earlier:
-        return _store_no_rows(session, plan)
-    if not plan.served.has_engine:
-        note = "The memory is text only: the workers run without an engine."
-        return _store_no_rows(session, plan, text_only=note)
-    if not plan.allows_rows:
-        note = "The memory is text only: the workers have REMORY_SOFT_TOKENS=false."
-        return _store_no_rows(session, plan, text_only=note)
-    if not plan.has_network:
-        note = "The memory is text only: this actor has no checkpoint. See `remory train`."
-        return _store_no_rows(session, plan, no_checkpoint=note)
-    room = plan.budget.soft_token_room(plan.draft, fold, plan.marker)
-    node_rows = plan.served.description.node_rows
-    if room < node_rows:
-        note = f"The budget leaves no room for {node_rows} soft tokens."
-        return _store_no_rows(session, plan, text_only=note)
-
-    parent = plan.parent
-    if parent and parent.fold and source.earlier and not source.branches:
-        is_unchanged = (parent.fold.end, parent.fold.summary) == (fold.end, fold.summary)
-        if is_unchanged and parent.soft_tokens.count <= room:
-            # Nothing new was folded, and compressing the old rows again would only lose detail.
-            copied = _store(session, plan, {SOFT_TOKENS: source.earlier.rows})
-            reused = parent.soft_tokens.model_copy(update=copied | {"built_from": "parent"})
-            return _Encoded(soft_tokens=reused)
-
-    num_planned = room - room % node_rows
-    filled = None
-    continuation = []
-    if plan.served.description.packs:
-        # The network is to leave out what the notes will hold beside a memory of full size.
-        filled = plan.budget.fill(plan.draft, fold, plan.marker, num_planned)
-        continuation = plan.budget.continuation_ids(filled)
-    encoded, tensors = source.encode(plan.served.renderer.encode(fold.summary), continuation, room)
-    soft_tokens = SoftTokensInfo(
-        **_store(session, plan, tensors),
-        count=len(tensors[SOFT_TOKENS]),
-        node_depths=encoded.node_depths,
-        source_tokens=encoded.source_tokens,
-        built_from="parent" if source.earlier else "history",
-    )
-    return _Encoded(
-        soft_tokens=soft_tokens,
-        tokens_spent=encoded.source_tokens,
-        notes=_departures_from_method(encoded),
-        filled=filled if soft_tokens.count == num_planned else None,
-    )
-
-
-def _fill(plan: _Plan, summarised: _Summarised, encoded: _Encoded) -> _Summarised:
+def _fill(plan: Plan, summarised: Summarised, encoded: Encoded) -> Summarised:
     """Give the notes all the room that is left, now that the soft tokens have been counted."""
     if plan.draft is None or summarised.fold is None:
         return summarised
@@ -410,47 +253,8 @@ def _fill(plan: _Plan, summarised: _Summarised, encoded: _Encoded) -> _Summarise
     return replace(summarised, fold=fold, notes=notes)
 
 
-def _store(session: Session, plan: _Plan, tensors: dict[str, Array]) -> dict[str, str]:
-    """Store this version's tensors, and return the hashes for its manifest.
-
-    The file states its version, so no other can have its name. Retention rests on that.
-    """
-    data = save_tensors(tensors, plan.version)
-    return {"sha256": session.write_tensor(data), "xxh3_128": checksum(data)}
-
-
-def _store_no_rows(session: Session, plan: _Plan, **notes: str) -> _Encoded:
-    model = plan.served.description.model
-    soft_tokens = SoftTokensInfo(
-        **_store(session, plan, {SOFT_TOKENS: no_rows(model.width, model.dtype)}),
-        count=0,
-        node_depths=[],
-        source_tokens=0,
-        built_from="history",
-    )
-    return _Encoded(soft_tokens=soft_tokens, notes=notes)
-
-
-def _departures_from_method(encoded: protocol.Encoded) -> Notes:
-    notes = {}
-    if encoded.num_windows > 1:
-        notes["windows"] = (
-            "The history outgrew the actor's context and was read in "
-            f"{encoded.num_windows} windows."
-        )
-    if encoded.merged_short_runs:
-        notes["short_runs"] = (
-            "Shorter runs of nodes than the network was trained on were merged to fit the budget."
-        )
-    if encoded.prefix_tokens_skipped:
-        notes["prefix_shortened"] = (
-            f"The encoder skipped {encoded.prefix_tokens_skipped} tokens of the prefix."
-        )
-    return notes
-
-
 def _manifest(
-    given: _Input, submission: int, plan: _Plan, summarised: _Summarised, encoded: _Encoded
+    given: Input, submission: int, plan: Plan, summarised: Summarised, encoded: Encoded
 ) -> Manifest:
     model = plan.served.description.model
     num_rows = encoded.soft_tokens.count
