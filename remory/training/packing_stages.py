@@ -24,7 +24,7 @@ _GROWING_SHARE = 0.4
 """Quizzes grow to their full length over this share of Stage I. Short ones teach faster."""
 _VALIDATION_LENGTHS = (1 / 16, 1 / 4, 1 / 2)
 """As shares of the longest quiz."""
-_POSITIONS_PER_TOKEN = 1.5
+_POSITIONS_PER_TOKEN = 2
 """A quiz's text is read as soft tokens or as it is, and then again as quotations."""
 _STAGE_2_SHARE_OF_RATE = 0.2
 # Each kind of quiz has random numbers of its own.
@@ -161,7 +161,7 @@ class PackingStages:
     def _passes(
         self, quizzes: Quizzes, length: int, count: int, purpose: int, number: int
     ) -> list[Pass]:
-        positions = round(_POSITIONS_PER_TOKEN * length) + len(self.objectives.opening_ids)
+        positions = _POSITIONS_PER_TOKEN * length + len(self.objectives.opening_ids)
         per_process = math.ceil(count / self.curriculum.accelerator.num_processes)
         per_pass = max(1, min(per_process, self.pass_tokens // positions))
         # Each quiz has its own seed, so that the data does not depend on how it is batched.

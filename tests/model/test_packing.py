@@ -54,16 +54,21 @@ def test_digits_and_codes_are_exact_and_a_word_of_many_pieces_is_a_value():
     assert np.flatnonzero(in_values(kinds)).tolist() == [1, 2, 3, 7, 8, 9, 10, 11]
 
 
-def test_a_slot_holds_three_tokens_but_only_two_exact_ones():
-    slots = deal(np.array([10, 11, 12, DIGIT, DIGIT, DIGIT, 13, 14]), TABLE, 3)
+@pytest.mark.parametrize("alone", [DIGIT, RARE])
+def test_only_common_tokens_that_are_not_exact_share_a_slot(alone):
+    slots = deal(np.array([10, 11, 12, 13, alone, alone, 14, 15]), TABLE, 3)
 
-    assert slots.ids.tolist() == [[10, 11, 12], [DIGIT, DIGIT, -1], [DIGIT, 13, 14]]
+    assert slots.ids.tolist() == [[10, 11, 12], [13, -1, -1], [alone, -1, -1], [alone, -1, -1], [14, 15, -1]]
 
 
-def test_two_rare_tokens_never_share_a_slot():
-    slots = deal(np.array([RARE, RARE, 10, 11, 12, RARE, RARE]), TABLE, 3)
+def test_a_token_with_a_slot_to_itself_is_its_own_embedding(encoder):
+    slots = Slots(np.array([[10, -1, -1], [10, 11, -1]]), np.array([True, False]))
 
-    assert slots.ids.tolist() == [[RARE, -1, -1], [RARE, 10, 11], [12, RARE, -1], [RARE, -1, -1]]
+    alone, shared = encoder.network.write(encoder.actor, slots)
+
+    embedding = encoder.actor.embeddings_of(torch.tensor(10))
+    assert torch.equal(alone, embedding)
+    assert not torch.allclose(shared, embedding)
 
 
 def test_of_two_lines_of_equal_worth_the_one_that_needs_fewer_slots_is_packed():

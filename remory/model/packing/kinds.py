@@ -28,7 +28,7 @@ class Kind(IntEnum):
     CONTROL = 4
     """A token of the chat template, such as the start of a turn."""
     COMMON = 5
-    """Among the most frequent in the training text, so the writer has met it in every company."""
+    """Among the most frequent in the training text, so the writer has met it beside the others."""
 
 
 def kinds_table(

@@ -76,10 +76,15 @@ class PackingNetwork(nn.Module):
         """Return the soft tokens of the slots."""
         device = self.embedding_mean.device
         is_used = torch.from_numpy(slots.ids != NO_TOKEN).to(device)
-        tokens = self._standardised(actor, slots.ids.clip(min=0)) * is_used[..., None]
+        counts = is_used.sum(dim=1)
+        ids = slots.ids.clip(min=0)
+        tokens = self._standardised(actor, ids) * is_used[..., None]
         opens_span = torch.from_numpy(slots.opens_span).to(device)
-        rows: Tensor = self.writer(tokens, is_used.sum(dim=1), opens_span)
-        return self.embedding_mean + self.embedding_deviation * rows
+        written = self.writer(tokens, counts, opens_span)
+        rows = self.embedding_mean + self.embedding_deviation * written
+        # The actor copies a token best from its own embedding, whatever a writer would make of it.
+        own = actor.embeddings_of(torch.from_numpy(ids[:, 0])).to(rows)
+        return torch.where((counts == 1)[:, None], own, rows)
 
     def _standardised(self, actor: Actor, ids: Ids) -> Tensor:
         embeddings = actor.embeddings_of(torch.from_numpy(ids)).to(self.embedding_mean)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add
 
 import numpy as np
 
@@ -34,27 +33,24 @@ class Slots:
         return cls(np.full((count, ratio), NO_TOKEN), np.ones(count, dtype=bool))
 
 
-def token_loads(kinds: Flags, ratio: int) -> Ids:
-    """Return what each token takes of each of a slot's capacities, which are all twice `ratio`.
+def token_sizes(kinds: Flags, ratio: int) -> Ids:
+    """Return the room that each token takes, where a slot has `ratio`.
 
-    So a slot holds at most `ratio` tokens, of which two may be exact and one may be rare. The actor
-    mixes up the order of more digits than two, and reads two rare tokens as a blend of them.
+    Only common tokens share a slot. Among hundreds of slots, the actor cannot copy a digit or a
+    rare word out of one that holds anything else.
     """
-    of_places = np.full(len(kinds), 2)
-    of_exact = ratio * kinds[:, Kind.EXACT]
-    of_rare = 2 * ratio * ~kinds[:, Kind.COMMON]
-    return np.stack([of_places, of_exact, of_rare], axis=1)
+    return np.where(kinds[:, Kind.COMMON] & ~kinds[:, Kind.EXACT], 1, ratio)
 
 
 def deal(span: Ids, table: Flags, ratio: int) -> Slots:
     """Fill one slot after another with a span's tokens. `table` has the vocabulary's kinds."""
     rows: list[list[int]] = []
-    held: list[int] = []
-    for token, load in zip(span.tolist(), token_loads(table[span], ratio).tolist(), strict=True):
-        held = list(map(add, held, load))
-        if not rows or max(held) > 2 * ratio:
+    free = 0
+    for token, size in zip(span.tolist(), token_sizes(table[span], ratio).tolist(), strict=True):
+        if size > free:
             rows.append([])
-            held = load
+            free = ratio
         rows[-1].append(token)
+        free -= size
     padded = [row + [NO_TOKEN] * (ratio - len(row)) for row in rows]
     return Slots(np.array(padded, dtype=np.int64), np.arange(len(rows)) == 0)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from remory.model.packing.kinds import Flags, Ids, Kind
 from remory.model.packing.phrases import phrases_of
-from remory.model.packing.slots import Slots, deal, token_loads
+from remory.model.packing.slots import Slots, deal, token_sizes
 
 Worth = NDArray[np.float32]
 
@@ -59,9 +59,7 @@ class _Choice:
         self._bounds = list(piece_bounds(table[history]))
         distinct, self._phrases = np.unique(phrases_of(history), return_inverse=True)
         self._is_held = np.isin(distinct, phrases_of(shown))
-        # A piece needs about as many slots as the capacity of which it takes the most.
-        loads = np.add.reduceat(token_loads(table[history], ratio), self._bounds[:-1])
-        self._sizes = loads.max(axis=1)
+        self._sizes = np.add.reduceat(token_sizes(table[history], ratio), self._bounds[:-1])
         self.chosen: dict[int, Slots] = {}
         self.num_slots = 0
 

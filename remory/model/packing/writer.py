@@ -23,10 +23,8 @@ class Writer(nn.Module):
     def __init__(self, config: PackerConfig) -> None:
         super().__init__()
         ratio, width, hidden = config.ratio, config.width, config.hidden_size
-        counts = torch.arange(ratio + 1)
-        # A token that has a slot to itself starts as its own embedding.
-        first_weights = torch.where(counts > 1, _FIRST_WEIGHT * counts.rsqrt(), 1)
-        self.token_weights = nn.Parameter(first_weights[:, None].repeat(1, ratio))
+        counts = torch.arange(ratio + 1).clamp(min=1)
+        self.token_weights = nn.Parameter(_FIRST_WEIGHT * counts.rsqrt()[:, None].repeat(1, ratio))
         """By the number of tokens in the slot, and by place."""
         self.linear = nn.Linear(ratio * width, width, bias=False)
         # It also reads the token before the slot and the token after.
@@ -50,8 +48,7 @@ class Writer(nn.Module):
             hidden_MH = hidden_MH + block(hidden_MH, opens_span_M)
         weights_MR = functional.embedding(counts_M, self.token_weights)
         summed_MD = (weights_MR[..., None] * tokens_MRD).sum(dim=1)
-        mixed_MD = self.linear(own) * (counts_M > 1)[:, None]
-        rows_MD: Tensor = self.gain * (summed_MD + mixed_MD + self.from_hidden(hidden_MH))
+        rows_MD: Tensor = self.gain * (summed_MD + self.linear(own) + self.from_hidden(hidden_MH))
         return rows_MD
 
 
