@@ -49,7 +49,8 @@ def main() -> None:
         from demo_comparison import compare
 
         compare(whole.apply(history), memory.apply(history))
-        print("\nThat is one history. `remory eval` measures hundreds, against harder controls.")
+        print("\nThat is one history, and the text alone leaves the soft tokens' room empty.")
+        print("`remory eval` measures hundreds, against text that fills the same budget.")
 
 
 @contextmanager

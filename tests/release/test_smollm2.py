@@ -9,6 +9,8 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from benchmarks.checkpoint import reading_checkpoint
+from remory.context.budget import Budget
+from remory.context.fold import Fold
 from remory.context.render import Renderer
 from remory.engine.loading import load_encoder
 from remory.settings import DEFAULT_ACTOR, ModelSettings
@@ -34,7 +36,6 @@ def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp
     messages = json.loads(shared_file("transcripts/openai-chat/tau-airline.json").read_text())
     tools, budget, lengths = [], 4500, (36, 58)
     renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
-    prefix, expected, start = renderer.prefix(messages[:2], tools), None, 2
 
     for version, length in enumerate(lengths, 1):
         (tmp_path / "log.json").write_text(json.dumps({"messages": messages[:length], "tools": tools}))
@@ -42,16 +43,15 @@ def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp
         default_stack.run("fetch", "s1", "--out", tmp_path)
 
         output, manifest = json.loads(done.stdout), json.loads((tmp_path / "manifest.json").read_text())
-        end = manifest["fold"]["end"]
+        plan = Budget(budget, messages[:length], tools, renderer, smol.config.layout)
+        fold = Fold.model_validate(manifest["fold"])
         expected = smol.encode(
-            prefix.ids,
-            prefix.ids_after(messages[start:end]),
+            plan.prefix.ids,
+            plan.prefix.ids_after(plan.masked[fold.start : fold.verbatim_from]),
             renderer.encode(output["summary"]),
-            previous=expected,
+            continuation_ids=plan.continuation_ids(fold),
             max_soft_tokens=output["num_soft_tokens"],
         ).memory
-        start = end
-        # Not the same bits: the service reads the system prompt in a pass of its own, to share it.
         stored = load_file(tmp_path / "memory.safetensors")["soft_tokens"]
         torch.testing.assert_close(stored, expected.rows, atol=1e-5, rtol=0)
         assert (output["version"], output["parent"]) == (version, version - 1 or None)
