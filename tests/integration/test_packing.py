@@ -58,6 +58,9 @@ def test_credentials_are_not_packed(stack):
         messages = history(0)
         for step in range(40):
             messages += [calls(call(f"key{step}", f"env {step}")), result(f"key{step}", f"step {step} token {word}")]
+        # The tail is not masked, and sways the choice of lines, so it must be the same for every word.
+        for step in range(6):
+            messages += [calls(call(f"ls{step}", f"ls {step}")), result(f"ls{step}", "nothing is here")]
         return stack.client().compact(word, messages, budget=BUDGET).result(timeout=120).soft_tokens
 
     rows = rows_with("ghp_" + "a1B2" * 9)

@@ -38,3 +38,9 @@ def trained(new_run, tmp_path_factory):
 def no_plots(monkeypatch):
     """For a test that does not look at loss.png, which takes longer to draw than a tiny stage takes to train."""
     monkeypatch.setattr("remory.training.run.plot_losses", lambda *_: None)
+
+
+@pytest.fixture
+def in_float32(monkeypatch):
+    """For a command that is compared with `trained`. By itself it would use bfloat16 on a CPU that has it."""
+    monkeypatch.setenv("REMORY_DTYPE", "float32")

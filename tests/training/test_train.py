@@ -94,6 +94,7 @@ def test_a_stopped_run_goes_on_exactly_with_the_teachers_files(new_run, trained,
 
 
 @pytest.mark.usefixtures("no_plots")
+@pytest.mark.usefixtures("in_float32")
 def test_a_killed_command_resumes_to_the_same_bytes(actor_folder, corpus, trained, tmp_path):
     command = words(actor_folder, corpus, tmp_path, "--save-every", 0)
     with subprocess.Popen([sys.executable, "-m", "remory", *command]) as process:
@@ -109,6 +110,7 @@ def test_a_killed_command_resumes_to_the_same_bytes(actor_folder, corpus, traine
     assert re.search(r"Stage II: 4/4, loss [\d.]+, [\d,]+ tokens/s", done.stderr)
 
 
+@pytest.mark.usefixtures("in_float32")
 def test_two_processes_make_the_updates_of_one(actor_folder, corpus, trained, tmp_path):
     report = run_in_two_processes(words(actor_folder, corpus, tmp_path / "out"), tmp_path)
 
