@@ -14,6 +14,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
+from remory.arguments import check_session
 from remory.autocompact.call import ModelCall, Prompt
 from remory.autocompact.call import ModelRequest as OurModelRequest
 from remory.autocompact.compactor import Compactor
@@ -42,7 +43,6 @@ from remory.history.messages import (
 )
 from remory.search.archive import DEFAULT_BUDGET
 from remory.search.tools import SMALLEST_BUDGET, archive_tools
-from remory.tenant import check_session
 
 __all__ = ["RemoryMiddleware"]
 

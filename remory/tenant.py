@@ -4,14 +4,15 @@ It is private. Agents hold a `remory.Client`, which wraps it.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import IO, Any, Self, get_args
 
+from remory.arguments import check_number, check_paging, check_session, check_subagents
 from remory.copies.exporting import export_session
 from remory.copies.fork import fork
 from remory.copies.importing import import_session
 from remory.copies.session_file import SessionFile
-from remory.errors import CorruptDataError, InvalidInputError, TooLateError, not_a_cursor
+from remory.errors import CorruptDataError, InvalidInputError, TooLateError
 from remory.handover.note import Handover
 from remory.handover.stored import check_handover, hand_over, repository_note, session_note
 from remory.history.checks import check_messages, check_tools
@@ -35,19 +36,20 @@ from remory.listings import (
 from remory.research.log import Question, ResearchLog, cancel_research, submit_research
 from remory.savings.calls import read_calls
 from remory.savings.report import LISTED_VERSIONS, session_stats, tenant_stats
-from remory.search.archive import Archive, ArchiveCache, check_query
+from remory.search.archive import Archive, check_query
 from remory.search.hits import Hit
 from remory.search.ranking import Method, check_method
-from remory.search.semantic import SearchResult, SemanticSearch
+from remory.search.semantic import SearchResult
+from remory.search.session_archives import SessionArchives
 from remory.search.subagents import JoinedArchive
 from remory.search.tools import SMALLEST_BUDGET, run_tool
 from remory.settings import ServiceSettings, find_services
 from remory.store.bucket import Bucket
-from remory.store.keys import LAST_NUMBER, tenant_prefix
+from remory.store.keys import tenant_prefix
 from remory.store.memory import StoredMemory
-from remory.store.records import Span, Subagent
+from remory.store.records import Span
 from remory.store.session import Session
-from remory.store.subagents import MOST_SUBAGENTS, Finished, all_records
+from remory.store.subagents import Finished
 from remory.summary.checks import check_given_summary
 
 _LONGEST_QUESTION = 4000
@@ -59,10 +61,7 @@ class Backend:
     def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
         self.bucket = Bucket(settings)
-        self.archives = ArchiveCache()
-        # One search reads all of a session's sub-agents, which must not push out other sessions.
-        self.subagents_archives = ArchiveCache(max_archives=1000)
-        self.semantic_search = SemanticSearch(settings)
+        self.archives = SessionArchives(settings)
 
     @cached_property
     def queue(self) -> Queue:
@@ -125,11 +124,11 @@ class Tenant:
         containing: str = "",
         most_read: int | None = None,
     ) -> Page:
-        cursor = _check_paging(limit, after)
+        cursor = check_paging(limit, after)
         return session_page(self.bucket, self.name, limit, cursor, containing, most_read)
 
     def versions(self, session_id: str, limit: int | None = None, after: str | None = None) -> Page:
-        cursor = _check_paging(limit, after)
+        cursor = check_paging(limit, after)
         return version_page(self.require_session(session_id), limit, cursor)
 
     def stats(self, session_id: str | None = None) -> Row:
@@ -142,7 +141,7 @@ class Tenant:
     def memory(self, session_id: str, version: int | None = None) -> StoredMemory | None:
         check_session(session_id)
         if version is not None:
-            _check_number("version", version)
+            check_number("version", version)
         session = self.session(session_id)
         while session is not None:
             manifest = session.manifest(version)
@@ -204,7 +203,7 @@ class Tenant:
         """Store the history and queue its compaction. Once this returns, the job will end."""
         check_session(session_id)
         if budget is not None:
-            _check_number("budget", budget)
+            check_number("budget", budget)
         if soft_tokens is None:
             soft_tokens = self._backend.settings.soft_tokens
         if not isinstance(soft_tokens, bool):
@@ -216,7 +215,7 @@ class Tenant:
             budget=budget,
             soft_tokens=soft_tokens,
         )
-        finished = [self._finished(each) for each in _check_subagents(subagents, session_id)]
+        finished = [self._finished(each) for each in check_subagents(subagents, session_id)]
         return control.submit(self.bucket, self.queue, self.name, session_id, new, finished)
 
     def cancel(self, job: AnyJob) -> None:
@@ -245,7 +244,7 @@ class Tenant:
         after: str | None = None,
         most_read: int | None = None,
     ) -> Page:
-        before = place_of(_check_paging(limit, after))
+        before = place_of(check_paging(limit, after))
         if status is not None and status not in get_args(Status):
             choices = ", ".join(get_args(Status))
             raise InvalidInputError(f"status must be one of {choices}, got {status!r:.40}")
@@ -298,10 +297,11 @@ class Tenant:
         method: Method | None = None,
         count: CountTokens = estimate_tokens,
     ) -> SearchResult:
-        _check_number("budget", budget)
+        check_number("budget", budget)
         check_method(method)
         job = self._require_latest_job(session_id)
-        return self._search(job.session, self._archive_of(job), query, budget, method, count)
+        archive = self._archive_of(job)
+        return self._backend.archives.search(job.session, archive, query, budget, method, count)
 
     def read(self, session_id: str, position: int) -> Message:
         return self.archive(session_id).read(position)
@@ -311,13 +311,11 @@ class Tenant:
         return self._archive_of(self._require_latest_job(session_id))
 
     def archive_at(self, session: Session, history: Span) -> JoinedArchive:
-        read_history = partial(session.read_history, history)
-        own = self._backend.archives.get(session.prefix, history.cache_key, read_history)
-        return self._joined(session, own)
+        return self._backend.archives.stored(session, history)
 
     def call_tool(self, session_id: str, call: Any, budget: int) -> str:
         check_session(session_id)
-        _check_number("budget", budget, least=SMALLEST_BUDGET)
+        check_number("budget", budget, least=SMALLEST_BUDGET)
 
         @cache
         def latest_job() -> JobLog | None:
@@ -334,7 +332,7 @@ class Tenant:
             archive = open_archive()
             if job is None or archive is None:
                 return []
-            return self._search(job.session, archive, query, budget).hits
+            return self._backend.archives.search(job.session, archive, query, budget).hits
 
         return run_tool(call, open_archive, budget, search)
 
@@ -342,11 +340,10 @@ class Tenant:
         self, session: Session, history: list[Message], name: str, call: Any, budget: int
     ) -> str:
         """Like `call_tool`, on a history at hand, whose `name` changes whenever it does."""
-        own = self._backend.archives.get(f"{session.prefix}at-hand", name, lambda: history)
-        archive = self._joined(session, own)
+        archive = self._backend.archives.at_hand(session, history, name)
 
         def search(_: Archive, query: object, budget: int) -> list[Hit]:
-            return self._search(session, archive, query, budget).hits
+            return self._backend.archives.search(session, archive, query, budget).hits
 
         return run_tool(call, lambda: archive, budget, search)
 
@@ -393,72 +390,12 @@ class Tenant:
     def _archive_of(self, job: JobLog) -> JoinedArchive:
         return self.archive_at(job.session, job.request().history)
 
-    def _joined(self, session: Session, own: Archive) -> JoinedArchive:
-        def load(subagent: Subagent) -> Archive:
-            history = subagent.history
-            name = f"{session.keys.subagents}{subagent.number}"
-            read_history = partial(session.read_history, history)
-            return self._backend.subagents_archives.get(name, history.cache_key, read_history)
-
-        return JoinedArchive(own, all_records(session), load)
-
-    def _search(
-        self,
-        session: Session,
-        archive: JoinedArchive,
-        query: object,
-        budget: int,
-        method: Method | None = None,
-        count: CountTokens = estimate_tokens,
-    ) -> SearchResult:
-        semantic = self._backend.semantic_search
-        found = semantic.search(session, archive.own, query, budget, method, count)
-        if method == "recency":
-            return found
-        return found._replace(hits=archive.with_subagents_hits(found.hits, query, budget, count))
-
     @property
     def _queue_if_set(self) -> Queue | None:
         return self.queue if self._backend.settings.redis_url else None
-
-
-def check_session(session: object) -> None:
-    if not isinstance(session, str) or not session:
-        raise InvalidInputError(f"a session id must be a non-empty string, got {session!r}")
 
 
 def _unknown_session(session_id: str) -> InvalidInputError:
     return InvalidInputError(
         f"session {session_id!r} is unknown: no history has been submitted to it"
     )
-
-
-def _check_subagents(subagents: object, parent: str) -> list[str]:
-    if subagents is None:
-        return []
-    if not isinstance(subagents, list | tuple):
-        raise InvalidInputError(f"subagents must be a list of session ids, got {subagents!r:.40}")
-    if len(subagents) > MOST_SUBAGENTS:
-        raise InvalidInputError(
-            f"at most {MOST_SUBAGENTS} sub-agents can be folded at once, got {len(subagents)}"
-        )
-    for session_id in subagents:
-        check_session(session_id)
-    if parent in subagents:
-        raise InvalidInputError("a session cannot be its own sub-agent: give each an id of its own")
-    return list(dict.fromkeys(subagents))
-
-
-def _check_paging(limit: object, after: object) -> str:
-    if limit is not None:
-        _check_number("limit", limit)
-    if after is not None and not (isinstance(after, str) and after.isascii()):
-        raise not_a_cursor(after)
-    return after or ""
-
-
-def _check_number(name: str, value: object, least: int = 1) -> None:
-    if type(value) is not int or not least <= value <= LAST_NUMBER:
-        raise InvalidInputError(
-            f"{name} must be a whole number from {least} to {LAST_NUMBER:,}, got {value!r}"
-        )

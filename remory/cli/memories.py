@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from remory.arguments import check_session
 from remory.cli.options import (
     ConversationOption,
     JsonFlag,
@@ -30,7 +31,7 @@ from remory.listings import describe_memory
 from remory.settings import LocalSettings, ServiceSettings, load
 from remory.store.memory import StoredMemory
 from remory.summary.checks import check_given_summary
-from remory.tenant import Tenant, check_session
+from remory.tenant import Tenant
 from remory.transcripts.files import read_text, read_transcript
 
 

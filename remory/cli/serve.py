@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from remory.arguments import check_session
 from remory.cli.options import (
     HostOption,
     JsonFlag,
@@ -15,7 +16,7 @@ from remory.cli.options import (
     print_json,
     say,
 )
-from remory.tenant import Tenant, check_session
+from remory.tenant import Tenant
 
 
 def serve(

@@ -23,6 +23,15 @@ class JoinedArchive(Archive):
         self.subagents = {each.number: each for each in subagents}
         self.load = load
 
+    def has_message(self, position: int) -> bool:
+        return 0 <= position < len(self) or self.subagent_at(position) is not None
+
+    def subagent_at(self, position: int) -> Subagent | None:
+        """Return the sub-agent that has a message at this position, if any does."""
+        number, within = divmod(position, POSITIONS_PER_SUBAGENT)
+        subagent = self.subagents.get(number)
+        return subagent if subagent and within < subagent.history.count else None
+
     def with_subagents_hits(
         self, own_hits: list[Hit], query: object, budget: int, count: CountTokens
     ) -> list[Hit]:
@@ -52,9 +61,6 @@ class JoinedArchive(Archive):
             yield replace(hit, position=position, subagent=subagent.session)
 
     def _message_at(self, position: object) -> Message:
-        if type(position) is int:
-            number, within = divmod(position, POSITIONS_PER_SUBAGENT)
-            subagent = self.subagents.get(number)
-            if subagent is not None and within < subagent.history.count:
-                return self.load(subagent).messages[within]
+        if type(position) is int and (subagent := self.subagent_at(position)):
+            return self.load(subagent).messages[position - subagent.first_position]
         return super()._message_at(position)

@@ -11,6 +11,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 import remory
+from remory.client.client import tenant_of
 from remory.langchain import RemoryMiddleware
 from tests.support.gateway import conversation, dead_port, report
 from tests.support.histories import calls
@@ -123,3 +124,16 @@ def test_with_compaction_down_only_what_cannot_fit_fails(upstream, stack, sessio
 def test_a_run_without_a_session_says_how_to_name_one(upstream, client):
     with pytest.raises(remory.ConfigError, match="thread_id"):
         agent_on(upstream, RemoryMiddleware(client)).invoke({"messages": [HumanMessage("Hello.")]})
+
+
+def test_the_savings_count_the_middlewares_calls_in_the_servers_own_tokens(upstream, client, session):
+    replies = reading_then_searching()
+    upstream.script = lambda _: next(replies, None)
+    upstream.requests.clear()
+
+    agent_on(upstream, RemoryMiddleware(client, session=session)).invoke({"messages": [HumanMessage("Check each.")]})
+
+    sent = [each["num_tokens"] for each in upstream.answered]
+    shown = wait_until(lambda: (found := tenant_of(client).stats(session))["calls"] >= len(sent) and found)
+    assert (shown["calls"], shown["estimated_calls"]) == (NUM_REPORTS + 2, 0)
+    assert shown["uncompacted_tokens"] > shown["prompt_tokens"] == sum(sent)

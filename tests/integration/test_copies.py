@@ -19,6 +19,7 @@ from remory.store.removal import purge_ended_generations
 from tests.support.histories import call as tool_call
 from tests.support.histories import calls, history, result, steps
 from tests.support.idle import IdleService
+from tests.support.paths import DATA
 from worker.retention import apply_retention
 
 BUDGET = 700
@@ -127,6 +128,30 @@ def test_a_session_moves_whole_to_another_deployment_tenant_and_id(stack, engine
     elsewhere.work()
     assert job.result(60).version == 4
     assert other.versions("Moved / here")[0]["num_messages"] == len(SECOND) + 8
+
+
+def test_a_session_that_a_release_stored_can_be_exported_forked_and_continued(idle, tmp_path):
+    folder = DATA / "releases" / "30f2c72" / "bucket"
+    expected = json.loads((folder / "expected.json").read_text())
+    for path in (folder / "v1").rglob("*.*"):
+        idle.bucket.create(path.relative_to(folder).as_posix(), path.read_bytes())
+    client = idle.client(tenant="acme")
+
+    client.export_session("ferry", tmp_path / "ferry.zip")
+    client.import_session(tmp_path / "ferry.zip", session="imported")
+    client.fork("ferry", "forked")
+    client.delete("ferry")
+
+    for session in ("imported", "forked"):
+        memory = client.fetch(session)
+        assert memory.apply(expected["history"]).messages == expected["context"]
+        assert memory.soft_tokens.tolist() == expected["soft_tokens"]
+
+        job = client.compact(session, [*expected["context"], *steps(100, 120)], budget=2 * BUDGET)
+        while idle.work():
+            pass
+        assert job.result(60).version > memory.version
+        assert client.read(session, 3) == expected["history"][3]
 
 
 def test_an_import_keeps_the_files_id_and_never_replaces_a_session(client, exported):

@@ -151,6 +151,24 @@ def test_a_second_proxy_shares_the_stack_and_leaves_it_running(proxy, light, ups
     assert light.json("status")["running"] is True
 
 
+def test_with_the_shadow_flag_prompts_go_unchanged_and_stats_shows_the_saving(proxy, light, upstream, session):
+    def shadow_stats():
+        return light.json("stats", session)["shadow"]
+
+    num_steps = 10
+    with running_proxy(light, upstream.url, "--shadow") as shadow:
+        shadow.converse(MODEL, num_steps, session=session)
+        assert "Shadow mode" in shadow.log.read_text()
+        wait_until(lambda: light.client().fetch(session))
+        shadow.converse(MODEL, num_steps, session=session)
+        shown = wait_until(lambda: (found := shadow_stats()) and found["calls"] == 2 * num_steps and found)
+
+    own = [body for body in upstream.requests if session in json.dumps(body) and not asks_for_summary(body)]
+    assert [len(body["messages"]) for body in own] == 2 * [2 + 2 * step for step in range(num_steps)]
+    assert not any("tools" in body for body in own)
+    assert shown["uncompacted_tokens"] > shown["prompt_tokens"]
+
+
 def test_a_proxy_never_shares_a_worker_that_sends_histories_to_another_upstream(proxy, light):
     # With no model chosen, this proxy sets no summary server that could differ from the worker's.
     with Upstream([{"id": "one"}, {"id": "two"}]).running() as other:

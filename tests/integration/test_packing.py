@@ -52,6 +52,19 @@ def test_each_version_packs_what_its_own_text_lacks_of_the_whole_history_in_the_
         assert 0.9 * BUDGET < manifest.context_tokens <= BUDGET
 
 
+def test_a_parent_carries_its_subagents_latest_rows_beside_its_own_in_every_version(stack):
+    client = stack.client()
+    helper = client.compact("helper", history(30, "Find the tide tables."), budget=BUDGET).result(timeout=120)
+
+    for messages, subagents in [(history(40), ["helper"]), (history(70), None)]:
+        memory = client.compact("parent", messages, budget=2 * BUDGET, subagents=subagents).result(timeout=120)
+
+        num_carried = min(len(helper.soft_tokens), len(memory.soft_tokens) // 2)
+        assert num_carried > 0
+        assert np.array_equal(memory.soft_tokens[:num_carried], helper.soft_tokens[-num_carried:])
+        assert memory.context_tokens <= 2 * BUDGET
+
+
 def test_credentials_are_not_packed(stack):
     def rows_with(word):
         # Every step shows it, so that some of those lines are packed, whichever are chosen.

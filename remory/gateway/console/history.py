@@ -1,6 +1,5 @@
 """The raw history: a page of it, a search in it, and one message whole."""
 
-from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 from fastapi import HTTPException, Path, Query, Request, Response
@@ -10,7 +9,6 @@ from remory.gateway.console.messages import in_brief
 from remory.gateway.console.rendering import ROOT, render
 from remory.history.messages import Message
 from remory.search.subagents import JoinedArchive
-from remory.store.records import POSITIONS_PER_SUBAGENT
 from remory.store.session import Session
 from remory.tenant import Tenant
 
@@ -30,17 +28,6 @@ class _Stretch(NamedTuple):
     messages: list[Message]
     first_position: int
     subagent: str | None
-
-
-def position_test(archive: JoinedArchive) -> Callable[[int], bool]:
-    """Return a function that tells whether a position is of some message."""
-
-    def exists(position: int) -> bool:
-        number, within = divmod(position, POSITIONS_PER_SUBAGENT)
-        subagent = archive.subagents.get(number)
-        return within < subagent.history.count if subagent else position < len(archive)
-
-    return exists
 
 
 @router.get(ROOT + "/sessions/{name}/history")
@@ -103,7 +90,7 @@ def show_message(
         text=text,
         offset=offset,
         next_offset=next_offset,
-        exists=position_test(archive),
+        exists=archive.has_message,
     )
 
 
@@ -118,9 +105,9 @@ def _archive(tenant: Tenant, session: Session, version: int | None) -> JoinedArc
 
 
 def _stretch_at(archive: JoinedArchive, position: int) -> _Stretch:
-    if not position_test(archive)(position):
+    if not archive.has_message(position):
         raise HTTPException(404, f"the raw history has no message {position}")
-    subagent = archive.subagents.get(position // POSITIONS_PER_SUBAGENT)
+    subagent = archive.subagent_at(position)
     if subagent is None:
         return _Stretch(archive.messages, 0, None)
     return _Stretch(archive.load(subagent).messages, subagent.first_position, subagent.session)

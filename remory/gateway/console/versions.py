@@ -13,7 +13,6 @@ from remory.context.fold import split_context
 from remory.engine import protocol
 from remory.errors import ConfigError, CorruptDataError, ModelMismatchError, RemoryError
 from remory.gateway.console.access import NamedSession, Visitor, page_router
-from remory.gateway.console.history import position_test
 from remory.gateway.console.messages import as_sent
 from remory.gateway.console.rendering import ROOT, linked, render
 from remory.history.estimate import estimate_tokens
@@ -83,7 +82,7 @@ def show_context(request: Request, tenant: Visitor, version: NamedVersion) -> Re
             linked,
             session_id=manifest.session,
             version=manifest.version,
-            exists=position_test(archive),
+            exists=archive.has_message,
         ),
     )
 
