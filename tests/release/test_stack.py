@@ -5,7 +5,6 @@ import json
 import signal
 import socket
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,6 +15,7 @@ from tests.support.histories import history
 from tests.support.models import raw_config, write_checkpoint
 from tests.support.paths import SAMPLE
 from tests.support.stack import Stack, wait_until
+from tests.support.terminal import as_on_a_terminal
 
 
 @pytest.fixture
@@ -110,9 +110,7 @@ def test_a_failed_start_names_the_cause_and_leaves_nothing(own, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_start_leaves_nothing(own, number):
-    # As on a terminal: a shell's background jobs, and so their children, ignore SIGINT.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(own.command("up"), env=own.environment, preexec_fn=listen) as starting:
+    with subprocess.Popen(as_on_a_terminal(own.command("up")), env=own.environment) as starting:
         wait_until(lambda: len(own.processes()) >= 3)
         starting.send_signal(number)
 

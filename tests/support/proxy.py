@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 
 from tests.support.histories import user
+from tests.support.terminal import as_on_a_terminal
 
 
 @dataclass
@@ -36,16 +37,10 @@ class Proxy:
                 messages += [reply.json()["choices"][0]["message"], user(report)]
 
 
-def _listen():
-    """As on a terminal. A shell's background jobs ignore SIGINT, and those under `nohup` SIGHUP."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
 @contextmanager
 def running_proxy(stack, upstream_url, *flags):
-    command = stack.command("proxy", "--upstream", upstream_url, "--port", 0, "--json", *flags)
-    options = {"env": stack.environment, "cwd": stack.home.parent, "stdout": subprocess.PIPE, "preexec_fn": _listen}
+    command = as_on_a_terminal(stack.command("proxy", "--upstream", upstream_url, "--port", 0, "--json", *flags))
+    options = {"env": stack.environment, "cwd": stack.home.parent, "stdout": subprocess.PIPE}
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log, **options) as process:
         try:
             line = process.stdout.readline()
