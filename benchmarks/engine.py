@@ -22,6 +22,7 @@ from benchmarks.stack import peak_bytes
 from benchmarks.timing import Figure, Rounds, ratio, ratio_of, seconds
 from remory.context.render import Renderer
 from remory.engine import protocol
+from remory.engine.checkpoint_names import starter_revision
 from remory.engine.service import Engine
 from remory.model.encoder import Encoder
 from remory.model.loading import fastest_dtype
@@ -95,7 +96,7 @@ class LocalEngine:
 
 
 def default_renderer() -> Renderer:
-    return Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
+    return Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR, revision=starter_revision()))
 
 
 def against_baselines(rounds: Rounds) -> Iterator[Figure]:

@@ -17,6 +17,7 @@ from transformers import AutoTokenizer
 from remory.context.budget import Budget
 from remory.context.fold import Marker
 from remory.context.render import Renderer
+from remory.engine.checkpoint_names import starter_revision
 from remory.history.messages import Message
 from remory.settings import DEFAULT_ACTOR
 from remory.summary.extractive import fold_by_rules
@@ -111,7 +112,7 @@ def measure(file: Path, renderer: Renderer) -> tuple[float, float]:
 
 
 def main() -> None:
-    renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
+    renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR, revision=starter_revision()))
     print(f"{'Shape':<18}{'MB at 10x':>10}{'Seconds':>9}{'Ratio':>7}{'Peak MB':>9}{'Ratio':>7}")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "history.json"

@@ -14,6 +14,7 @@ import psutil
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from benchmarks.timing import say
+from remory.engine.checkpoint_names import starter_revision
 from remory.local.stack import LocalStack
 from remory.local.status import stack_status
 from remory.settings import DEFAULT_ACTOR
@@ -50,7 +51,7 @@ def tiny_stack(**settings: object) -> Iterator[LocalStack]:
 
 
 def _save_tiny_actor(folder: str) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
+    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_ACTOR, revision=starter_revision())
     tokenizer.save_pretrained(folder)
     sizes = {
         "vocab_size": len(tokenizer),

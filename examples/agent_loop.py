@@ -3,6 +3,7 @@ r"""An agent with a loop of its own, which compacts in the background and sends 
 Start vLLM and REMORY, and then run this file:
 
     vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port 8000 \
+        --revision 12fd25f77366fa6b3b4b768ec3050bf629380bac \
         --enable-prompt-embeds
     remory up
     python examples/agent_loop.py http://127.0.0.1:8000/v1

@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 import remory
 
 ACTOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"  # The starter was trained for these weights.
 
 # What the agent might say after the sample. The actor's predictions are compared on this text.
 NEXT_STEP = (
@@ -64,8 +65,8 @@ class Reader:
 @torch.no_grad()
 def compare(full: remory.Context, compacted: remory.Context) -> None:
     logging.disable_progress_bar()
-    tokenizer = AutoTokenizer.from_pretrained(ACTOR)
-    model: Any = AutoModelForCausalLM.from_pretrained(ACTOR, dtype="float32")
+    tokenizer = AutoTokenizer.from_pretrained(ACTOR, revision=REVISION)
+    model: Any = AutoModelForCausalLM.from_pretrained(ACTOR, revision=REVISION, dtype="float32")
     prompts = {
         FULL: full.for_transformers(model, tokenizer),
         TEXT: compacted.for_transformers(model, tokenizer, soft_tokens=False),

@@ -3,6 +3,7 @@ r"""A LangChain agent whose history is compacted as it goes, and that can search
 Start vLLM and REMORY, and then run this file:
 
     vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port 8000 \
+        --revision 12fd25f77366fa6b3b4b768ec3050bf629380bac \
         --enable-prompt-embeds --enable-auto-tool-choice --tool-call-parser hermes
     remory up
     python examples/langchain_agent.py http://127.0.0.1:8000/v1

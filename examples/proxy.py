@@ -3,6 +3,7 @@ r"""An agent that uses REMORY through the proxy, and so needs only an address an
 Start vLLM and the proxy, and then run this file with the address that the proxy prints:
 
     vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1 --port 8000 \
+        --revision 12fd25f77366fa6b3b4b768ec3050bf629380bac \
         --enable-prompt-embeds
     REMORY_PROXY_THRESHOLD=1200 remory proxy --upstream http://127.0.0.1:8000/v1
     python examples/proxy.py BASE_URL [KEY]

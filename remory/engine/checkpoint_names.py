@@ -21,9 +21,9 @@ def choose_checkpoint(settings: ModelSettings) -> str | None:
     """
     if settings.checkpoint:
         return settings.checkpoint
-    if _is_default(settings.actor or DEFAULT_ACTOR) and settings.actor_revision in (None, "main"):
-        return STARTER
-    return None
+    if not _is_default(settings.actor or DEFAULT_ACTOR):
+        return None
+    return STARTER if settings.actor_revision in (None, "main", starter_revision()) else None
 
 
 def choose_revision(actor: str, asked_for: str | None) -> str | None:
@@ -32,8 +32,13 @@ def choose_revision(actor: str, asked_for: str | None) -> str | None:
     The default actor stays at the starter's commit, so that a push to the hub changes nothing.
     """
     if asked_for is None and _is_default(actor):
-        return str(read_config(_STARTER_FOLDER)["target_revision"])
+        return starter_revision()
     return asked_for
+
+
+def starter_revision() -> str:
+    """Return the commit of the default actor that the starter was trained for."""
+    return str(read_config(_STARTER_FOLDER)["target_revision"])
 
 
 def _is_default(actor: str) -> bool:

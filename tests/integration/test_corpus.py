@@ -6,6 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from remory.context.render import Renderer
+from remory.engine.checkpoint_names import starter_revision
 from remory.errors import BudgetError
 from remory.history.checks import check_messages
 from remory.settings import DEFAULT_ACTOR
@@ -19,7 +20,7 @@ from tests.support.paths import shared_file
 )
 def test_real_runs_give_a_valid_context_or_the_fixed_part_error(tokens, runs_per_file):
     files = sorted(shared_file("corpus").glob("*.jsonl.gz"))
-    actor = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
+    actor = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR, revision=starter_revision()))
     outcomes = Counter()
     for file in files:
         for line in gzip.decompress(file.read_bytes()).splitlines()[:runs_per_file]:

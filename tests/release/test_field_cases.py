@@ -6,6 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from remory.context.render import Renderer
+from remory.engine.checkpoint_names import starter_revision
 from remory.evaluation.logs import read_runs
 from remory.history.messages import calls_of, map_strings, parse_arguments, text_of
 from remory.settings import DEFAULT_ACTOR
@@ -20,7 +21,7 @@ CASES = [name for name, case in EXPECTED.items() if "budget" in case and "summar
 
 @pytest.fixture(scope="module")
 def actor():
-    return Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
+    return Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR, revision=starter_revision()))
 
 
 def compacted(messages, tools, tokens, actor):

@@ -5,6 +5,7 @@ import json
 import pytest
 from transformers import AutoTokenizer
 
+from remory.engine.checkpoint_names import starter_revision
 from remory.history.messages import calls_of, text_of
 from remory.settings import DEFAULT_ACTOR
 from tests.support.gateway import serving
@@ -26,7 +27,7 @@ def proxy(tmp_path_factory):
 
 
 def counting_with(name):
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer = AutoTokenizer.from_pretrained(name, revision=starter_revision())
 
     def tokens_of(message):
         text = text_of(message) + "".join(call.name + call.arguments for call in calls_of(message))

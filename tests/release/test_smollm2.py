@@ -12,6 +12,7 @@ from benchmarks.checkpoint import reading_checkpoint
 from remory.context.budget import Budget
 from remory.context.fold import Fold
 from remory.context.render import Renderer
+from remory.engine.checkpoint_names import starter_revision
 from remory.engine.loading import load_encoder
 from remory.settings import DEFAULT_ACTOR, ModelSettings
 from tests.support.paths import ROOT, SAMPLE, shared_file
@@ -35,7 +36,7 @@ def smol():
 def test_a_growing_session_equals_the_engine_in_process(default_stack, smol, tmp_path):
     messages = json.loads(shared_file("transcripts/openai-chat/tau-airline.json").read_text())
     tools, budget, lengths = [], 4500, (36, 58)
-    renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR))
+    renderer = Renderer(AutoTokenizer.from_pretrained(DEFAULT_ACTOR, revision=starter_revision()))
 
     for version, length in enumerate(lengths, 1):
         (tmp_path / "log.json").write_text(json.dumps({"messages": messages[:length], "tools": tools}))

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from remory.engine.checkpoint_names import starter_revision
 from remory.settings import DEFAULT_ACTOR
 from tests.support.stack import Stack, wait_until
 from tests.vllm.environment import vllm_python
@@ -29,8 +30,8 @@ _VARIABLES = {
 @pytest.fixture(scope="session")
 def actor():
     """Loading it also downloads it, which vLLM is not let do."""
-    model = AutoModelForCausalLM.from_pretrained(DEFAULT_ACTOR, dtype="float32")
-    return model, AutoTokenizer.from_pretrained(DEFAULT_ACTOR)
+    model = AutoModelForCausalLM.from_pretrained(DEFAULT_ACTOR, revision=starter_revision(), dtype="float32")
+    return model, AutoTokenizer.from_pretrained(DEFAULT_ACTOR, revision=starter_revision())
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +50,7 @@ def vllm_url(actor, tmp_path_factory):
     python, log = vllm_python(), tmp_path_factory.mktemp("vllm") / "vllm.log"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    address = ["--model", DEFAULT_ACTOR, "--host", "127.0.0.1", "--port", str(port)]
+    address = ["--model", DEFAULT_ACTOR, "--revision", starter_revision(), "--host", "127.0.0.1", "--port", str(port)]
     command = [python, "-m", "vllm.entrypoints.openai.api_server", *address, *_OPTIONS.split()]
     with log.open("w") as output:
         server = psutil.Popen(
