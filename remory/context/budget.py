@@ -5,7 +5,7 @@ tokens, the notes and the tail (the newest messages). The notes and the tail com
 ranking, for all the room that the others leave.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from remory.history.chain import hash_message
 from remory.history.exchanges import uncuttable_positions
 from remory.history.media import TOKENS_PER_MEDIA_PART, find_media
 from remory.history.messages import SYSTEM_ROLES, Message, Tool, map_strings, reasoning_of, text_of
-from remory.history.secrets import secret_masker
+from remory.history.secrets import Mask, secret_masker
 from remory.history.shorten import (
     archived_at,
     clean_message,
@@ -93,8 +93,11 @@ class Budget:
         layout: PromptLayout,
         counted: Counted | None = None,
         subagents: Sequence[SubagentWork] = (),
+        shared_mask: Mask | None = None,
     ) -> None:
+        """`shared_mask` knows the sub-agents' credentials as well as this history's."""
         self.tokens = tokens
+        self._shared_mask = shared_mask
         self._subagents = subagents
         self._raw = history
         self._tools = tools
@@ -137,8 +140,8 @@ class Budget:
         return [map_strings(message, self.mask) for message in self.readable]
 
     @cached_property
-    def mask(self) -> Callable[[str], str]:
-        return secret_masker(self.readable)
+    def mask(self) -> Mask:
+        return self._shared_mask or secret_masker(self.readable)
 
     def draft(
         self,
@@ -177,6 +180,9 @@ class Budget:
             beside_rows=room - summary_room - memory_room,
         )
         tail, ranked = tails.choose(self._notes, self._opening, tail_room)
+        if node_rows and tail.start == self._start and not self._subagents:
+            # Nothing is folded, so no soft tokens will come to use the room that is kept for them.
+            return self.draft(folded_until=folded_until, node_rows=0, summary=summary)
         essentials = [
             pick for pick in ranked if pick.note.is_essential and pick.note.position < tail.start
         ]
@@ -268,7 +274,7 @@ class Budget:
 
     @cached_property
     def _notes(self) -> Notes:
-        ledger = build_ledger(self._raw)
+        ledger = build_ledger(self._raw, self._shared_mask)
         return Notes(
             self.masked, self._start, ledger, self._media, self._text_tokens, self._subagents
         )

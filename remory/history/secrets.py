@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from remory.history.messages import Message, calls_of, text_of
 
+Mask = Callable[[str], str]
+"""Returns a text without its credentials."""
+
 MASK = "[masked]"
 
 _SHORTEST_ECHO = 6
@@ -170,7 +173,7 @@ def mask_secrets(text: str) -> str:
     return _masked(text, _secrets_in(text))
 
 
-def secret_masker(history: Sequence[Message]) -> Callable[[str], str]:
+def secret_masker(history: Sequence[Message]) -> Mask:
     """Return a `mask_secrets` that also knows the history's credentials where they stand alone."""
     known = _KnownSecrets(history)
     return lambda text: _masked(text, [*_secrets_in(text), *known.echoes_in(text)])

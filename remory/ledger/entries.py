@@ -1,13 +1,13 @@
 """The ledger's entries, and building them from a history."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import RESULT_ROLES, Message, valid_unicode
-from remory.history.secrets import secret_masker
+from remory.history.secrets import Mask, secret_masker
 from remory.history.shorten import one_line
 from remory.ledger.actions import Action, Kind, actions_of
 from remory.ledger.effects import effects_of, must_not_repeat
@@ -72,10 +72,11 @@ class Entry:
         return f"{self.status}{times}: {tool}{target}{folder}{reason} (#{self.position})"
 
 
-def build_ledger(history: Sequence[Message]) -> list[Entry]:
+def build_ledger(history: Sequence[Message], mask: Mask | None = None) -> list[Entry]:
     """Return the history's ledger, oldest entry first, with credentials masked.
 
     It is made anew from the whole history each time, so no compaction can lose an entry.
+    `mask` is for a caller that knows more credentials than this history names.
     """
     # A harness's demonstration shows calls that were never made.
     exchanges = [
@@ -90,7 +91,7 @@ def build_ledger(history: Sequence[Message]) -> list[Entry]:
     for exchange in exchanges:
         ending_at[_position(exchange)].append(exchange)
 
-    ledger = _Ledger(secret_masker(history), reporting_tools)
+    ledger = _Ledger(mask or secret_masker(history), reporting_tools)
     for at, message in enumerate(history):
         for exchange in ending_at.get(at, ()):
             ledger.add(exchange)
@@ -102,7 +103,7 @@ def build_ledger(history: Sequence[Message]) -> list[Entry]:
 class _Ledger:
     """The entries so far, by status and action. The one that changed last comes last."""
 
-    def __init__(self, mask: Callable[[str], str], reporting_tools: set[str]) -> None:
+    def __init__(self, mask: Mask, reporting_tools: set[str]) -> None:
         self.entries: dict[tuple[str, Action], Entry] = {}
         self._mask = mask
         self._reporting_tools = reporting_tools

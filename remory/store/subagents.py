@@ -12,6 +12,7 @@ from remory.errors import CorruptDataError
 from remory.hashing import hash_bytes, hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
+from remory.history.secrets import Mask
 from remory.ledger.entries import Entry, build_ledger
 from remory.store.records import Span, Subagent
 from remory.store.session import Series, Session
@@ -80,9 +81,9 @@ def read_rows_file(session: Session, subagent: Subagent) -> bytes:
     return data
 
 
-def ledger_of(subagent: Subagent, history: Sequence[Message]) -> Iterator[Entry]:
+def ledger_of(subagent: Subagent, history: Sequence[Message], mask: Mask) -> Iterator[Entry]:
     """Yield a sub-agent's ledger, with the positions that its parent knows its messages by."""
-    for entry in build_ledger(history):
+    for entry in build_ledger(history, mask):
         yield replace(entry, position=subagent.first_position + entry.position)
 
 

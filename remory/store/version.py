@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from itertools import chain
 from typing import Any
 
 from remory.context.fold import split_context
@@ -11,6 +12,7 @@ from remory.errors import HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import Message, Tool, without_annotations
+from remory.history.secrets import secret_masker
 from remory.history.signatures import (
     signatures_as_fields,
     signatures_from_fields,
@@ -53,9 +55,12 @@ class StoredVersion:
 
     def ledger(self, history: list[Message]) -> list[dict[str, Any]]:
         """Return the entries of the submitted `history`, and then those of the sub-agents."""
-        entries = [entry.as_dict() for entry in build_ledger(history)]
-        for subagent in self.manifest.subagents or ():
-            theirs = ledger_of(subagent, self.session.read_history(subagent.history))
+        subagents = self.manifest.subagents or []
+        histories = [self.session.read_history(each.history) for each in subagents]
+        mask = secret_masker(list(chain(history, *histories)))
+        entries = [entry.as_dict() for entry in build_ledger(history, mask)]
+        for subagent, its_history in zip(subagents, histories, strict=True):
+            theirs = ledger_of(subagent, its_history, mask)
             entries += [entry.as_dict() | {"subagent": subagent.session} for entry in theirs]
         return entries
 

@@ -24,9 +24,8 @@ class Expected:
     soft: SoftMemory
     context_tokens: int
 
-    def is_continued_by(self, request):
-        end = self.fold.end
-        return request.tools == self.request.tools and request.messages[:end] == self.request.messages[:end]
+    def begins(self, request):
+        return request.messages[: self.fold.end] == self.request.messages[: self.fold.end]
 
 
 class Reference:
@@ -40,23 +39,27 @@ class Reference:
         torch.set_num_threads(1)
         try:
             for version, request in enumerate(requests, 1):
-                parent = next((each for each in reversed(versions) if each.is_continued_by(request)), None)
-                versions.append(self._version(tenant, session, version, request, parent))
+                earlier = [each for each in reversed(versions) if each.begins(request)]
+                parent = next((each for each in earlier if each.request.tools == request.tools), None)
+                # A caller's summary outlasts a change of tools, and soft tokens do not.
+                told = next((each for each in earlier if each is parent or written_part(each.fold.summary)), None)
+                versions.append(self._version(tenant, session, version, request, parent, told))
         finally:
             torch.set_num_threads(threads)
         return versions
 
-    def _version(self, tenant, session, version, request, parent):
+    def _version(self, tenant, session, version, request, parent, told):
         messages, start = request.messages, parent.fold.end if parent else PREFIX_LENGTH
         budget = Budget(BUDGET, messages, request.tools, self._renderer, self._served.model.layout)
         assert not budget.history_fits, "the workload's histories must need folding"
-        known = request.summary or written_part(parent.fold.summary if parent else "")
-        draft = budget.draft(folded_until=start, node_rows=self._served.node_rows, summary=known)
+        known = request.summary or written_part(told.fold.summary if told else "")
+        told_until = told.fold.end if told else PREFIX_LENGTH
+        draft = budget.draft(folded_until=max(start, told_until), node_rows=self._served.node_rows, summary=known)
         end = draft.fold.end
         marker = Marker.of(tenant, session, version, hash_chain(messages[:end])[-1])
-        summary = parent.fold.summary if parent else None
-        if start < end and not request.summary:
-            task = {"start": start, "end": end, "previous": summary, "target_tokens": draft.summary_target}
+        summary = told.fold.summary if told else None
+        if told_until < end and not request.summary:
+            task = {"start": told_until, "end": end, "previous": summary, "target_tokens": draft.summary_target}
             summary = summarise_extractively(SummaryTask(prefix=budget.prefix, history=budget.readable, **task))
         fold = budget.add_summary(draft, request.summary or summary, marker)
         room = budget.soft_token_room(draft, fold, marker)

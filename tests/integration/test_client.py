@@ -143,6 +143,18 @@ def test_an_edit_or_new_tools_start_from_the_raw_history(client, session):
     ]
 
 
+def test_a_callers_summary_outlasts_a_change_of_tools_and_a_change_back(client, session):
+    def summary_after(num_steps, **options):
+        return compact(client, session, history(num_steps), **options).summary
+
+    tools = [{"type": "function", "function": {"name": "run"}}]
+    summary_after(20, summary="Branch 4.2 is frozen.")
+
+    assert "4.2 is frozen" in summary_after(24, tools=tools)
+    summary_after(28, tools=tools, summary="Branch 4.2 is open again.")
+    assert "4.2 is open again" in summary_after(32)
+
+
 def test_going_back_to_an_earlier_request_makes_its_memory_the_newest(client, session):
     first = client.compact(session, history(20), budget=900)
     first.result(timeout=120)

@@ -16,6 +16,7 @@ from remory.hashing import hash_bytes
 from remory.settings import WorkerSettings
 from remory.store.bucket import Bucket
 from remory.store.removal import purge_ended_generations
+from remory.summary.extractive import written_part
 from tests.support.histories import call as tool_call
 from tests.support.histories import calls, history, result, steps
 from tests.support.idle import IdleService
@@ -150,7 +151,8 @@ def test_a_session_that_a_release_stored_can_be_exported_forked_and_continued(id
         job = client.compact(session, [*expected["context"], *steps(100, 120)], budget=2 * BUDGET)
         while idle.work():
             pass
-        assert job.result(60).version > memory.version
+        # Today's checkpoint is another, so only the text can be built on.
+        assert written_part(memory.summary) in job.result(60).summary
         assert client.read(session, 3) == expected["history"][3]
 
 

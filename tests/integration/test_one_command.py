@@ -151,12 +151,15 @@ def test_a_second_proxy_shares_the_stack_and_leaves_it_running(proxy, light, ups
     assert light.json("status")["running"] is True
 
 
-def test_with_the_shadow_flag_prompts_go_unchanged_and_stats_shows_the_saving(proxy, light, upstream, session):
+def test_with_the_shadow_flag_prompts_go_unchanged_and_stats_shows_the_saving(
+    proxy, light, upstream, session, tmp_path
+):
     def shadow_stats():
-        return light.json("stats", session)["shadow"]
+        return json.loads(light.run("stats", session, "--json").stdout)["shadow"]
 
     num_steps = 10
-    with running_proxy(light, upstream.url, "--shadow") as shadow:
+    early = Stack(tmp_path / "unused", upstream_api_key=KEY, proxy_threshold=900, proxy_budget=700, **light.connection)
+    with running_proxy(early, upstream.url, "--shadow") as shadow:
         shadow.converse(MODEL, num_steps, session=session)
         assert "Shadow mode" in shadow.log.read_text()
         wait_until(lambda: light.client().fetch(session))

@@ -50,6 +50,7 @@ def test_each_version_packs_what_its_own_text_lacks_of_the_whole_history_in_the_
         assert (manifest.parent, manifest.soft_tokens.built_from) == (version - 1 or None, "history")
         assert 0.1 < len(memory.soft_tokens) / (BUDGET - len(budget.prefix.ids)) <= SHARE
         assert 0.9 * BUDGET < manifest.context_tokens <= BUDGET
+        assert manifest.tally.encoder_tokens == 0
 
 
 def test_a_parent_carries_its_subagents_latest_rows_beside_its_own_in_every_version(stack):

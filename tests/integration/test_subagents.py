@@ -87,6 +87,22 @@ def test_a_subagent_stays_through_later_compactions_retention_and_its_own_deleti
         assert client.read(session, hit.position) == HELPER[5]
 
 
+@pytest.mark.parametrize("who_names_it", ["parent", "second"])
+def test_a_credential_that_one_agent_names_is_masked_where_another_has_it_bare(idle, client, who_names_it):
+    password = "Zx81QmT7vK29pLw4"
+    named = [calls(call("e", "env")), result("e", f"DB_PASSWORD={password}")]
+    bare = [calls(call("b", f"login {password}")), result("b", f"Error: {password} has expired")]
+    own, theirs = (named, bare) if who_names_it == "parent" else (bare, named)
+    compacted(idle, "second", [*history(1, "Log in."), *theirs, *steps(1, 24), assistant(f"I used {password}.")])
+    messages = [*history(1), *own, *steps(1, 24)]
+
+    memory = compacted(idle, "parent", messages, subagents=["second"])
+
+    assert "has expired" in text(memory, messages)
+    assert password not in text(memory, messages) + str(memory.ledger)
+    assert ("subagents_credentials" in memory.notes) == (who_names_it == "parent")
+
+
 def test_a_later_job_that_overtakes_the_one_with_the_subagents_still_has_them(idle, client):
     overtaken = client.compact("parent", PARENT, budget=BUDGET, subagents=["helper"])
 

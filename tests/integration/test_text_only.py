@@ -23,6 +23,16 @@ def compact(client, session, messages, budget=BUDGET, **options):
     return client.compact(session, messages, budget=budget, **options).result(timeout=120)
 
 
+def test_no_room_is_kept_for_soft_tokens_when_a_long_result_is_only_shortened(client, session):
+    rows = "\n".join(f"row {number} has value {number**3:x}" for number in range(400))
+    messages = [*history(0), calls(call("a", "cat rows")), result("a", rows)]
+
+    memory = compact(client, session, messages)
+
+    assert len(memory.soft_tokens) == 0
+    assert memory.context_tokens > 0.85 * BUDGET
+
+
 def test_text_only_skips_the_encoder_and_gives_text_the_whole_budget(stack, client, session):
     before = engine_metrics(stack, kind="read")[TOKENS]
     text = manifest_of(compact(client, session, history(30), soft_tokens=False))

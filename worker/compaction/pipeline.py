@@ -14,20 +14,19 @@ from remory.context.render import RENDERER_VERSION
 from remory.engine.served import EngineClient, ServedModel
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
-from remory.history.messages import Message
 from remory.history.speech import utterances_in
 from remory.history.turns import prefix_length
 from remory.jobs.log import JobLog
 from remory.savings.tally import tally_of
 from remory.settings import WorkerSettings
-from remory.store.flags import with_flags
 from remory.store.records import Manifest, ModelInfo, Span
 from remory.summary.extractive import written_part
 from remory.summary.task import SummaryTask
 from worker.compaction.engine_calls import EncoderInput
+from worker.compaction.parents import find_parents
 from worker.compaction.soft_tokens import encode, encoder_input, store_no_rows
 from worker.compaction.stage_results import Encoded, Input, Plan, Summarised
-from worker.compaction.subagents import current_subagents, read_work
+from worker.compaction.subagents import current_subagents, read_team
 from worker.compaction.summaries import Summary, choose_source, write_summary
 from worker.metrics import STAGE_SECONDS
 
@@ -99,19 +98,22 @@ def _plan(
     tokens = given.request.budget or min(description.context_limit // 2, _LARGEST_DEFAULT_BUDGET)
     counted = _counted_by(given.newest, given, model)
     tools = given.request.tools
-    work = [read_work(given.job.session, each) for each in given.subagents]
-    budget = Budget(tokens, given.history, tools, served.renderer, model.layout, counted, work)
+    team = read_team(given.job.session, given.history, given.subagents)
+    budget = Budget(
+        tokens, given.history, tools, served.renderer, model.layout, counted, team.work, team.mask
+    )
     fingerprint = hash_json([model.fingerprint, RENDERER_VERSION, budget.prefix.ids])
-    parent = _find_parent(given, earlier, fingerprint, budget)
+    parent, summary_parent = find_parents(given, earlier, fingerprint, budget)
 
     if budget.history_fits:
         draft = None
         covered = prefix_length(given.history)
     else:
+        ends = [each.covers.count for each in (parent, summary_parent) if each]
         draft = budget.draft(
-            folded_until=parent.covers.count if parent else 0,
+            folded_until=max(ends, default=0),
             node_rows=description.node_rows if has_network else 0,
-            summary=given.request.summary or _known_summary(parent, settings, served),
+            summary=given.request.summary or _known_summary(summary_parent, settings, served),
             share=description.budget_share,
             max_soft_tokens=description.max_soft_tokens,
         )
@@ -126,6 +128,8 @@ def _plan(
         budget=budget,
         fingerprint=fingerprint,
         parent=parent,
+        summary_parent=summary_parent,
+        with_unmasked_rows=team.with_unmasked_rows,
         draft=draft,
         covers=Span(count=covered, chain=given.chain[covered]),
         marker=Marker.of(session.tenant, session.id, version, given.chain[covered]),
@@ -148,30 +152,6 @@ def _known_summary(
     if choose_source(settings, served.description) != "extractive":
         return None
     return written_part(parent.fold.written_summary) if parent and parent.fold else ""
-
-
-def _find_parent(
-    given: Input, earlier: Iterable[Manifest], fingerprint: str, budget: Budget
-) -> Manifest | None:
-    """Return the newest version that the same model made of a beginning of this history."""
-    for manifest in earlier:
-        covers = manifest.covers
-        if (
-            manifest.fingerprint == fingerprint
-            and covers.count <= len(given.history)
-            and given.chain[covers.count] == covers.chain
-            and budget.can_cut_at(covers.count)
-            and not _was_corrected(manifest, given.history)
-        ):
-            return manifest
-    return None
-
-
-def _was_corrected(manifest: Manifest, history: list[Message]) -> bool:
-    """Tell whether that version's summary and soft tokens were made from other flags."""
-    flags = manifest.history.flags
-    covered = history[: manifest.covers.count]
-    return flags is not None and with_flags(covered, flags) != covered
 
 
 def _summarise(
@@ -197,7 +177,7 @@ def _extend_summary(
     plan: Plan, draft: Draft, source: EncoderInput, settings: WorkerSettings
 ) -> Summary:
     """Bring the parent's summary up to the end of the fold, or write the session's first."""
-    parent = plan.parent
+    parent = plan.summary_parent
     if parent and parent.fold and parent.summary_source:
         start = parent.fold.end
         previous = Summary(parent.fold.written_summary, parent.summary_source)
@@ -231,7 +211,8 @@ def _shared_pass(plan: Plan, source: EncoderInput, task: SummaryTask) -> Encoder
     """
     served = plan.served.description
     if source.earlier:
-        can_share = served.model.trained and not served.keeps_frontier
+        has_its_summary = plan.summary_parent is plan.parent
+        can_share = served.model.trained and not served.keeps_frontier and has_its_summary
     else:
         can_share = plan.has_network and not served.packs and task.previous is None
     return source if can_share and not source.branches else None

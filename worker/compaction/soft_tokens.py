@@ -40,8 +40,14 @@ def encoder_input(given: Input, plan: Plan, fold: Fold, engine: EngineClient) ->
     if plan.has_network:
         already_in = parent.subagents or [] if parent and earlier else []
         new = [each for each in given.subagents if each not in already_in]
-        branches, on_branches = read_branches(session, new, plan.served)
+        safe = [each for each in new if each not in plan.with_unmasked_rows]
+        branches, on_branches = read_branches(session, safe, plan.served)
         notes |= on_branches
+        if len(safe) < len(new):
+            notes["subagents_credentials"] = (
+                f"The soft tokens of {len(new) - len(safe)} of the sub-agents were left out, "
+                "because they may hold a credential."
+            )
     prefix = plan.budget.prefix
     return EncoderInput(
         engine=engine,
@@ -103,7 +109,8 @@ def encode(session: Session, plan: Plan, summarised: Summarised, source: Encoder
     )
     return Encoded(
         soft_tokens=soft_tokens,
-        tokens_spent=encoded.source_tokens,
+        # A network that packs has the actor read nothing, however long the history is.
+        tokens_spent=0 if plan.served.description.packs else encoded.source_tokens,
         notes=_departures_from_method(encoded),
         filled=filled if soft_tokens.count == num_planned else None,
     )

@@ -41,6 +41,10 @@ class Plan:
     budget: Budget
     fingerprint: str
     parent: Manifest | None
+    summary_parent: Manifest | None
+    """The version whose summary is carried on."""
+    with_unmasked_rows: list[Subagent]
+    """The sub-agents whose soft tokens may hold a credential."""
     draft: Draft | None
     """None if the history fits as it is."""
     covers: Span

@@ -1,11 +1,13 @@
 """What a job takes from the session's sub-agents: notes for the text, and their soft tokens."""
 
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from remory.context.notes.subagents import SubagentWork
 from remory.engine.served import ServedModel
-from remory.history.messages import calls_of, text_of
-from remory.history.secrets import secret_masker
+from remory.history.messages import Message, calls_of, map_strings, text_of
+from remory.history.secrets import Mask, secret_masker
 from remory.history.shorten import clean_message
 from remory.jobs.log import Request
 from remory.store.records import Manifest, Subagent
@@ -21,6 +23,15 @@ from remory.tensors import SOFT_TOKENS, load_tensors
 from worker.compaction.engine_calls import EarlierRows
 
 
+class Team(NamedTuple):
+    """A session's sub-agents, as one compaction reads them."""
+
+    work: list[SubagentWork]
+    mask: Mask | None
+    """It knows all their credentials and the parent's, since one often hands another a bare one."""
+    with_unmasked_rows: list[Subagent]
+
+
 def current_subagents(
     session: Session, request: Request, submission: int, newest: Manifest | None
 ) -> list[Subagent]:
@@ -32,9 +43,29 @@ def current_subagents(
     return subagents_of(session)[-MOST_SUBAGENTS:]
 
 
-def read_work(session: Session, subagent: Subagent) -> SubagentWork:
-    history = session.read_history(subagent.history)
-    mask = secret_masker(history)
+def read_team(session: Session, history: list[Message], subagents: Sequence[Subagent]) -> Team:
+    if not subagents:
+        return Team([], None, [])
+    histories = [session.read_history(each.history) for each in subagents]
+    mask = secret_masker(list(chain(history, *histories)))
+    pairs = list(zip(subagents, histories, strict=True))
+    return Team(
+        work=[_work_of(each, theirs, mask) for each, theirs in pairs],
+        mask=mask,
+        with_unmasked_rows=[
+            each for each, theirs in pairs if each.soft_tokens and _masks_more(mask, theirs)
+        ],
+    )
+
+
+def _masks_more(mask: Mask, history: list[Message]) -> bool:
+    """Tell whether a history holds a credential that it does not itself show to be one."""
+    own_mask = secret_masker(history)
+    readable = (clean_message(message, at) for at, message in enumerate(history))
+    return any(map_strings(each, mask) != map_strings(each, own_mask) for each in readable)
+
+
+def _work_of(subagent: Subagent, history: list[Message], mask: Mask) -> SubagentWork:
     replies = (
         text_of(clean_message(message, subagent.first_position + at))
         for at, message in reversed(list(enumerate(history)))
@@ -45,7 +76,7 @@ def read_work(session: Session, subagent: Subagent) -> SubagentWork:
         first_position=subagent.first_position,
         summary=mask(written_part(subagent.summary)),
         last_reply=mask(next(replies, "")),
-        ledger=list(ledger_of(subagent, history)),
+        ledger=list(ledger_of(subagent, history, mask)),
     )
 
 
