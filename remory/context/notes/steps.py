@@ -16,7 +16,15 @@ from remory.history.turns import origin_of
 
 _LONGEST_CALL_IN_A_HEADING = 240
 _LONGEST_LAST_LINE = 120
+_MOST_LINES_AFTER_A_VERDICT = 30
 _BRIEF_CALL = 90
+# How test runners, linters and compilers sum up.
+_VERDICT = re.compile(
+    r"\b(?:\d+|no) (?:tests? |checks? )?(?:passed|passing|failed|failing|failures?|errors?|issues?"
+    r"|problems?|offen[cs]es?)\b|\bfailures: \d|\bbuild (?:success|fail)|\bchecks passed\b"
+    r"|^(?-i:OK|FAILED)(?: \(|$)",
+    re.IGNORECASE,
+)
 # What marks a call that is written as text.
 _CALL_MARKUP = re.compile(r"```[\w-]*\s*(?:```|\Z)|^THOUGHT: *|<(\w+)>\s*</\1>", re.IGNORECASE)
 _FENCE_LINE = re.compile(r"^ {0,8}```[\w-]* *(?:\n|\Z)", re.MULTILINE)
@@ -141,6 +149,11 @@ def _last_word(step: Step, excerpt: Excerpt) -> Fragment | None:
         return None
     lines = [each for block in excerpt.blocks for each in block if each.text.strip()]
     ends_with_its_outcome = step.action.kind == "command" and not step.only_reads
+    if step.shows_a_commands_output and (ends_with_its_outcome or step.action.kind != "command"):
+        # Timings, hints and warnings often follow the verdict.
+        for line in reversed(lines[-_MOST_LINES_AFTER_A_VERDICT:]):
+            if len(line.text) <= _LONGEST_LAST_LINE and _VERDICT.search(line.text):
+                return line
     if not lines or (len(lines) > 1 and not ends_with_its_outcome):
         return None
     if len(lines[-1].text) > _LONGEST_LAST_LINE:

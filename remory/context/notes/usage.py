@@ -45,7 +45,9 @@ LONGEST_SHORT_LIST = 7
 _LONGEST_SMALL_NUMBER = 5
 _LOOKS_LIKE_PROSE = re.compile(r"[A-Z]+s?|[A-Za-z]+(?:-[a-z]+)+|[A-Za-z]+/[a-z]+")
 _TIME_OF_DAY = re.compile(r"\d:\d\d|-\d\dT\d")
-_NAMES_AN_ID = re.compile(r"(?:^|[_ ])(?i:id|number|key|url)s?$|[a-z]Ids?$")
+_LINE_OF_A_FILE = re.compile(r"^[^:]*\.[A-Za-z]\w{0,3}:\d+:\d+$")
+# A flight or a booking is known by its date as much as by its number.
+_NAMES_AN_ID = re.compile(r"(?:^|[_ ])(?i:id|number|key|url|date)s?$|[a-z]Ids?$")
 _CODE = re.compile(r"[A-Z]{1,5}-?\d{3,}")
 
 
@@ -58,12 +60,14 @@ class Usage:
         self.ages = [num_replies - so_far for so_far in accumulate(is_reply)]
         self._odds: dict[str, float] = defaultdict(float)
         self._age_of_use: dict[str, int] = {}
+        self._age_of_blame: dict[str, int] = {}
         self._in_records: set[str] = set()
         self._asked_for = _values_in_briefs(history, steps)
 
         for step in steps:
             self._add_call(step)
             self._add_result(step)
+            self._age_of_blame |= dict.fromkeys(values_in(step.reason), self.ages[step.position])
         results = {step.position for step in steps}
         for at in range(start, len(history)):
             origin = origin_of(history, at)
@@ -82,12 +86,17 @@ class Usage:
         """Return how long ago the agent or the user last wrote the value, if either has."""
         return self._age_of_use.get(value)
 
+    def age_of_blame(self, value: str) -> int | None:
+        """Return how long ago an error last named the value, if any has."""
+        return self._age_of_blame.get(value)
+
     def is_asked_for(self, step: Step) -> bool:
         """Tell whether a step shows a file that the user, a ticket or the agent's plan names."""
         return any(file.rpartition("/")[2] in self._asked_for for file in step.files)
 
     def _shape_factor(self, value: str) -> float:
-        if _TIME_OF_DAY.search(value):
+        # A compiler may name hundreds of places. The file's path is a value of its own.
+        if _TIME_OF_DAY.search(value) or _LINE_OF_A_FILE.search(value):
             return 0.1
         is_small_number = value.isdigit() and len(value) <= _LONGEST_SMALL_NUMBER
         if value in self._in_records:
@@ -141,7 +150,7 @@ class Usage:
             return _ASKED_FOR_FILE
         if step.files or step.action.kind == "write":
             return _READ_FILE
-        return _COMMAND_OUTPUT if step.action.kind in ("command", "code") else _RESULT
+        return _COMMAND_OUTPUT if step.shows_a_commands_output else _RESULT
 
 
 def _values_in_briefs(history: Sequence[Message], steps: Sequence[Step]) -> set[str]:

@@ -37,6 +37,7 @@ _JUST_READ_AS_ASKED = _Weight(6.0, 3)
 _JUST_EDITED = _Weight(5.0, 0.7)
 _RECORD = _Weight(1.0, 5)
 _CHOSEN_RECORD = _Weight(7.0, 5)
+_BLAMED_RECORD = _Weight(60.0, 3)
 _PAGE = _Weight(0.6, 8)
 _OUTPUT = _Weight(0.25, 2)
 # Calls. A script is often run again with changes, but what a file tool wrote is seldom quoted.
@@ -57,6 +58,7 @@ _SUMMARY = _Weight(3.0, 40)
 # These fade with the number of characters into the text, and not with age.
 _GUIDANCE = _Weight(16.0, 3000)
 _UNREAD_OUTPUT = _Weight(4.0, 800)
+_UNREAD_RECEIPT = _Weight(20.0, 800)
 _UNREAD_FILE = _Weight(8.0, 40_000)
 _UNREAD_REASON = 9.0
 _UNREAD_COMPLAINT = _Weight(5.0, 3)
@@ -127,6 +129,8 @@ def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
     if age == 0:
         _favour_as_unread(excerpt, step)
     _favour_what_was_mentioned(excerpt, age, usage)
+    if step.record:
+        _favour_what_was_blamed(excerpt, age, usage)
 
 
 def weighed_remark(text: str, age: int, *, is_answered: bool, is_report: bool) -> list[Fragment]:
@@ -153,7 +157,7 @@ def _of_result(step: Step, usage: Usage) -> float:
         weight = _of_file(step, usage, idle)
     elif step.record:
         weight = (_RECORD.at(age) + _RECORD.at(idle)) / 2
-    elif step.files or step.action.kind in ("command", "code", "write"):
+    elif step.files or step.shows_a_commands_output or step.action.kind == "write":
         weight = _OUTPUT.at(age)
     else:
         weight = _PAGE.at(age)
@@ -214,6 +218,9 @@ def _favour_as_unread(excerpt: Excerpt, step: Step) -> None:
         weight = _UNREAD_OUTPUT.at(before if step.record else min(before, after))
         if step.files or step.shows_a_ticket:
             weight = _UNREAD_FILE.at(before)
+        elif step.record and not step.only_reads and not step.shows_a_commands_output:
+            # A lookup can be made again, and an action cannot.
+            weight = _UNREAD_RECEIPT.at(min(before, after))
         elif reason and reason in text:
             weight = _UNREAD_REASON
         elif _COMPLAINT.search(text):
@@ -240,3 +247,13 @@ def _favour_what_was_mentioned(excerpt: Excerpt, age: int, usage: Usage) -> None
         least = _CHOSEN_RECORD.at(min(own)) if is_chosen else 0
         for fragment in block:
             fragment.weight = max(fragment.weight * factor, least)
+
+
+def _favour_what_was_blamed(excerpt: Excerpt, age: int, usage: Usage) -> None:
+    """Favour the records whose id a later error names. They say why, as a card's balance does."""
+    for block in excerpt.blocks:
+        blames = (usage.age_of_blame(value) for value in values_in(block[0].text))
+        latest = min((each for each in blames if each is not None), default=age)
+        if block[0].is_field and latest < age:
+            for fragment in block:
+                fragment.weight = max(fragment.weight, _BLAMED_RECORD.at(latest))

@@ -49,6 +49,7 @@ _WRAPPING = re.compile(
 )
 # Each poll of a running job gives only what is new.
 _POLL = re.compile("output|poll|wait|stdin|next|scroll", re.IGNORECASE)
+_JOB_OUTPUT = re.compile("(?:task|bash|shell|command|process|terminal|job)_?output|stdin", re.I)
 _GUIDANCE_FILE = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
 _TICKET_COMMAND = re.compile(
     r"\b(?:issues?|tickets?|tasks?|story|pr|mr|bd|jira|linear|tk) (?:show|view|get|info) ", re.I
@@ -100,6 +101,12 @@ class Step:
         is_skill_tool = "skill" in name.lower() and not _LISTS.search(name)
         reads_guidance = any(_GUIDANCE_FILE.search(file) for file in self.files)
         return self.status != "failed" and (is_skill_tool or reads_guidance)
+
+    @property
+    def shows_a_commands_output(self) -> bool:
+        """Whether a program printed the result, in this call or in the background."""
+        is_poll = bool(_JOB_OUTPUT.search(self.exchange.call.name))
+        return is_poll or self.action.kind in ("command", "code")
 
     @property
     def shows_machine_output(self) -> bool:

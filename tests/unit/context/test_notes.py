@@ -257,3 +257,60 @@ def test_source_outlasts_a_log_that_was_read_after_it():
     context = context_of([*source, *log, *chatter(3)], 1200)
 
     assert context.count("the billing module") > context.count("the logged module")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "after"),
+    [
+        ("71 mods/funs, found no issues.", "Showing priority issues: use `mix credo explain` to explain them."),
+        ("Tests: 2 failed, 47 passed, 49 total", "Snapshots:   0 total\nTime:        3.2 s\nRan all suites."),
+        ("Tests run: 49, Failures: 0, Skipped: 0", "Total time:  4.1 s\nFinished at: noon"),
+        ("49 passed in 0.8s", "basic.py:3: DeprecationWarning: that import is old\n  from collections import Mapping"),
+    ],
+)
+@pytest.mark.parametrize("name", ["bash", "TaskOutput"])
+def test_a_check_is_shown_with_its_verdict_and_not_with_what_follows_that(name, verdict, after):
+    output = "\n".join([*(f"checking the {'very ' * 9}long part {'i' * n}" for n in range(60)), verdict, after])
+    arguments = {"command": "make check"} if name == "bash" else {"task_id": "be613ab"}
+
+    assert verdict in context_of([*tool("t", name, output, **arguments), *chatter(20)], tokens=1200)
+
+
+def test_the_record_that_an_error_names_is_kept_whole():
+    def lookup(number):
+        flights = [{"flight_number": f"HAT{number}{each:02}", "price": 100 + each} for each in range(6)]
+        return tool(f"s{number}", "search_flights", json.dumps(flights), day=number)
+
+    cards = [{"id": f"gift_card_{8887170 + each}", "amount": 41 + each} for each in range(6)]
+    turns = [
+        *tool("u", "get_user", json.dumps({"payment_methods": cards}), user_id="mia_1"),
+        *(message for number in range(1, 9) for message in lookup(number)),
+        *tool("b", "book", "Error: not enough balance in gift_card_8887175", payment_id="gift_card_8887175"),
+        *lookup(9),
+    ]
+
+    assert "gift_card_8887175, amount 46" in context_of(turns, tokens=900)
+
+
+def test_the_unread_receipt_of_an_action_keeps_its_last_entry():
+    def lookup(number):
+        flights = [{"flight_number": f"HAT{number}{each:02}", "price": 100 + each} for each in range(6)]
+        return tool(f"s{number}", "search_flights", flights, day=number)
+
+    legs = [{"leg": "out and back", "cabin": "economy", "note": f"seat {'ab' * each}"} for each in range(14)]
+    receipt = {"legs": legs, "payments": [{"kind": "charge", "amount": 44}, {"kind": "refund", "amount": -39}]}
+    turns = [*(message for number in range(1, 10) for message in lookup(number)), *tool("b", "book_trip", receipt)]
+
+    assert re.search(r"refund\W+amount\W+-39", context_of(turns, tokens=800))
+
+
+def test_a_booked_flight_keeps_its_date_before_its_price():
+    def lookup(number):
+        flight = {"flight_number": f"HAT{number}00", "price": 1400 + number, "date": f"2024-05-{10 + number}"}
+        return tool(f"r{number}", "get_reservation", {"flights": [flight], "terms": "so on " * 19}, who="x" * number)
+
+    text = context_of([*(message for number in range(1, 9) for message in lookup(number)), *chatter(4)], 700)
+
+    shown = [number for number in range(1, 9) if f"HAT{number}00" in text]
+    assert len(shown) >= 4
+    assert all(f"2024-05-{10 + number}" in text for number in shown)
