@@ -304,13 +304,11 @@ def test_the_unread_receipt_of_an_action_keeps_its_last_entry():
     assert re.search(r"refund\W+amount\W+-39", context_of(turns, tokens=800))
 
 
-def test_a_booked_flight_keeps_its_date_before_its_price():
+def test_a_booked_flight_keeps_its_date_before_its_other_values():
     def lookup(number):
-        flight = {"flight_number": f"HAT{number}00", "price": 1400 + number, "date": f"2024-05-{10 + number}"}
-        return tool(f"r{number}", "get_reservation", {"flights": [flight], "terms": "so on " * 19}, who="x" * number)
+        flight = {"flight_number": f"HAT{number}00", "date": f"2024-05-{10 + number}", "gate": f"g_{number}"}
+        return tool(f"r{number}", "get_reservation", flight | {"meal": f"m_{number}"}, who="x" * number)
 
-    text = context_of([*(message for number in range(1, 9) for message in lookup(number)), *chatter(4)], 700)
+    text = context_of([*(message for number in range(1, 16) for message in lookup(number)), *chatter(4)], 700)
 
-    shown = [number for number in range(1, 9) if f"HAT{number}00" in text]
-    assert len(shown) >= 4
-    assert all(f"2024-05-{10 + number}" in text for number in shown)
+    assert text.count("date 2024-05-") > text.count("gate g_")
