@@ -37,7 +37,8 @@ expect.set_options(timeout=60_000)
 def acme(stack):
     client = stack.client(tenant="acme")
     client.compact(ODD_ID, HOSTILE[:-9], budget=1800, summary=f"A page was read. {MARKUP}").result(120)
-    client.compact(ODD_ID, HOSTILE, budget=1800, tools=[{"name": "run", "description": MARKUP}]).result(120)
+    tools = [{"name": "run", "description": MARKUP}]
+    client.compact(ODD_ID, HOSTILE, budget=1800, tools=tools, summary="The page is gone.").result(120)
     stack.client(tenant="zenith").compact("zenith-only", history(1)).result(120)
     return client
 

@@ -26,8 +26,8 @@ def proxy(tmp_path_factory):
             yield gateway, upstream, stack.client(tenant="acme")
 
 
-def counting_with(name):
-    tokenizer = AutoTokenizer.from_pretrained(name, revision=starter_revision())
+def counting_with(name, revision=None):
+    tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
 
     def tokens_of(message):
         text = text_of(message) + "".join(call.name + call.arguments for call in calls_of(message))
@@ -40,7 +40,7 @@ def test_a_system_prompt_that_changes_makes_no_more_versions_than_one_that_does_
     gateway, upstream, client = proxy
     name = "changing-system-prompt.json"
     system, *rest = json.loads((DATA / "field" / name).read_text())["messages"]
-    upstream.count = counting_with(DEFAULT_ACTOR)
+    upstream.count = counting_with(DEFAULT_ACTOR, starter_revision())
 
     for number in range(12):
         now = system | {"content": system["content"].replace("{n}", str(number))}
