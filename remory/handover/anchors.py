@@ -6,7 +6,7 @@ The term is from the CoReMem method. Here they are found by rules, without a mod
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from remory.handover.path_index import PathIndex
 from remory.handover.paths import is_repository_file
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, parse_arguments, text_of, valid_unicode
-from remory.history.secrets import MASK, secret_masker
+from remory.history.secrets import MASK, Mask, secret_masker
 from remory.ledger.actions import Action, actions_of
 from remory.ledger.outcomes import Status, outcome_of
 from remory.ledger.shell import Program, Statement, statements_in
@@ -63,7 +63,7 @@ def anchors_in(history: Sequence[Message]) -> list[Anchor]:
 class _Trail:
     """Follows an agent's calls in order, and keeps what they have left behind so far."""
 
-    def __init__(self, mask: Callable[[str], str]) -> None:
+    def __init__(self, mask: Mask) -> None:
         self._mask = mask
         self._found: dict[Kind, dict[str, Anchor]] = {"changed": {}, "check": {}, "read": {}}
         """The anchors of each kind by their targets, oldest first."""

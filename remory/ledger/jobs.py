@@ -1,10 +1,10 @@
 """Following background jobs from their start to the poll, kill or notice that ends them."""
 
 import re
-from collections.abc import Callable
 
 from remory.history.exchanges import Exchange
 from remory.history.messages import Message, text_of
+from remory.history.secrets import Mask
 from remory.history.shorten import one_line
 from remory.ledger.actions import Action, actions_of
 from remory.ledger.background import (
@@ -34,7 +34,7 @@ Update = tuple[Exchange, Outcome]
 class Jobs:
     """The jobs that a history has started so far, by their handles."""
 
-    def __init__(self, mask: Callable[[str], str]) -> None:
+    def __init__(self, mask: Mask) -> None:
         self._mask = mask
         self._running: dict[str, Exchange] = {}
         self._reasons: dict[str, str] = {}

@@ -1,12 +1,11 @@
 """How a call ended, judged by its result's exit code, error fields or wording."""
 
 import re
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from remory.history.media import without_base64
 from remory.history.messages import Message, flags_from_text, text_of
-from remory.history.secrets import mask_secrets
+from remory.history.secrets import Mask, mask_secrets
 from remory.history.shorten import one_line
 from remory.history.terminal import as_displayed
 from remory.ledger import wording
@@ -57,7 +56,7 @@ def outcome_of(
     action: Action,
     result: Message,
     *,
-    mask: Callable[[str], str] = mask_secrets,
+    mask: Mask = mask_secrets,
     tool_reports_failures: bool = False,
 ) -> Outcome:
     """Judge how an action ended. It is `done` only if its result shows that.

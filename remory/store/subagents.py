@@ -5,6 +5,7 @@ Their histories and soft tokens are copied into the session, so deleting them le
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from remory.caching import SharedCache
@@ -12,7 +13,7 @@ from remory.errors import CorruptDataError
 from remory.hashing import hash_bytes, hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import Message
-from remory.history.secrets import Mask
+from remory.history.secrets import Mask, secret_masker
 from remory.ledger.entries import Entry, build_ledger
 from remory.store.records import Span, Subagent
 from remory.store.session import Series, Session
@@ -79,6 +80,14 @@ def read_rows_file(session: Session, subagent: Subagent) -> bytes:
     if data is None or hash_bytes(data) != subagent.soft_tokens.sha256:
         raise CorruptDataError(f"{key} is missing or damaged")
     return data
+
+
+def histories_and_mask(
+    session: Session, history: Sequence[Message], subagents: Sequence[Subagent]
+) -> tuple[list[list[Message]], Mask]:
+    """Read the sub-agents' histories. The mask knows their credentials and those of `history`."""
+    histories = [session.read_history(each.history) for each in subagents]
+    return histories, secret_masker(list(chain(history, *histories)))
 
 
 def ledger_of(subagent: Subagent, history: Sequence[Message], mask: Mask) -> Iterator[Entry]:

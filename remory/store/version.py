@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from itertools import chain
 from typing import Any
 
 from remory.context.fold import split_context
@@ -12,7 +11,6 @@ from remory.errors import HistoryMismatchError, ModelMismatchError
 from remory.hashing import hash_json
 from remory.history.chain import hash_chain
 from remory.history.messages import Message, Tool, without_annotations
-from remory.history.secrets import secret_masker
 from remory.history.signatures import (
     signatures_as_fields,
     signatures_from_fields,
@@ -24,7 +22,7 @@ from remory.settings import DEFAULT_ACTOR
 from remory.store.model_names import is_same_model
 from remory.store.records import Manifest
 from remory.store.session import Session
-from remory.store.subagents import ledger_of
+from remory.store.subagents import histories_and_mask, ledger_of
 from remory.tensors import SOFT_TOKENS, Array, load_tensors
 
 
@@ -56,8 +54,7 @@ class StoredVersion:
     def ledger(self, history: list[Message]) -> list[dict[str, Any]]:
         """Return the entries of the submitted `history`, and then those of the sub-agents."""
         subagents = self.manifest.subagents or []
-        histories = [self.session.read_history(each.history) for each in subagents]
-        mask = secret_masker(list(chain(history, *histories)))
+        histories, mask = histories_and_mask(self.session, history, subagents)
         entries = [entry.as_dict() for entry in build_ledger(history, mask)]
         for subagent, its_history in zip(subagents, histories, strict=True):
             theirs = ledger_of(subagent, its_history, mask)

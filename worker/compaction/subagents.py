@@ -1,7 +1,6 @@
 """What a job takes from the session's sub-agents: notes for the text, and their soft tokens."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from remory.context.notes.subagents import SubagentWork
@@ -14,6 +13,7 @@ from remory.store.records import Manifest, Subagent
 from remory.store.session import Session
 from remory.store.subagents import (
     MOST_SUBAGENTS,
+    histories_and_mask,
     ledger_of,
     read_rows_file,
     subagents_of,
@@ -46,8 +46,7 @@ def current_subagents(
 def read_team(session: Session, history: list[Message], subagents: Sequence[Subagent]) -> Team:
     if not subagents:
         return Team([], None, [])
-    histories = [session.read_history(each.history) for each in subagents]
-    mask = secret_masker(list(chain(history, *histories)))
+    histories, mask = histories_and_mask(session, history, subagents)
     pairs = list(zip(subagents, histories, strict=True))
     return Team(
         work=[_work_of(each, theirs, mask) for each, theirs in pairs],

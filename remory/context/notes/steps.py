@@ -149,7 +149,8 @@ def _last_word(step: Step, excerpt: Excerpt) -> Fragment | None:
         return None
     lines = [each for block in excerpt.blocks for each in block if each.text.strip()]
     ends_with_its_outcome = step.action.kind == "command" and not step.only_reads
-    if step.shows_a_commands_output and (ends_with_its_outcome or step.action.kind != "command"):
+    is_reading_command = step.action.kind == "command" and step.only_reads
+    if step.shows_a_commands_output and not is_reading_command:
         # Timings, hints and warnings often follow the verdict.
         for line in reversed(lines[-_MOST_LINES_AFTER_A_VERDICT:]):
             if len(line.text) <= _LONGEST_LAST_LINE and _VERDICT.search(line.text):

@@ -252,8 +252,10 @@ def _favour_what_was_mentioned(excerpt: Excerpt, age: int, usage: Usage) -> None
 def _favour_what_was_blamed(excerpt: Excerpt, age: int, usage: Usage) -> None:
     """Favour the records whose id a later error names. They say why, as a card's balance does."""
     for block in excerpt.blocks:
+        if not block[0].is_field:
+            continue
         blames = (usage.age_of_blame(value) for value in values_in(block[0].text))
         latest = min((each for each in blames if each is not None), default=age)
-        if block[0].is_field and latest < age:
+        if latest < age:
             for fragment in block:
                 fragment.weight = max(fragment.weight, _BLAMED_RECORD.at(latest))

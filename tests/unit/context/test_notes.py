@@ -276,30 +276,31 @@ def test_a_check_is_shown_with_its_verdict_and_not_with_what_follows_that(name, 
     assert verdict in context_of([*tool("t", name, output, **arguments), *chatter(20)], tokens=1200)
 
 
-def test_the_record_that_an_error_names_is_kept_whole():
-    def lookup(number):
-        flights = [{"flight_number": f"HAT{number}{each:02}", "price": 100 + each} for each in range(6)]
-        return tool(f"s{number}", "search_flights", json.dumps(flights), day=number)
+def flight_searches(days):
+    """Results whose many ids compete for the room."""
+    messages = []
+    for day in days:
+        flights = [{"flight_number": f"HAT{day}{each:02}", "price": 100 + each} for each in range(6)]
+        messages += tool(f"s{day}", "search_flights", flights, day=day)
+    return messages
 
+
+def test_the_record_that_an_error_names_is_kept_whole():
     cards = [{"id": f"gift_card_{8887170 + each}", "amount": 41 + each} for each in range(6)]
     turns = [
         *tool("u", "get_user", json.dumps({"payment_methods": cards}), user_id="mia_1"),
-        *(message for number in range(1, 9) for message in lookup(number)),
+        *flight_searches(range(1, 9)),
         *tool("b", "book", "Error: not enough balance in gift_card_8887175", payment_id="gift_card_8887175"),
-        *lookup(9),
+        *flight_searches([9]),
     ]
 
     assert "gift_card_8887175, amount 46" in context_of(turns, tokens=900)
 
 
 def test_the_unread_receipt_of_an_action_keeps_its_last_entry():
-    def lookup(number):
-        flights = [{"flight_number": f"HAT{number}{each:02}", "price": 100 + each} for each in range(6)]
-        return tool(f"s{number}", "search_flights", flights, day=number)
-
     legs = [{"leg": "out and back", "cabin": "economy", "note": f"seat {'ab' * each}"} for each in range(14)]
     receipt = {"legs": legs, "payments": [{"kind": "charge", "amount": 44}, {"kind": "refund", "amount": -39}]}
-    turns = [*(message for number in range(1, 10) for message in lookup(number)), *tool("b", "book_trip", receipt)]
+    turns = [*flight_searches(range(1, 10)), *tool("b", "book_trip", receipt)]
 
     assert re.search(r"refund\W+amount\W+-39", context_of(turns, tokens=800))
 
