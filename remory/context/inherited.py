@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from remory.context.fold import without_marker
-from remory.context.notes.note import Section
+from remory.context.notes.note import CLOSING_WORDS, Section
 from remory.envelopes import SUMMARY_HEADING
 from remory.history.messages import Message, text_of
 from remory.history.turns import is_our_notes
@@ -25,13 +25,14 @@ _POSITIONS = {
     Section.LEDGER: _IN_AN_ENTRY,
     Section.PLAN: r" \(all in #\d+\)$",
 }
-_SECTIONS = {section.value: section for section in Section}
+_SECTIONS = {section.value: section for section in _POSITIONS}
+_ENDING = f"\n\n{Section.END.value}\n{CLOSING_WORDS}"
 
 
 def summary_text(history: Sequence[Message], at: int) -> str:
     text = text_of(history[at])
     if is_our_notes(history, at):
-        return "\n".join([_FROM_ANOTHER_SESSION, *_without_positions(text)])
+        return "\n".join([_FROM_ANOTHER_SESSION, *_without_positions(text.removesuffix(_ENDING))])
     return _POINTER_TO_NOTES.sub("", without_marker(text.removeprefix(SUMMARY_HEADING))).strip()
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from remory.context.notes.message import Notes
 from remory.context.notes.note import Fragment, Note
-from remory.context.notes.ranking import Pick
+from remory.context.notes.ranking import Pick, tokens_before
 from remory.errors import BudgetError
 from remory.history.exchanges import native_exchanges
 from remory.history.messages import MEDIA_PARTS, RESULT_ROLES, Message, calls_of, has_media, text_of
@@ -171,7 +171,7 @@ class Tails:
             tail = self._whole(1 + num_more)
             older = [pick for pick in kept if pick.note.position < tail.start]
             essential = sum(pick.tokens for pick in older if pick.note.is_essential)
-            displaced = tail.tokens + sum(pick.tokens for pick in older) - room
+            displaced = tail.tokens + tokens_before(kept, tail.start) - room
             # A file's obsolete text gets only room that nothing else wants.
             shows_obsolete = any(at >= tail.start for at in replaced_reads)
             allowed = 0 if shows_obsolete else room * _CONTINUITY_SHARE

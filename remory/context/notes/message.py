@@ -7,7 +7,7 @@ from remory.context.notes.errands import errands_in
 from remory.context.notes.note import Fragment, Note, Section
 from remory.context.notes.plans import is_planning, plan_notes
 from remory.context.notes.ranking import Appraiser, Pick, rank
-from remory.context.notes.steps import message_note, skill_note, step_notes
+from remory.context.notes.steps import closing_note, message_note, skill_note, step_notes
 from remory.context.notes.subagents import SubagentWork, subagent_notes
 from remory.context.notes.tried import ledger_notes, media_notes
 from remory.context.notes.usage import Usage
@@ -64,6 +64,7 @@ class Notes:
             *subagent_notes(subagents),
             *ledger_notes(ledger, usage.ages),
             *plan_notes(steps, usage.ages),
+            *map(closing_note, steps[-1:]),
         ]
 
     def unread(self) -> list[Note]:

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Literal
 
 GAP = "[...]"
+CLOSING_WORDS = "Go on as before, with your tools."
 _MENTIONS = "[... also in it:] "
 _LONGEST_FRAGMENT = 240
 _LONGEST_VALUE = 2000
@@ -33,6 +34,7 @@ class Section(Enum):
     SUBAGENTS = "What your sub-agents did. These are not the user's words:"
     LEDGER = "Already tried (#n is a message of the raw history):"
     PLAN = "Your plan:"
+    END = "End of notes."
 
 
 @dataclass(eq=False, slots=True)

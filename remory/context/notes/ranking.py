@@ -19,6 +19,8 @@ _SHORTEST_REPEAT = 16
 _MOSTLY = 0.75
 """A block repeats the context if this share of its lines is there already."""
 _REPEAT_FACTOR = 0.05
+_MANY_OFFERS = 20
+_HEADING_DISCOUNT = 0.75
 _MOST_MISFITS = 300
 """After this many offers that were too large for the room left, it counts as full."""
 
@@ -31,6 +33,8 @@ class Pick(NamedTuple):
     tokens: int
     priority: float
     """What they added for each token."""
+    section_tokens: int = 0
+    """The part of `tokens` that is the section's heading, which its first pick pays for."""
 
 
 class Appraiser:
@@ -100,6 +104,25 @@ def rank(
     return selection.picks
 
 
+def tokens_before(picks: Sequence[Pick], end: int) -> int:
+    """Return what the picks from before message `end` take, with their sections' headings."""
+    older = [pick for pick in picks if pick.note.position < end]
+    sections = {pick.note.section for pick in older}
+    headings = sum(pick.section_tokens for pick in picks if pick.note.section in sections)
+    return headings + sum(pick.tokens - pick.section_tokens for pick in older)
+
+
+def _shared_tokens(note: Note, fragments: list[Fragment]) -> float:
+    """Return the part of a heading's cost that later picks from the same note will share.
+
+    If the first pick bore it all, a file with a long path would lose to worse text, and vanish.
+    """
+    opens_the_note = len(fragments) > 1 and fragments[0] is note.heading
+    if not opens_the_note or len(note.offers) < _MANY_OFFERS:
+        return 0
+    return _HEADING_DISCOUNT * len(note.heading.text) / _CHARACTERS_PER_TOKEN
+
+
 class _Selection:
     """What has been picked so far, and what the context therefore holds."""
 
@@ -139,14 +162,16 @@ class _Selection:
         new_values = (value for value in dict.fromkeys(values) if value not in self._values)
         gain += sum(map(self._appraiser.worth, new_values))
         tokens += self._marks(note, group)
-        return Pick(note, fragments, round(tokens), gain / max(tokens, 1))
+        charged = tokens - _shared_tokens(note, fragments)
+        return Pick(note, fragments, round(tokens), gain / max(charged, 1))
 
     def take(self, pick: Pick) -> bool:
         """Keep the fragments, unless they do not fit."""
         note = pick.note
-        tokens = pick.tokens
+        section_tokens = 0
         if note.section not in self._sections:
-            tokens += self._appraiser.count_tokens(f"\n\n{note.section.value}")
+            section_tokens = self._appraiser.count_tokens(f"\n\n{note.section.value}")
+        tokens = pick.tokens + section_tokens
         if tokens > self._room:
             return False
         self._room -= tokens
@@ -164,7 +189,7 @@ class _Selection:
                 self._mentioning.add(note)
             if fragment is not note.heading:
                 self._fenced.add(note)
-        self.picks.append(pick._replace(tokens=tokens))
+        self.picks.append(pick._replace(tokens=tokens, section_tokens=section_tokens))
         return True
 
     def _missing(self, fragments: list[Fragment]) -> Iterator[Fragment]:

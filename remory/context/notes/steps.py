@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from remory.context.inherited import summary_text
 from remory.context.notes import weights
 from remory.context.notes.excerpts import Excerpt, excerpt_of_json, excerpt_of_lines, short_json
-from remory.context.notes.note import Fragment, Note, Section, paragraphs
+from remory.context.notes.note import CLOSING_WORDS, Fragment, Note, Section, paragraphs
 from remory.context.notes.usage import Usage
 from remory.context.notes.working_set import OLD_TEXT_KEYS, Step
 from remory.history.messages import Message, calls_of, text_of
@@ -18,6 +18,8 @@ _LONGEST_CALL_IN_A_HEADING = 240
 _LONGEST_LAST_LINE = 120
 _MOST_LINES_AFTER_A_VERDICT = 30
 _BRIEF_CALL = 90
+_CLOSING_WEIGHT = 25.0
+_MOST_CLOSINGS_NAMED = 8
 # How test runners, linters and compilers sum up.
 _VERDICT = re.compile(
     r"\b(?:\d+|no) (?:tests? |checks? )?(?:passed|passing|failed|failing|failures?|errors?|issues?"
@@ -102,6 +104,16 @@ def message_note(
     )
 
 
+def closing_note(last_step: Step) -> Note:
+    """Return the notes' last words, which are offered only if the tail shows no call.
+
+    With no call to imitate, a small model otherwise answers by writing more notes.
+    """
+    line = Fragment(CLOSING_WORDS, _CLOSING_WEIGHT)
+    position = last_step.exchange.call_at
+    return Note(section=Section.END, position=position, heading=line, offers=[[line]])
+
+
 def skill_note(position: int, text: str) -> Note:
     """Return a note of a skill whose text came in a message of its own."""
     excerpt = excerpt_of_lines(text.split("\n"))
@@ -171,6 +183,8 @@ def _caveats(step: Step) -> str:
         caveats.append(f"the file was changed later, at #{step.changed_at}")
     elif step.doubted_at:
         caveats.append(f"the file may have changed at #{step.doubted_at}")
+    closings = list(step.closed_at.items())[:_MOST_CLOSINGS_NAMED]
+    caveats += [f"you asked to close {one_line(name, 40)} at #{at}" for name, at in closings]
     return f" ({'; '.join(caveats)})" if caveats else ""
 
 

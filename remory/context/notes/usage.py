@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from remory.context.notes.note import fading
 from remory.context.notes.plans import is_planning
-from remory.context.notes.values import values_in
+from remory.context.notes.values import values_in, whole_values_in
 from remory.context.notes.working_set import Step
 from remory.history.messages import Message, text_of
 from remory.history.turns import origin_of
@@ -35,11 +35,16 @@ _WRITTEN_FILE = _Source(0.035, 9, is_use=True)
 _REMARK = _Source(0.08, 1, is_use=True)
 _USER = _Source(0.15, 3.5, is_use=True)
 _READ_FILE = _Source(0.06, 2)
-_ASKED_FOR_FILE = _Source(0.06, 12)
+_ASKED_FOR_FILE = _Source(0.1, 20)
+_CHANGED_AS_ASKED = _Source(0.04, 6)
+_ECHO_OF_A_WRITE = _Source(0.02, 2)
 _TICKET = _Source(0.08, 15)
 _ID_FIELD = _Source(0.16, 30)
 _RESULT = _Source(0.03, 14)
 _COMMAND_OUTPUT = _Source(0.005, 4)
+
+_ONLY_A_PART = 0.15
+"""The share of its odds that a value has if it was only seen inside longer ones, as in a path."""
 
 LONGEST_SHORT_LIST = 7
 _LONGEST_SMALL_NUMBER = 5
@@ -62,6 +67,7 @@ class Usage:
         self._age_of_use: dict[str, int] = {}
         self._age_of_blame: dict[str, int] = {}
         self._in_records: set[str] = set()
+        self._seen_whole: set[str] = set()
         self._asked_for = _values_in_briefs(history, steps)
 
         for step in steps:
@@ -72,14 +78,16 @@ class Usage:
         for at in range(start, len(history)):
             origin = origin_of(history, at)
             if origin == "assistant":
-                self._add(values_in(text_of(history[at])), at, _REMARK)
+                self._add(self._read(text_of(history[at])), at, _REMARK)
             elif origin == "user":
-                self._add(values_in(text_of(history[at])), at, _USER)
+                self._add(self._read(text_of(history[at])), at, _USER)
             elif at not in results:
-                self._add(values_in(text_of(history[at])), at, _RESULT)
+                self._add(self._read(text_of(history[at])), at, _RESULT)
 
     def worth(self, value: str) -> float:
         odds = self._odds.get(value, 0.0) * self._shape_factor(value)
+        if value not in self._seen_whole:
+            odds *= _ONLY_A_PART
         return _CERTAIN_NEED * odds / (1 + odds)
 
     def age_of_use(self, value: str) -> int | None:
@@ -91,8 +99,12 @@ class Usage:
         return self._age_of_blame.get(value)
 
     def is_asked_for(self, step: Step) -> bool:
-        """Tell whether a step shows a file that the user, a ticket or the agent's plan names."""
+        """Tell whether a step shows a file that a brief names."""
         return any(file.rpartition("/")[2] in self._asked_for for file in step.files)
+
+    def is_in_a_brief(self, value: str) -> bool:
+        """Tell whether the user, an open ticket or the agent's plan names the value."""
+        return value in self._asked_for
 
     def _shape_factor(self, value: str) -> float:
         # A compiler may name hundreds of places. The file's path is a value of its own.
@@ -104,13 +116,17 @@ class Usage:
         # Outside records, most of these are line numbers, emphasis and "and/or".
         if is_small_number or _LOOKS_LIKE_PROSE.fullmatch(value):
             return 0.25 if value in self._age_of_use else 0.1
-        is_qualified = not value[0].isdigit() and ("/" in value or "." in value)
-        return 1.5 if is_qualified else 1
+        return 1
+
+    def _read(self, text: str) -> set[str]:
+        """Return a text's values, and remember which of them stood alone."""
+        self._seen_whole |= whole_values_in(text)
+        return values_in(text)
 
     def _add_call(self, step: Step) -> None:
         at = step.exchange.call_at
         texts = [text for _, text in _fields(step.arguments or step.exchange.call.arguments)]
-        values = values_in("\n".join(texts))
+        values = self._read("\n".join(texts))
         if step.action.kind == "write":
             target = values_in(step.action.target)
             self._add(values - target, at, _WRITTEN_FILE)
@@ -119,15 +135,16 @@ class Usage:
             self._add(values, at, _CALL)
 
     def _add_result(self, step: Step) -> None:
-        if step.record is None or step.shows_a_ticket:
-            self._add(values_in(step.output), step.position, self._source_of_text(step))
+        if step.record is None:
+            self._add(self._read(step.output), step.position, self._source_of_text(step))
             return
+        of_other_fields = self._source_of_text(step) if step.shows_a_ticket else _RESULT
         by_key: dict[str, set[str]] = defaultdict(set)
         for key, text in _fields(step.record):
-            by_key[key] |= values_in(text)
+            by_key[key] |= self._read(text)
         for key, values in by_key.items():
             are_ids = _NAMES_AN_ID.search(key) or all(map(_CODE.fullmatch, values))
-            source = _ID_FIELD if are_ids else _RESULT
+            source = _ID_FIELD if are_ids else of_other_fields
             # The agent will choose only a few from a long list.
             share = min(1, LONGEST_SHORT_LIST / max(len(values), 1)) ** 2
             self._add(values, step.position, source._replace(odds=source.odds * share))
@@ -143,12 +160,14 @@ class Usage:
 
     def _source_of_text(self, step: Step) -> _Source:
         if step.shows_a_ticket:
-            return _TICKET
+            return _RESULT if step.is_closed else _TICKET
         if step.shows_machine_output:
             return _COMMAND_OUTPUT
         if self.is_asked_for(step):
-            return _ASKED_FOR_FILE
-        if step.files or step.action.kind == "write":
+            return _CHANGED_AS_ASKED if step.edits or step.changed_at else _ASKED_FOR_FILE
+        if step.action.kind == "write":
+            return _ECHO_OF_A_WRITE
+        if step.files:
             return _READ_FILE
         return _COMMAND_OUTPUT if step.shows_a_commands_output else _RESULT
 
@@ -157,7 +176,7 @@ def _values_in_briefs(history: Sequence[Message], steps: Sequence[Step]) -> set[
     """Return the values in all that says what is to be done."""
     briefs = [text_of(each) for at, each in enumerate(history) if origin_of(history, at) == "user"]
     for step in steps:
-        if step.shows_a_ticket:
+        if step.shows_a_ticket and not step.is_closed:
             briefs.append(step.output)
         elif is_planning(step):
             briefs += [text for _, text in _fields(step.arguments)]

@@ -35,6 +35,11 @@ def values_in(text: str) -> set[str]:
     return found
 
 
+def whole_values_in(text: str) -> set[str]:
+    """Return the values that stand alone in a text, and not only as a part of a longer one."""
+    return {compound for compound in set(_COMPOUND.findall(text)) if _values_of(compound)}
+
+
 def labelled_values(line: str, previous: str) -> Iterator[tuple[str, str]]:
     """Yield each value of a line, with the nearest word that labels it.
 

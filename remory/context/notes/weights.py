@@ -26,12 +26,19 @@ class _Weight(NamedTuple):
         return self.at(age) * fading(age, self.half_life)
 
 
+class _Block(NamedTuple):
+    fragments: list[Fragment]
+    values: dict[str, int]
+    """Each of its values, with the number of the result's blocks that have it."""
+
+
 # Results.
 _LATEST_TICKET = _Weight(7.0, 40)
 _TICKET = _Weight(1.6, 20)
+_CLOSED_TICKET = _Weight(0.5, 10)
 _FILE = _Weight(0.5, 5)
-_FILE_TO_CHANGE = _Weight(3.0, 15)
-_CHANGED_AS_ASKED = _Weight(1.2, 15)
+_FILE_TO_CHANGE = _Weight(3.2, 60)
+_CHANGED_AS_ASKED = _Weight(0.8, 15)
 _JUST_READ = _Weight(4.0, 3)
 _JUST_READ_AS_ASKED = _Weight(6.0, 3)
 _JUST_EDITED = _Weight(5.0, 0.7)
@@ -66,6 +73,8 @@ _UNREAD_COMPLAINT = _Weight(5.0, 3)
 
 _MENTIONED = _Weight(1.5, 2)
 """What a block gains, as a share of its weight, if the agent has written one of its values."""
+_ASKED_ABOUT_FACTOR = 1.5
+_FEW_PLACES = 4
 _OUTDATED_SHARE = 0.5
 _USUAL_RESULT_CHARACTERS = 3000
 _START_OF_A_REASON = 90
@@ -128,7 +137,10 @@ def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
     _weigh_evenly(excerpt, _of_result(step, usage))
     if age == 0:
         _favour_as_unread(excerpt, step)
-    _favour_what_was_mentioned(excerpt, age, usage)
+    blocks = _blocks_with_values(excerpt)
+    _favour_what_was_mentioned(blocks, age, usage)
+    if step.files and not step.shows_a_ticket:
+        _favour_what_was_asked_about(blocks, usage)
     if step.record:
         _favour_what_was_blamed(excerpt, age, usage)
 
@@ -151,13 +163,15 @@ def _of_result(step: Step, usage: Usage) -> float:
     age = usage.ages[step.position]
     # What the agent still names is in use, however long ago it was read.
     idle = _idle_turns(step, usage)
-    if step.shows_a_ticket:
+    if step.is_closed:
+        weight = _CLOSED_TICKET.at(age)
+    elif step.shows_a_ticket:
         weight = (_LATEST_TICKET if step.is_latest_ticket else _TICKET).at(min(age, idle))
     elif step.files and not step.shows_machine_output:
         weight = _of_file(step, usage, idle)
     elif step.record:
         weight = (_RECORD.at(age) + _RECORD.at(idle)) / 2
-    elif step.files or step.shows_a_commands_output or step.action.kind == "write":
+    elif step.shows_machine_output or step.shows_a_commands_output or step.action.kind == "write":
         weight = _OUTPUT.at(age)
     else:
         weight = _PAGE.at(age)
@@ -231,22 +245,38 @@ def _favour_as_unread(excerpt: Excerpt, step: Step) -> None:
         before += size
 
 
-def _favour_what_was_mentioned(excerpt: Excerpt, age: int, usage: Usage) -> None:
-    """Favour the blocks that have a value which the agent or the user has written since."""
+def _blocks_with_values(excerpt: Excerpt) -> list[_Block]:
     values = [values_in("\n".join(each.text for each in block)) for block in excerpt.blocks]
     num_blocks = Counter(value for in_block in values for value in in_block)
-    for block, in_block in zip(excerpt.blocks, values, strict=True):
-        uses = {value: usage.age_of_use(value) for value in in_block}
+    return [
+        _Block(block, {value: num_blocks[value] for value in in_block})
+        for block, in_block in zip(excerpt.blocks, values, strict=True)
+    ]
+
+
+def _favour_what_was_mentioned(blocks: list[_Block], age: int, usage: Usage) -> None:
+    """Favour the blocks that have a value which the agent or the user has written since."""
+    for fragments, values in blocks:
+        uses = {value: usage.age_of_use(value) for value in values}
         later = {value: use for value, use in uses.items() if use is not None and use < age}
         if not later:
             continue
         factor = 1 + _MENTIONED.at(min(later.values()))
         # One record of a long list is singled out by a value that no other has, such as its price.
-        own = [use for value, use in later.items() if num_blocks[value] == 1]
-        is_chosen = own and block[0].is_field and len(excerpt.blocks) > LONGEST_SHORT_LIST
+        own = [use for value, use in later.items() if values[value] == 1]
+        is_chosen = own and fragments[0].is_field and len(blocks) > LONGEST_SHORT_LIST
         least = _CHOSEN_RECORD.at(min(own)) if is_chosen else 0
-        for fragment in block:
+        for fragment in fragments:
             fragment.weight = max(fragment.weight * factor, least)
+
+
+def _favour_what_was_asked_about(blocks: list[_Block], usage: Usage) -> None:
+    """Favour the few places in a file that have a symbol which the request or a ticket names."""
+    for fragments, values in blocks:
+        rare = (value for value, num_blocks in values.items() if num_blocks <= _FEW_PLACES)
+        if any(map(usage.is_in_a_brief, rare)):
+            for fragment in fragments:
+                fragment.weight *= _ASKED_ABOUT_FACTOR
 
 
 def _favour_what_was_blamed(excerpt: Excerpt, age: int, usage: Usage) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remory.context.notes.excerpts import without_line_numbers
+from remory.context.notes.tickets import looks_up_a_ticket, tickets_closed, tickets_shown
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, parse_arguments, text_of
 from remory.history.notices import split_trailing_notices
@@ -51,15 +52,13 @@ _WRAPPING = re.compile(
 _POLL = re.compile("output|poll|wait|stdin|next|scroll", re.IGNORECASE)
 _JOB_OUTPUT = re.compile("(?:task|bash|shell|command|process|terminal|job)_?output|stdin", re.I)
 _GUIDANCE_FILE = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
-_TICKET_COMMAND = re.compile(
-    r"\b(?:issues?|tickets?|tasks?|story|pr|mr|bd|jira|linear|tk) (?:show|view|get|info) ", re.I
-)
-_TICKET_TOOL = re.compile(r"issue|ticket(?!_?price)|story\b|work_?item|pull_?request|/pull/", re.I)
 _LISTS = re.compile("list|search|history", re.IGNORECASE)
 _SPECIFICATION = re.compile(
     r"(?:issue|ticket|task|spec|plan|todo|prd)[^.]{0,200}\.(?:md|txt)$", re.I
 )
 _DATA_FILE = re.compile(r"(?:\.(?:jsonl|ndjson|log|lock|map|min\.js)|-lock\.\w{4})$", re.I)
+# A level, alone or after a time. Errors and warnings are left out, since they may be the news.
+_LOG_LINE = re.compile(r"^[\d\[\] :.,/TZ+|-]{0,40}(?:INFO|DEBUG|TRACE|info\]|debug\])", re.M)
 _IS_UNCHANGED = re.compile(r"[^\n]{0,200}(?:unchanged|not changed|already (?:been )?read)", re.I)
 
 
@@ -80,7 +79,14 @@ class Step:
     reason: str
     """The line that says why the call failed."""
     first_line_number: int | None
+    is_a_log: bool
+    """Whether most lines of the output open as a logger's do."""
     is_latest_ticket: bool = False
+    """Of those that are still open."""
+    closed_at: dict[str, int] = field(default_factory=dict)
+    """For each ticket that the result shows, the later call to close it, if there is one."""
+    is_closed: bool = False
+    """Whether there is such a call for all of them."""
     is_replaced: bool = False
     """Whether a later call has given a newer version of the same result."""
     edits: list[int] = field(default_factory=list)
@@ -110,8 +116,10 @@ class Step:
 
     @property
     def shows_machine_output(self) -> bool:
-        """Whether the files are such as programs write, and an agent only consults."""
-        return bool(self.files) and all(_DATA_FILE.search(file) for file in self.files)
+        """Whether it is a log or a file such as programs write, which an agent only consults."""
+        if self.files:
+            return all(_DATA_FILE.search(file) for file in self.files)
+        return self.is_a_log
 
     @property
     def shows_a_ticket(self) -> bool:
@@ -120,11 +128,7 @@ class Step:
             return False
         if self.files:
             return any(_SPECIFICATION.search(file) for file in self.files)
-        if self.action.kind == "command":
-            return bool(_TICKET_COMMAND.search(self.action.target))
-        name = self.exchange.call.name
-        is_lookup = self.only_reads and not _LISTS.search(name)
-        return is_lookup and bool(_TICKET_TOOL.search(f"{name} {self.action.target[:400]}"))
+        return looks_up_a_ticket(self.exchange.call.name, self.action, only_reads=self.only_reads)
 
 
 def steps_in(history: Sequence[Message], start: int) -> list[Step]:
@@ -152,7 +156,8 @@ def steps_in(history: Sequence[Message], start: int) -> list[Step]:
                     view.doubted_at = step.position
             earlier[:] = [*earlier[-_MOST_VIEWS_OF_A_FILE:], step]
     _doubt_views_before_rewrites(steps)
-    tickets = [step for step in steps if step.shows_a_ticket]
+    _mark_closed_tickets(steps)
+    tickets = [step for step in steps if step.shows_a_ticket and not step.is_closed]
     if tickets:
         tickets[-1].is_latest_ticket = True
     return steps
@@ -188,6 +193,19 @@ def _doubt_views_before_rewrites(steps: Sequence[Step]) -> None:
                 any_file_at = max(any_file_at, step.position)
             for file in files:
                 named_at.setdefault(posixpath.basename(file), step.position)
+
+
+def _mark_closed_tickets(steps: Sequence[Step]) -> None:
+    """A ticket's text says that it is open, long after the agent has closed it."""
+    closed_at: dict[str, int] = {}
+    for step in reversed(steps):
+        if step.shows_a_ticket:
+            ids = tickets_shown(step.action, step.arguments)
+            step.closed_at = {each: closed_at[each] for each in ids if each in closed_at}
+            step.is_closed = bool(ids) and step.closed_at.keys() == set(ids)
+        if step.status not in ("failed", "interrupted", "running"):
+            ids = tickets_closed(step.exchange.call.name, step.action, step.arguments)
+            closed_at |= dict.fromkeys(ids, step.position)
 
 
 def _rewrites_files(program: Program) -> bool:
@@ -239,6 +257,7 @@ def _step(exchange: Exchange) -> Step:
         record=None if files else _json_in(output),
         reason=reason,
         first_line_number=first_number,
+        is_a_log=2 * len(_LOG_LINE.findall(output)) > len(lines),
     )
 
 

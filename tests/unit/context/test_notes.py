@@ -5,32 +5,16 @@ import re
 
 import pytest
 
+from remory.context.inherited import summary_text
+from remory.context.notes.note import Fragment, Note, Section, singly
+from remory.context.notes.ranking import Appraiser, Pick, rank, tokens_before
+from remory.context.notes.usage import Usage
+from remory.context.notes.working_set import steps_in
+from remory.envelopes import SUMMARY_HEADING
 from remory.history.messages import text_of
 from tests.support.contexts import MARKER, check_context, plan
 from tests.support.histories import assistant, call, calls, history, result, steps, user
-
-
-def tool(call_id, name, output, **arguments):
-    made = {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-    return [calls(made), result(call_id, output if isinstance(output, str) else json.dumps(output))]
-
-
-def chatter(num_steps):
-    """Steps with long outputs that nothing later needs."""
-    return [
-        message
-        for step in range(num_steps)
-        for message in (
-            calls(call(f"n{step}", f"ls {'d' * step}")),
-            result(f"n{step}", f"{'a' * step} and more\n" * 40),
-        )
-    ]
-
-
-def context_of(turns, tokens=2500, **options):
-    messages = [*history(0), *turns]
-    context = check_context(messages, *plan(messages, tokens, **{"summary": None, "rows": 0} | options))
-    return "\n".join(text_of(message) for message in context)
+from tests.support.notes import chatter, context_of, tool
 
 
 def source_file(name):
@@ -313,3 +297,66 @@ def test_a_booked_flight_keeps_its_date_before_its_other_values():
     text = context_of([*(message for number in range(1, 16) for message in lookup(number)), *chatter(4)], 700)
 
     assert text.count("date 2024-05-") > text.count("gate g_")
+
+
+def test_notes_say_where_they_end_only_if_the_tail_shows_no_call():
+    report = [assistant("The folders hold many files. " * 40), user("Now count the files in each of them.")]
+
+    assert "End of notes.\nGo on as before, with your tools." in context_of([*chatter(20), *report], 700)
+    assert "End of notes" not in context_of(chatter(20), 700)
+
+
+def test_an_agent_that_never_called_a_tool_is_not_told_to():
+    chat = [each for n in range(60) for each in (assistant(f"Is it {n}?"), user(f"No, it is not {n}. Guess again."))]
+
+    assert "your tools" not in context_of(chat, 700)
+
+
+def test_the_part_of_a_file_that_the_user_asked_about_is_kept_first():
+    def function(name):
+        return f"def {name}(rows):\n" + "".join(f"    add the {word} rows of {name[:3]} up\n" for word in "abcde")
+
+    names = [f"{first}{second}x_total" for first in "abcdef" for second in "ghijk"]
+    read = tool("r", "Read", "\n".join(map(function, names)), file_path="/app/sums.py")
+
+    text = context_of([assistant("Ready."), user("Fix eix_total in sums.py, please."), *read, *chatter(6)], 850)
+
+    assert function("eix_total") in text
+    assert sum(function(name) in text for name in names) < 5
+
+
+def test_a_long_path_does_not_push_a_file_out_for_worse_text():
+    def note(path, weight):
+        body = [Fragment(f"line {n} of {path[-6:]}".ljust(70, "."), weight) for n in range(40)]
+        return Note(section=Section.STEPS, position=3, heading=Fragment(path), body=body, offers=singly(body))
+
+    better = note("/deep" * 20 + "/sum.py", 2.0)
+    appraiser = Appraiser(lambda text: round(len(text) / 3.5), lambda _: 0)
+
+    picks = rank([note("max.py", 1.3), better], 400, appraiser, "", [], [])
+
+    assert picks[0].note is better
+
+
+def test_a_value_that_only_occurs_inside_others_is_worth_less_than_one_that_stands_alone():
+    messages = [*history(0), *tool("r", "lookup", "Call shop.cart_total and then order_total.")]
+    usage = Usage(messages, 2, steps_in(messages, 2))
+
+    assert 0 < usage.worth("cart_total") < usage.worth("order_total") / 4
+    assert usage.worth("shop.cart_total") == usage.worth("order_total")
+
+
+def test_a_sections_heading_is_still_paid_for_when_its_first_note_moves_to_the_tail():
+    def pick(position, tokens, section_tokens=0, section=Section.STEPS):
+        return Pick(Note(section=section, position=position, heading=Fragment("")), [], tokens, 1, section_tokens)
+
+    picks = [pick(9, 30, section_tokens=20), pick(3, 7), pick(9, 50, section_tokens=15, section=Section.PLAN)]
+
+    assert tokens_before(picks, 5) == 27
+
+
+def test_notes_that_another_session_inherits_lose_their_closing_words():
+    notes = "Your plan:\n- Ship it\n\nEnd of notes.\nGo on as before, with your tools."
+    messages = [*history(0), user(f"{SUMMARY_HEADING}So far, so good."), user(notes)]
+
+    assert summary_text(messages, 3) == "Notes from an earlier session:\nYour plan:\n- Ship it"

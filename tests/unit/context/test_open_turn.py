@@ -5,7 +5,7 @@ import pytest
 from remory.history.messages import has_media
 from tests.support.contexts import check_context, plan
 from tests.support.histories import assistant, history, user
-from tests.unit.context.test_notes import chatter, context_of, tool
+from tests.support.notes import chatter, context_of, tool
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 REQUEST = user([{"type": "text", "text": "Match this mockup."}, PICTURE])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.context.test_notes import chatter, context_of, tool
+from tests.support.notes import chatter, context_of, tool
 
 LISTED = tool("a", "todo_write", "ok", todos=[{"id": 1, "title": "Read"}, {"id": 2, "title": "Mend"}])
 

@@ -5,7 +5,7 @@ import pytest
 from remory.context.notes.note import short_pieces
 from remory.context.notes.values import labelled_values
 from tests.support.histories import call, calls, result
-from tests.unit.context.test_notes import chatter, context_of, tool
+from tests.support.notes import chatter, context_of, tool
 
 
 def after_a_view(command, exit_code=0):

@@ -4,7 +4,7 @@ import pytest
 
 from remory.history.speech import utterances_in
 from tests.support.histories import assistant, call, calls, result, user
-from tests.unit.context.test_notes import tool
+from tests.support.notes import tool
 
 
 def said(*turns):

@@ -1,0 +1,96 @@
+"""A ticket is the agent's brief while it is open, and history once the agent has closed it."""
+
+import pytest
+
+from remory.context.notes.working_set import steps_in
+from tests.support.histories import history
+from tests.support.notes import chatter, context_of, tool
+
+TICKET = "Status: OPEN\nTotals are wrong on leap days.\nRound half to even."
+
+
+def bash(call_id, command, output="ok"):
+    return tool(call_id, "bash", output, command=command)
+
+
+def first_step(*turns):
+    return steps_in([*history(0), *turns], 2)[0]
+
+
+@pytest.mark.parametrize(
+    ("lookup", "closing"),
+    [
+        ("gh issue view 88", "gh issue close 88 --comment 'Fixed by 91'"),
+        ("gh issue view '#88' --comments", "git push && gh issue close 87 88"),
+        ("bd show app-fum.1 2>&1", "bd close app-fum.1 2>&1"),
+        ("bd show app-fum.1", "bd update app-fum.1 --status=closed"),
+        ("issues show 88", "issues resolved 88"),
+    ],
+)
+def test_a_command_closes_a_ticket(lookup, closing):
+    assert first_step(*bash("t", lookup, TICKET), *bash("c", closing)).is_closed
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gh issue close 89 --comment 88",
+        "gh issue close 881",
+        "gh issue comment 88 --body done",
+        "gh issue edit 88 --state open",
+        "echo 'gh issue close 88'",
+    ],
+)
+def test_other_commands_leave_it_open(command):
+    assert first_step(*bash("t", "gh issue view 88", TICKET), *bash("c", command)).closed_at == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "is_closed"),
+    [
+        ("close_issue", {"number": 88}, True),
+        ("mcp__github__update_issue", {"issue_number": "88", "state": "closed"}, True),
+        ("mcp__github__update_issue", {"issue_number": 88, "title": "Done"}, False),
+        ("list_issues", {"number": 88, "state": "closed"}, False),
+        ("close_tab", {"id": 88}, False),
+    ],
+)
+def test_a_tool_closes_a_ticket(name, arguments, is_closed):
+    lookup = tool("t", "get_issue", TICKET, number=88)
+
+    assert first_step(*lookup, *tool("c", name, "ok", **arguments)).is_closed == is_closed
+
+
+def test_a_close_that_failed_leaves_it_open():
+    asked, refused = bash("c", "gh issue close 88", "permission denied")
+
+    assert first_step(*bash("t", "gh issue view 88", TICKET), asked, refused | {"exit_code": 1}).is_latest_ticket
+
+
+def test_a_view_of_several_tickets_names_the_one_that_was_closed_and_stays():
+    text = context_of([*bash("t", "bd show a.1; bd show a.2", TICKET), *bash("c", "bd close a.1"), *chatter(40)], 1500)
+
+    assert f"(you asked to close a.1 at #5)\n```\n{TICKET}" in text
+
+
+def test_an_open_ticket_outlasts_a_newer_one_that_was_closed():
+    def ticket(name):
+        return "\n".join(f"The {name} page must show {'very ' * line}large totals." for line in range(12))
+
+    turns = [*bash("a", "gh issue view 1", ticket("cart")), *bash("b", "gh issue view 2", ticket("login"))]
+
+    text = context_of([*turns, *bash("c", "gh issue close 2"), *chatter(10)], 1000)
+
+    assert ticket("cart") in text
+    assert ticket("login") not in text
+
+
+def test_the_id_of_a_ticket_is_kept_before_newer_routine_logs():
+    found = tool("t", "find_ticket", {"subject": "printer", "ticket_id": "TK-8770"}, subject="printer")
+    logs = [
+        message
+        for n in range(30)
+        for message in tool(f"l{n}", "get_logs", f"2026-01-02 10:00:01 INFO rotated archive-{n}447.tar\n" * 4, pod=n)
+    ]
+
+    assert "ticket_id TK-8770" in context_of([*found, *logs], 500)
