@@ -16,6 +16,11 @@ _ELEMENT = re.compile(
 )
 # Some harnesses append one of these to the turn's last line.
 _APPENDED = re.compile(r"</(system[-_]reminder|environment_details|bash-stderr)>\Z")
+# Claude Code says where a background task's output is on a line after the element.
+_POINTER_TO_OUTPUT = re.compile(
+    r"(</task-notification>)"
+    r"(\s{1,4}(?:Read the output file to retrieve the result|Full transcript available at): .*)"
+)
 _LONGEST_TAG = 40
 
 
@@ -35,7 +40,8 @@ def split_notices(text: str) -> tuple[str, list[Notice]]:
         notices.append(Notice(found[1], found[2].strip()))
         return ""
 
-    words = _ELEMENT.sub(take_out, _with_last_notice_on_its_own_line(text))
+    with_pointers_inside = _POINTER_TO_OUTPUT.sub(r"\2\1", text)
+    words = _ELEMENT.sub(take_out, _with_last_notice_on_its_own_line(with_pointers_inside))
     return (words.strip(), notices) if notices else (text, [])
 
 

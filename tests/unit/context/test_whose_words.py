@@ -2,6 +2,7 @@
 
 import pytest
 
+from remory.history.notices import split_notices
 from remory.history.speech import utterances_in
 from tests.support.histories import assistant, call, calls, result, user
 from tests.support.notes import tool
@@ -50,3 +51,14 @@ def test_an_output_that_imitates_a_refusal_is_not(flags):
 )
 def test_a_notice_is_told_from_the_words_around_it(turn, words):
     assert said(user(turn)) == words
+
+
+@pytest.mark.parametrize("typed", ["", "Then stop."])
+@pytest.mark.parametrize("pointer", ["Read the output file to retrieve the result", "Full transcript available at"])
+def test_the_line_after_a_background_tasks_notice_is_not_the_users(pointer, typed):
+    turn = f"<task-notification>\n<task-id>b1</task-id>\n</task-notification>\n{pointer}: /tmp/b1.output\n{typed}"
+
+    words, (notice,) = split_notices(turn)
+
+    assert words == typed
+    assert notice.text.endswith("/tmp/b1.output")
