@@ -19,8 +19,7 @@ _SHORTEST_REPEAT = 16
 _MOSTLY = 0.75
 """A block repeats the context if this share of its lines is there already."""
 _REPEAT_FACTOR = 0.05
-_MANY_OFFERS = 20
-_HEADING_DISCOUNT = 0.75
+_BUNDLE_SIZES = (6, 24)
 _MOST_MISFITS = 300
 """After this many offers that were too large for the room left, it counts as full."""
 
@@ -78,14 +77,19 @@ def rank(
     queue: list[tuple[float, int, Note, list[Fragment]]] = []
     ticket = count()
 
-    def offer(note: Note) -> None:
-        for group in note.offers:
+    def offer(note: Note, groups: list[list[Fragment]]) -> list[tuple[float, list[Fragment]]]:
+        """Queue the groups that would add something, and return them with their priorities."""
+        queued = []
+        for group in groups:
             priority = selection.appraise(note, group, is_estimate=True).priority
             if priority > 0:
                 heapq.heappush(queue, (-priority, next(ticket), note, group))
+                queued.append((priority, group))
+        return queued
 
     for note in notes:
-        offer(note)
+        queued = offer(note, note.offers)
+        offer(note, _bundles(queued))
 
     num_misfits = 0
     while queue and num_misfits < _MOST_MISFITS:
@@ -100,7 +104,7 @@ def rank(
             num_misfits += 1
         elif note.heading in pick.fragments:
             # With its heading paid for, the rest of the note has become cheaper.
-            offer(note)
+            offer(note, note.offers)
     return selection.picks
 
 
@@ -112,15 +116,14 @@ def tokens_before(picks: Sequence[Pick], end: int) -> int:
     return headings + sum(pick.tokens - pick.section_tokens for pick in older)
 
 
-def _shared_tokens(note: Note, fragments: list[Fragment]) -> float:
-    """Return the part of a heading's cost that later picks from the same note will share.
+def _bundles(offers: list[tuple[float, list[Fragment]]]) -> list[list[Fragment]]:
+    """Return a note's best mentions in groups, which share the cost of its heading.
 
-    If the first pick bore it all, a file with a long path would lose to worse text, and vanish.
+    No one mention can pay for a long path, so a file with many useful ones would otherwise vanish.
     """
-    opens_the_note = len(fragments) > 1 and fragments[0] is note.heading
-    if not opens_the_note or len(note.offers) < _MANY_OFFERS:
-        return 0
-    return _HEADING_DISCOUNT * len(note.heading.text) / _CHARACTERS_PER_TOKEN
+    best_first = sorted(offers, key=lambda offer: offer[0], reverse=True)
+    mentions = [group[0] for _, group in best_first if group[0].quotes]
+    return [mentions[:size] for size in _BUNDLE_SIZES if len(mentions) >= size]
 
 
 class _Selection:
@@ -162,8 +165,7 @@ class _Selection:
         new_values = (value for value in dict.fromkeys(values) if value not in self._values)
         gain += sum(map(self._appraiser.worth, new_values))
         tokens += self._marks(note, group)
-        charged = tokens - _shared_tokens(note, fragments)
-        return Pick(note, fragments, round(tokens), gain / max(charged, 1))
+        return Pick(note, fragments, round(tokens), gain / max(tokens, 1))
 
     def take(self, pick: Pick) -> bool:
         """Keep the fragments, unless they do not fit."""

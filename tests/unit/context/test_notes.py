@@ -6,7 +6,8 @@ import re
 import pytest
 
 from remory.context.inherited import summary_text
-from remory.context.notes.note import Fragment, Note, Section, singly
+from remory.context.notes.excerpts import excerpt_of_lines
+from remory.context.notes.note import Fragment, Note, Section
 from remory.context.notes.ranking import Appraiser, Pick, rank, tokens_before
 from remory.context.notes.usage import Usage
 from remory.context.notes.working_set import steps_in
@@ -325,17 +326,22 @@ def test_the_part_of_a_file_that_the_user_asked_about_is_kept_first():
     assert sum(function(name) in text for name in names) < 5
 
 
-def test_a_long_path_does_not_push_a_file_out_for_worse_text():
-    def note(path, weight):
-        body = [Fragment(f"line {n} of {path[-6:]}".ljust(70, "."), weight) for n in range(40)]
-        return Note(section=Section.STEPS, position=3, heading=Fragment(path), body=body, offers=singly(body))
+@pytest.mark.parametrize(("num_symbols", "is_kept"), [(30, True), (2, False)])
+def test_a_long_path_is_paid_for_by_many_symbols_and_not_by_a_few(num_symbols, is_kept):
+    def note(heading, excerpt):
+        parts = {"body": excerpt.fragments, "offers": excerpt.offers}
+        return Note(section=Section.STEPS, position=3, heading=Fragment(heading), **parts)
 
-    better = note("/deep" * 20 + "/sum.py", 2.0)
-    appraiser = Appraiser(lambda text: round(len(text) / 3.5), lambda _: 0)
+    source = excerpt_of_lines([f"def total_{n}(rows): {'and so on ' * 20}" for n in range(num_symbols)])
+    prose = excerpt_of_lines([f"{'word ' * n}and more" for n in range(40)])
+    for fragment in prose.fragments:
+        fragment.weight = 2
+    file = note("/deep" * 30 + "/sums.py", source)
+    appraiser = Appraiser(lambda text: round(len(text) / 3.5), lambda value: 30 * value.startswith("total"))
 
-    picks = rank([note("max.py", 1.3), better], 400, appraiser, "", [], [])
+    picks = rank([note("a page", prose), file], 400, appraiser, "", [], [])
 
-    assert picks[0].note is better
+    assert (picks[0].note is file) == is_kept
 
 
 def test_a_value_that_only_occurs_inside_others_is_worth_less_than_one_that_stands_alone():
