@@ -50,9 +50,12 @@ class Anchor:
     session: str = ""
 
 
-def anchors_in(history: Sequence[Message]) -> list[Anchor]:
-    """Return the files changed, then the checks, then the locations read, each newest first."""
-    trail = _Trail(secret_masker(history))
+def anchors_in(history: Sequence[Message], shared_mask: Mask | None = None) -> list[Anchor]:
+    """Return the files changed, then the checks, then the locations read, each newest first.
+
+    `shared_mask` knows the sub-agents' credentials as well as this history's.
+    """
+    trail = _Trail(shared_mask or secret_masker(history))
     for exchange in all_exchanges(history):
         # A harness's demonstration shows calls that were never made.
         if exchange.result is not None and history[exchange.call_at].get("origin") != "harness":

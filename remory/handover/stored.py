@@ -17,6 +17,7 @@ from remory.store.records import Record
 from remory.store.removal import purge_ended_generations
 from remory.store.repositories import add_to_repository, entry_of, live_entries, repository_of
 from remory.store.session import Session, read_record
+from remory.store.subagents import MOST_SUBAGENTS, histories_and_mask, subagents_of
 
 _MOST_SESSIONS = 20
 """Older ones would hardly find room in the note."""
@@ -89,12 +90,17 @@ def _read_or_find_anchors(session: Session, store: bool) -> list[Anchor]:
     if job is None:
         return []
     history = job.request().history
-    key = session.keys.anchors(ANCHORS_VERSION, history.cache_key)
+    subagents = subagents_of(session)[-MOST_SUBAGENTS:]
+    # A new sub-agent may show that a word of the same history is a credential.
+    newest_subagent = f"-{subagents[-1].number}" if subagents else ""
+    key = session.keys.anchors(ANCHORS_VERSION, history.cache_key + newest_subagent)
     with suppress(CorruptDataError):
         stored = read_record(session.bucket, key, _Anchors)
         if stored is not None:
             return stored.anchors
-    found = _Anchors(anchors=anchors_in(session.read_history(history)))
+    messages = session.read_history(history)
+    _, mask = histories_and_mask(session, messages, subagents)
+    found = _Anchors(anchors=anchors_in(messages, mask))
     if store and session.bucket.create(key, found.to_bytes()):
         session.check_live()
     return found.anchors

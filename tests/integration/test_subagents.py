@@ -103,6 +103,23 @@ def test_a_credential_that_one_agent_names_is_masked_where_another_has_it_bare(i
     assert ("subagents_credentials" in memory.notes) == (who_names_it == "parent")
 
 
+def test_a_handover_note_masks_a_credential_that_a_later_subagent_names(idle, client):
+    password = "Zx81QmT7vK29pLw4"
+    check = [calls(call("b", f"pytest --login {password}")), result("b", "3 passed") | {"exit_code": 0}]
+    messages = [*history(1), *check, *steps(1, 24)]
+    compacted(idle, "parent", messages)
+    client.handover("parent", repository="shop")
+    assert password in client.handover(repository="shop").text
+    named = [calls(call("e", "env")), result("e", f"DB_PASSWORD={password}")]
+    compacted(idle, "second", [*history(1, "Log in."), *named, *steps(1, 24)])
+
+    compacted(idle, "parent", messages, subagents=["second"])
+
+    for note in (client.handover("parent"), client.handover(repository="shop")):
+        assert "pytest --login" in note.text
+        assert password not in note.text
+
+
 def test_a_later_job_that_overtakes_the_one_with_the_subagents_still_has_them(idle, client):
     overtaken = client.compact("parent", PARENT, budget=BUDGET, subagents=["helper"])
 
