@@ -129,7 +129,7 @@ def _plan(
         fingerprint=fingerprint,
         parent=parent,
         summary_parent=summary_parent,
-        with_unmasked_rows=team.with_unmasked_rows,
+        team=team,
         draft=draft,
         covers=Span(count=covered, chain=given.chain[covered]),
         marker=Marker.of(session.tenant, session.id, version, given.chain[covered]),

@@ -40,7 +40,7 @@ def encoder_input(given: Input, plan: Plan, fold: Fold, engine: EngineClient) ->
     if plan.has_network:
         already_in = parent.subagents or [] if parent and earlier else []
         new = [each for each in given.subagents if each not in already_in]
-        safe = [each for each in new if each not in plan.with_unmasked_rows]
+        safe = [each for each in new if not plan.team.has_unmasked_rows(each)]
         branches, on_branches = read_branches(session, safe, plan.served)
         notes |= on_branches
         if len(safe) < len(new):

@@ -8,6 +8,7 @@ from remory.engine.served import ServedModel
 from remory.history.messages import Message
 from remory.jobs.log import JobLog, Request
 from remory.store.records import Manifest, SoftTokensInfo, Span, Subagent, Tally
+from worker.compaction.subagents import Team
 
 Notes = dict[str, str]
 
@@ -43,8 +44,7 @@ class Plan:
     parent: Manifest | None
     summary_parent: Manifest | None
     """The version whose summary is carried on."""
-    with_unmasked_rows: list[Subagent]
-    """The sub-agents whose soft tokens may hold a credential."""
+    team: Team
     draft: Draft | None
     """None if the history fits as it is."""
     covers: Span

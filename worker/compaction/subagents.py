@@ -29,7 +29,14 @@ class Team(NamedTuple):
     work: list[SubagentWork]
     mask: Mask | None
     """It knows all their credentials and the parent's, since one often hands another a bare one."""
-    with_unmasked_rows: list[Subagent]
+    histories: dict[int, list[Message]]
+    """By the sub-agent's number."""
+
+    def has_unmasked_rows(self, subagent: Subagent) -> bool:
+        """Tell whether a sub-agent's soft tokens may hold a credential. This reads its history."""
+        if self.mask is None or subagent.soft_tokens is None:
+            return False
+        return _masks_more(self.mask, self.histories[subagent.number])
 
 
 def current_subagents(
@@ -45,15 +52,13 @@ def current_subagents(
 
 def read_team(session: Session, history: list[Message], subagents: Sequence[Subagent]) -> Team:
     if not subagents:
-        return Team([], None, [])
+        return Team([], None, {})
     histories, mask = histories_and_mask(session, history, subagents)
     pairs = list(zip(subagents, histories, strict=True))
     return Team(
         work=[_work_of(each, theirs, mask) for each, theirs in pairs],
         mask=mask,
-        with_unmasked_rows=[
-            each for each, theirs in pairs if each.soft_tokens and _masks_more(mask, theirs)
-        ],
+        histories={each.number: theirs for each, theirs in pairs},
     )
 
 
