@@ -32,7 +32,8 @@ _ENDING = f"\n\n{Section.END.value}\n{CLOSING_WORDS}"
 def summary_text(history: Sequence[Message], at: int) -> str:
     text = text_of(history[at])
     if is_our_notes(history, at):
-        return "\n".join([_FROM_ANOTHER_SESSION, *_without_positions(text.removesuffix(_ENDING))])
+        notes = text.rstrip().removesuffix(_ENDING)
+        return "\n".join([_FROM_ANOTHER_SESSION, *_without_positions(notes)])
     return _POINTER_TO_NOTES.sub("", without_marker(text.removeprefix(SUMMARY_HEADING))).strip()
 
 

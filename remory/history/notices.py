@@ -19,7 +19,8 @@ _APPENDED = re.compile(r"</(system[-_]reminder|environment_details|bash-stderr)>
 # Claude Code says where a background task's output is on a line after the element.
 _POINTER_TO_OUTPUT = re.compile(
     r"(</task-notification>)"
-    r"(\s{1,4}(?:Read the output file to retrieve the result|Full transcript available at): .*)"
+    r"(\r?\n(?:Read the output file to retrieve the result|Full transcript available at): "
+    r"(?:[^\n<]{1,400}?\.output\b|[^\s<]+))"
 )
 _LONGEST_TAG = 40
 

@@ -63,7 +63,7 @@ _ORIGINS = {origin: re.compile(rf"\s*(?:{opening})") for origin, opening in _OPE
 _OUR_NOTES = re.compile(
     r"What the user said earlier, word for word:|Notices that are not from the user"
     r"|Your earlier steps\. Fenced|What your sub-agents did\.|Your plan:|In the raw history: "
-    r"|Already (?:tried|done) \(#n is a message|\[\d+ user turns left out\]|End of notes\."
+    r"|Already (?:tried|done) \(#n is a message|\[\d+ user turns left out\]"
 )
 # A person might write these two as well, so they count only after a command.
 _LIKELY_OBSERVATION = re.compile(

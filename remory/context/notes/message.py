@@ -98,6 +98,9 @@ class Notes:
         for note in self._folded(end):
             by_section[note.section].append(note)
         users, *others = (_write_section(each, by_section[each], kept) for each in Section)
+        if not users and not any(others[:-1]):
+            # The last section only says that the notes end, and there are none.
+            return None, None
         return users or None, "\n\n".join(text for text in others if text) or None
 
     def _folded(self, end: int) -> list[Note]:

@@ -11,7 +11,7 @@ from enum import Enum
 from typing import Literal
 
 GAP = "[...]"
-CLOSING_WORDS = "Go on as before, with your tools."
+CLOSING_WORDS = "If you need a tool, call it as before."
 _MENTIONS = "[... also in it:] "
 _LONGEST_FRAGMENT = 240
 _LONGEST_VALUE = 2000

@@ -18,8 +18,8 @@ _LONGEST_CALL_IN_A_HEADING = 240
 _LONGEST_LAST_LINE = 120
 _MOST_LINES_AFTER_A_VERDICT = 30
 _BRIEF_CALL = 90
-_CLOSING_WEIGHT = 25.0
-_MOST_CLOSINGS_NAMED = 8
+_CLOSING_WEIGHT = 15.0
+_MOST_TICKETS_NAMED = 8
 # How test runners, linters and compilers sum up.
 _VERDICT = re.compile(
     r"\b(?:\d+|no) (?:tests? |checks? )?(?:passed|passing|failed|failing|failures?|errors?|issues?"
@@ -183,8 +183,8 @@ def _caveats(step: Step) -> str:
         caveats.append(f"the file was changed later, at #{step.changed_at}")
     elif step.doubted_at:
         caveats.append(f"the file may have changed at #{step.doubted_at}")
-    closings = list(step.closed_at.items())[:_MOST_CLOSINGS_NAMED]
-    caveats += [f"you asked to close {one_line(name, 40)} at #{at}" for name, at in closings]
+    closed = list(step.closed_at.items())[:_MOST_TICKETS_NAMED]
+    caveats += [f"you asked to close {one_line(name, 40)} at #{at}" for name, at in closed]
     return f" ({'; '.join(caveats)})" if caveats else ""
 
 

@@ -36,8 +36,13 @@ def values_in(text: str) -> set[str]:
 
 
 def whole_values_in(text: str) -> set[str]:
-    """Return the values that stand alone in a text, and not only as a part of a longer one."""
-    return {compound for compound in set(_COMPOUND.findall(text)) if _values_of(compound)}
+    """Return the values that stand alone in a text, and not only as a part of a longer one.
+
+    The segments of a URL's path count too, since those are often the ids that a tool takes.
+    """
+    compounds = set(_COMPOUND.findall(text))
+    segments = {part for each in compounds if "://" in each for part in each.split("/")[3:]}
+    return {each for each in compounds | segments if _values_of(each)}
 
 
 def labelled_values(line: str, previous: str) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remory.context.notes.excerpts import without_line_numbers
-from remory.context.notes.tickets import looks_up_a_ticket, tickets_closed, tickets_shown
+from remory.context.notes.tickets import (
+    LISTS,
+    Ticket,
+    looks_up_a_ticket,
+    says_closed,
+    states_set,
+    tickets_shown,
+)
 from remory.history.exchanges import Exchange, all_exchanges
 from remory.history.messages import Message, parse_arguments, text_of
 from remory.history.notices import split_trailing_notices
@@ -52,13 +59,19 @@ _WRAPPING = re.compile(
 _POLL = re.compile("output|poll|wait|stdin|next|scroll", re.IGNORECASE)
 _JOB_OUTPUT = re.compile("(?:task|bash|shell|command|process|terminal|job)_?output|stdin", re.I)
 _GUIDANCE_FILE = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
-_LISTS = re.compile("list|search|history", re.IGNORECASE)
 _SPECIFICATION = re.compile(
     r"(?:issue|ticket|task|spec|plan|todo|prd)[^.]{0,200}\.(?:md|txt)$", re.I
 )
 _DATA_FILE = re.compile(r"(?:\.(?:jsonl|ndjson|log|lock|map|min\.js)|-lock\.\w{4})$", re.I)
-# A level, alone or after a time. Errors and warnings are left out, since they may be the news.
-_LOG_LINE = re.compile(r"^[\d\[\] :.,/TZ+|-]{0,40}(?:INFO|DEBUG|TRACE|info\]|debug\])", re.M)
+# A logger's level, alone or after a time.
+_ROUTINE_LOG_LINE = re.compile(
+    r"^[\d\[\] :.,/TZ+|-]{0,40}(?:(?:INFO|DEBUG|TRACE)\b|info\]|debug\])", re.MULTILINE
+)
+_TROUBLE = re.compile(
+    r"error\b|exception\b|\b(?:failed|fatal|panic|warn|warning|critical|denied|forbidden|cannot"
+    r"|could not|not found)\b",
+    re.IGNORECASE,
+)
 _IS_UNCHANGED = re.compile(r"[^\n]{0,200}(?:unchanged|not changed|already (?:been )?read)", re.I)
 
 
@@ -79,12 +92,11 @@ class Step:
     reason: str
     """The line that says why the call failed."""
     first_line_number: int | None
-    is_a_log: bool
-    """Whether most lines of the output open as a logger's do."""
+    is_a_routine_log: bool
     is_latest_ticket: bool = False
     """Of those that are still open."""
     closed_at: dict[str, int] = field(default_factory=dict)
-    """For each ticket that the result shows, the later call to close it, if there is one."""
+    """For each ticket that the result shows, the call to close it, if there is one."""
     is_closed: bool = False
     """Whether there is such a call for all of them."""
     is_replaced: bool = False
@@ -104,7 +116,7 @@ class Step:
     @property
     def loads_a_skill(self) -> bool:
         name = self.exchange.call.name
-        is_skill_tool = "skill" in name.lower() and not _LISTS.search(name)
+        is_skill_tool = "skill" in name.lower() and not LISTS.search(name)
         reads_guidance = any(_GUIDANCE_FILE.search(file) for file in self.files)
         return self.status != "failed" and (is_skill_tool or reads_guidance)
 
@@ -119,7 +131,7 @@ class Step:
         """Whether it is a log or a file such as programs write, which an agent only consults."""
         if self.files:
             return all(_DATA_FILE.search(file) for file in self.files)
-        return self.is_a_log
+        return self.is_a_routine_log
 
     @property
     def shows_a_ticket(self) -> bool:
@@ -197,15 +209,31 @@ def _doubt_views_before_rewrites(steps: Sequence[Step]) -> None:
 
 def _mark_closed_tickets(steps: Sequence[Step]) -> None:
     """A ticket's text says that it is open, long after the agent has closed it."""
-    closed_at: dict[str, int] = {}
-    for step in reversed(steps):
+    closed_at: dict[Ticket, int] = {}
+    shown: dict[Step, list[Ticket]] = {}
+    for step in steps:
+        tool = step.exchange.call.name
         if step.shows_a_ticket:
-            ids = tickets_shown(step.action, step.arguments)
-            step.closed_at = {each: closed_at[each] for each in ids if each in closed_at}
-            step.is_closed = bool(ids) and step.closed_at.keys() == set(ids)
-        if step.status not in ("failed", "interrupted", "running"):
-            ids = tickets_closed(step.exchange.call.name, step.action, step.arguments)
-            closed_at |= dict.fromkeys(ids, step.position)
+            shown[step] = tickets_shown(tool, step.action, step.arguments)
+            if not says_closed(step.output):
+                # The close did not take, or somebody has reopened the ticket.
+                for ticket in shown[step]:
+                    closed_at.pop(ticket, None)
+        for ticket, state in states_set(tool, step.action, step.arguments).items():
+            if state == "open":
+                closed_at.pop(ticket, None)
+            elif _shows_no_trouble(step):
+                closed_at[ticket] = step.position
+
+    for step, tickets in shown.items():
+        step.closed_at = {each.id: closed_at[each] for each in tickets if each in closed_at}
+        step.is_closed = bool(tickets) and all(each in closed_at for each in tickets)
+
+
+def _shows_no_trouble(step: Step) -> bool:
+    """A pipe or a later command can hide a failure from the exit code."""
+    has_ended = step.status not in ("failed", "interrupted", "running")
+    return has_ended and not _TROUBLE.search(step.output)
 
 
 def _rewrites_files(program: Program) -> bool:
@@ -257,8 +285,14 @@ def _step(exchange: Exchange) -> Step:
         record=None if files else _json_in(output),
         reason=reason,
         first_line_number=first_number,
-        is_a_log=2 * len(_LOG_LINE.findall(output)) > len(lines),
+        is_a_routine_log=_is_a_routine_log(output),
     )
+
+
+def _is_a_routine_log(output: str) -> bool:
+    """Tell whether most lines are a logger's, and none is news."""
+    num_lines = output.count("\n") + 1
+    return 2 * len(_ROUTINE_LOG_LINE.findall(output)) > num_lines and not _TROUBLE.search(output)
 
 
 def _json_in(text: str) -> Any:

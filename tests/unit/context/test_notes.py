@@ -303,14 +303,14 @@ def test_a_booked_flight_keeps_its_date_before_its_other_values():
 def test_notes_say_where_they_end_only_if_the_tail_shows_no_call():
     report = [assistant("The folders hold many files. " * 40), user("Now count the files in each of them.")]
 
-    assert "End of notes.\nGo on as before, with your tools." in context_of([*chatter(20), *report], 700)
+    assert "End of notes.\nIf you need a tool, call it as before." in context_of([*chatter(20), *report], 700)
     assert "End of notes" not in context_of(chatter(20), 700)
 
 
 def test_an_agent_that_never_called_a_tool_is_not_told_to():
     chat = [each for n in range(60) for each in (assistant(f"Is it {n}?"), user(f"No, it is not {n}. Guess again."))]
 
-    assert "your tools" not in context_of(chat, 700)
+    assert "End of notes" not in context_of(chat, 700)
 
 
 def test_the_part_of_a_file_that_the_user_asked_about_is_kept_first():
@@ -362,7 +362,21 @@ def test_a_sections_heading_is_still_paid_for_when_its_first_note_moves_to_the_t
 
 
 def test_notes_that_another_session_inherits_lose_their_closing_words():
-    notes = "Your plan:\n- Ship it\n\nEnd of notes.\nGo on as before, with your tools."
+    notes = "Your plan:\n- Ship it\n\nEnd of notes.\nIf you need a tool, call it as before."
     messages = [*history(0), user(f"{SUMMARY_HEADING}So far, so good."), user(notes)]
 
     assert summary_text(messages, 3) == "Notes from an earlier session:\nYour plan:\n- Ship it"
+
+
+def test_a_place_that_a_compiler_names_is_worth_less_than_a_symbol():
+    messages = [*history(0), *tool("r", "lookup", "src/cart.c:120:14 calls order_total")]
+    usage = Usage(messages, 2, steps_in(messages, 2))
+
+    assert 0 < usage.worth("src/cart.c:120:14") < usage.worth("order_total") / 4
+
+
+def test_an_id_in_a_urls_path_is_worth_as_much_as_one_that_stands_alone():
+    messages = [*history(0), *tool("r", "lookup", "See https://shop.example.org/orders/ORD-5512 and ORD-7001.")]
+    usage = Usage(messages, 2, steps_in(messages, 2))
+
+    assert usage.worth("ORD-5512") == usage.worth("ORD-7001") > 0

@@ -39,6 +39,11 @@ def test_a_command_closes_a_ticket(lookup, closing):
         "gh issue comment 88 --body done",
         "gh issue edit 88 --state open",
         "echo 'gh issue close 88'",
+        "gh issue close 88 -R acme/web",
+        "gh pr close 88",
+        "task done 88",
+        "gh issue close 88 --dry-run",
+        "gh issue close 88 && gh issue reopen 88",
     ],
 )
 def test_other_commands_leave_it_open(command):
@@ -49,8 +54,11 @@ def test_other_commands_leave_it_open(command):
     ("name", "arguments", "is_closed"),
     [
         ("close_issue", {"number": 88}, True),
-        ("mcp__github__update_issue", {"issue_number": "88", "state": "closed"}, True),
-        ("mcp__github__update_issue", {"issue_number": 88, "title": "Done"}, False),
+        ("update_issue", {"issue_number": "88", "state": "closed"}, True),
+        ("update_issue", {"issue_number": 88, "title": "Done"}, False),
+        ("close_issue", {"number": 88, "repo": "web"}, False),
+        ("mcp__other__close_issue", {"number": 88}, False),
+        ("resolve_issue_comment", {"issue_id": 88}, False),
         ("list_issues", {"number": 88, "state": "closed"}, False),
         ("close_tab", {"id": 88}, False),
     ],
@@ -65,6 +73,41 @@ def test_a_close_that_failed_leaves_it_open():
     asked, refused = bash("c", "gh issue close 88", "permission denied")
 
     assert first_step(*bash("t", "gh issue view 88", TICKET), asked, refused | {"exit_code": 1}).is_latest_ticket
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [("pytest -q && gh issue close 88; git status", "1 failed"), ("gh issue close 88 | tail", "Could not resolve")],
+)
+def test_a_failure_that_the_exit_code_hides_leaves_it_open(command, output):
+    asked, answer = bash("c", command, output)
+
+    assert not first_step(*bash("t", "gh issue view 88", TICKET), asked, answer | {"exit_code": 0}).is_closed
+
+
+def test_a_variable_names_no_ticket():
+    assert not first_step(*bash("t", "gh issue view $i", TICKET), *bash("c", "gh issue close $i")).is_closed
+
+
+@pytest.mark.parametrize(("state", "is_closed"), [("CLOSED", True), ("OPEN", False)])
+def test_a_look_after_the_close_settles_it(state, is_closed):
+    turns = [*bash("c", "gh issue close 88"), *bash("t", "gh issue view 88", f"state: {state}\nTotals are wrong.")]
+
+    assert steps_in([*history(0), *turns], 2)[-1].is_closed == is_closed
+
+
+@pytest.mark.parametrize(
+    ("output", "is_routine"),
+    [
+        ("10:00:01 INFO served 12 pages\n" * 5, True),
+        ("[debug] served 12 pages\n" * 5, True),
+        ("INFO served 12 pages\n" * 12 + "ERROR no payment for ORD-77120", False),
+        ("INFORMATION FOR PASSENGERS: gate B12", False),
+        ("TRACE_ID=abc123", False),
+    ],
+)
+def test_only_a_log_without_news_counts_as_machine_output(output, is_routine):
+    assert first_step(*tool("l", "get_logs", output)).shows_machine_output == is_routine
 
 
 def test_a_view_of_several_tickets_names_the_one_that_was_closed_and_stays():

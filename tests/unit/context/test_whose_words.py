@@ -53,12 +53,12 @@ def test_a_notice_is_told_from_the_words_around_it(turn, words):
     assert said(user(turn)) == words
 
 
-@pytest.mark.parametrize("typed", ["", "Then stop."])
+@pytest.mark.parametrize("typed", ["", " Then stop.", "\nThen stop."])
 @pytest.mark.parametrize("pointer", ["Read the output file to retrieve the result", "Full transcript available at"])
 def test_the_line_after_a_background_tasks_notice_is_not_the_users(pointer, typed):
-    turn = f"<task-notification>\n<task-id>b1</task-id>\n</task-notification>\n{pointer}: /tmp/b1.output\n{typed}"
+    turn = f"<task-notification>\n<task-id>b1</task-id>\n</task-notification>\n{pointer}: /tmp/b1.output{typed}"
 
     words, (notice,) = split_notices(turn)
 
-    assert words == typed
+    assert words == typed.strip()
     assert notice.text.endswith("/tmp/b1.output")
