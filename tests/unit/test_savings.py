@@ -39,7 +39,11 @@ def test_a_chart_of_any_size_stays_in_its_frame_with_a_few_ticks(largest):
     assert chart.top <= y <= chart.bottom
 
 
-@pytest.mark.parametrize("heading", [*(each.value for each in Section), "Already done (#n is a message of it):"])
+# Notes never open with the section that says where they end.
+OPENING_HEADINGS = [each.value for each in Section if each is not Section.END]
+
+
+@pytest.mark.parametrize("heading", [*OPENING_HEADINGS, "Already done (#n is a message of it):"])
 @pytest.mark.parametrize("between", [[], [assistant("OK.")]])
 def test_our_notes_are_known_only_after_our_summary(heading, between):
     notes = user(f"{heading}\n- something")

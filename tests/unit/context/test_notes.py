@@ -7,6 +7,7 @@ import pytest
 
 from remory.context.inherited import summary_text
 from remory.context.notes.excerpts import excerpt_of_lines
+from remory.context.notes.message import Notes
 from remory.context.notes.note import Fragment, Note, Section
 from remory.context.notes.ranking import Appraiser, Pick, rank, tokens_before
 from remory.context.notes.usage import Usage
@@ -380,3 +381,13 @@ def test_an_id_in_a_urls_path_is_worth_as_much_as_one_that_stands_alone():
     usage = Usage(messages, 2, steps_in(messages, 2))
 
     assert usage.worth("ORD-5512") == usage.worth("ORD-7001") > 0
+
+
+def test_the_closing_words_never_stand_alone():
+    messages = [*history(0), *chatter(3)]
+    notes = Notes(messages, 2, [], [], len)
+    picks = notes.pick(len(messages), 5000, [])
+    (closing,) = [pick for pick in picks if pick.note.section is Section.END]
+
+    assert notes.write(len(messages), picks)[1].endswith("call it as before.")
+    assert notes.write(len(messages), [closing]) == (None, None)
