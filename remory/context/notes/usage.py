@@ -100,7 +100,7 @@ class Usage:
 
     def is_asked_for(self, step: Step) -> bool:
         """Tell whether a step shows a file that a brief names."""
-        return any(file.rpartition("/")[2] in self._asked_for for file in step.files)
+        return any(self.is_in_a_brief(file.rpartition("/")[2]) for file in step.files)
 
     def is_in_a_brief(self, value: str) -> bool:
         """Tell whether the user, an open ticket or the agent's plan names the value."""

@@ -93,6 +93,7 @@ class Step:
     """The line that says why the call failed."""
     first_line_number: int | None
     is_a_routine_log: bool
+    """Never true of a file, which is judged by its name."""
     is_latest_ticket: bool = False
     """Of those that are still open."""
     closed_at: dict[str, int] = field(default_factory=dict)
@@ -112,6 +113,10 @@ class Step:
     @property
     def position(self) -> int:
         return self.exchange.result_at or self.exchange.call_at
+
+    @property
+    def has_ended_well(self) -> bool:
+        return self.status not in ("failed", "interrupted", "running")
 
     @property
     def loads_a_skill(self) -> bool:
@@ -177,13 +182,12 @@ def steps_in(history: Sequence[Message], start: int) -> list[Step]:
 
 def _follow_changes(step: Step, views: dict[str, list[Step]]) -> None:
     """Tell the earlier views of each file that a step writes to."""
-    has_ended_well = step.status not in ("failed", "interrupted", "running")
     # An edit that fails changes nothing, but `sed -i ... && pytest` may fail after its change.
-    if not has_ended_well and step.action.kind != "command":
+    if not step.has_ended_well and step.action.kind != "command":
         return
     for file in _files_changed(step):
         for view in views[posixpath.basename(file)]:
-            if has_ended_well and any(_is_same_file(file, shown) for shown in view.files):
+            if step.has_ended_well and any(_is_same_file(file, shown) for shown in view.files):
                 _bring_up_to_date(view, step)
             elif any(_may_be_same_file(file, shown) for shown in view.files):
                 view.doubted_at = step.position
@@ -232,8 +236,7 @@ def _mark_closed_tickets(steps: Sequence[Step]) -> None:
 
 def _shows_no_trouble(step: Step) -> bool:
     """A pipe or a later command can hide a failure from the exit code."""
-    has_ended = step.status not in ("failed", "interrupted", "running")
-    return has_ended and not _TROUBLE.search(step.output)
+    return step.has_ended_well and not _TROUBLE.search(step.output)
 
 
 def _rewrites_files(program: Program) -> bool:
@@ -285,7 +288,7 @@ def _step(exchange: Exchange) -> Step:
         record=None if files else _json_in(output),
         reason=reason,
         first_line_number=first_number,
-        is_a_routine_log=_is_a_routine_log(output),
+        is_a_routine_log=not files and _is_a_routine_log(output),
     )
 
 
