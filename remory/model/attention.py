@@ -1,4 +1,4 @@
-"""Faster attention: for a chunk that follows a cache, and for training on a CPU.
+"""Faster attention: for a chunk that follows a cache, and for bfloat16 on a CPU.
 
 Transformers hands such a chunk an explicit mask. That rules out flash attention on a GPU, and makes
 it copy every key once for each query head. Here a mask that is plainly causal is marked, and the
@@ -7,6 +7,7 @@ kernels are told so instead.
 Shapes: B batch, H query heads, K key-value heads, Q queries, N keys, E head size.
 """
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -92,7 +93,7 @@ def _attend(
     scale = options.get("scaling")
     # Transformers passes no mask where the kernel's own causal one will do.
     is_causal = is_plainly_causal or (attention_mask is None and not follows_cache)
-    if is_ordinary and is_causal and _has_slow_backward(query, key):
+    if is_ordinary and is_causal and _is_faster_unfused(query, key):
         return _unfused(query, key, value, scale).transpose(1, 2).contiguous(), None
     if is_ordinary and is_plainly_causal and follows_cache:
         if query.is_cuda and query.dtype != torch.float32:
@@ -107,11 +108,27 @@ def _is_unset(option: object) -> bool:
     return not isinstance(option, Tensor) and not option
 
 
-def _has_slow_backward(query_BHQE: Tensor, key_BKNE: Tensor) -> bool:
-    """In bfloat16, a CPU's fused backward pass takes five times as long as plain products."""
-    num_scores = query_BHQE.shape[:3].numel() * key_BKNE.shape[2]
-    is_slow = query_BHQE.requires_grad and query_BHQE.is_cpu and query_BHQE.dtype == torch.bfloat16
-    return is_slow and num_scores <= _MOST_SCORES_KEPT
+def _is_faster_unfused(query_BHQE: Tensor, key_BKNE: Tensor) -> bool:
+    """Tell whether plain products beat a CPU's fused kernel, and their scores fit in memory.
+
+    In bfloat16 the kernel's backward pass takes five times as long as they do. Its forward pass
+    uses AMX or else float32, so with only AVX-512's bfloat16 it takes twice as long.
+    """
+    if not query_BHQE.is_cpu or query_BHQE.dtype != torch.bfloat16:
+        return False
+    batch, num_heads, num_queries, _ = query_BHQE.shape
+    if not query_BHQE.requires_grad:
+        if not _has_bfloat16_without_amx():
+            return False
+        # Only a backward pass needs the scores of earlier blocks.
+        num_queries = min(num_queries, _QUERIES_AT_ONCE)
+    return batch * num_heads * num_queries * key_BKNE.shape[2] <= _MOST_SCORES_KEPT
+
+
+@cache
+def _has_bfloat16_without_amx() -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16")) and not capabilities.get("amx_bf16")
 
 
 def _unfused(
@@ -152,10 +169,10 @@ def _on_cpu(
     # The public function does not return the log-sum-exp.
     kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu  # noqa: SLF001
     num_queries = query_BHQE.shape[2]
-    cache = slice(None, -num_queries)
+    cached = slice(None, -num_queries)
     chunk = slice(-num_queries, None)
     from_cache, cache_log_sum = kernel(
-        query_BHQE, key_BKNE[:, :, cache], value_BKNE[:, :, cache], scale=scale
+        query_BHQE, key_BKNE[:, :, cached], value_BKNE[:, :, cached], scale=scale
     )
     from_chunk, chunk_log_sum = kernel(
         query_BHQE, key_BKNE[:, :, chunk], value_BKNE[:, :, chunk], is_causal=True, scale=scale

@@ -54,6 +54,7 @@ def test_training_in_bfloat16_is_unfused_only_in_layers_that_see_the_whole_past(
     calls = []
     kernel = attention._unfused
     monkeypatch.setattr(attention, "_unfused", lambda *inputs: calls.append(1) or kernel(*inputs))
+    monkeypatch.setattr(attention, "_has_bfloat16_without_amx", lambda: False)
     actor = Actor(ARCHITECTURES[architecture]().eval().bfloat16(), chunk_tokens=200)
     tokens = Tokens(IDS, ((3, torch.zeros(2, actor.width, requires_grad=True)),))
 
@@ -64,6 +65,23 @@ def test_training_in_bfloat16_is_unfused_only_in_layers_that_see_the_whole_past(
 
     assert len(calls) == layers
     assert functional.cosine_similarity(actual.float(), expected.float(), dim=-1).min() > 0.98
+
+
+@pytest.mark.parametrize(("most_scores", "unfused_layers"), [(2**26, 12), (1000, 0)])
+def test_without_amx_reading_in_bfloat16_is_unfused_while_its_scores_are_few(most_scores, unfused_layers, monkeypatch):
+    actor = Actor(ARCHITECTURES["qwen3"]().eval().bfloat16(), chunk_tokens=200)
+    monkeypatch.setattr(attention, "_has_bfloat16_without_amx", lambda: False)
+    expected, _ = read_in_two_chunks(actor, monkeypatch)
+    calls = []
+    kernel = attention._unfused
+    monkeypatch.setattr(attention, "_unfused", lambda *inputs: calls.append(1) or kernel(*inputs))
+    monkeypatch.setattr(attention, "_has_bfloat16_without_amx", lambda: True)
+    monkeypatch.setattr(attention, "_MOST_SCORES_KEPT", most_scores)
+
+    actual, _ = read_in_two_chunks(actor, monkeypatch)
+
+    assert len(calls) == unfused_layers
+    assert functional.cosine_similarity(actual.float(), expected.float(), dim=0) > 0.99
 
 
 @pytest.mark.parametrize(("architecture", "layers"), [("qwen3", 6), ("qwen3_5", 1), ("gemma3", 3), ("bloom", 0)])
