@@ -44,6 +44,8 @@ SUMMARY_TARGET_SHARE = 1 / 4
 SUMMARY_SHARE = 1 / 2
 SOFT_TOKEN_SHARE = 1 / 3
 """For a checkpoint that records no share of its own."""
+_ASSURED_TO_SOFT_TOKENS = 1 / 4
+"""The part of their share that the last turn does not compete for."""
 
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
@@ -170,6 +172,8 @@ class Budget:
         earned = min(int(room * (share or SOFT_TOKEN_SHARE)), max_soft_tokens or room)
         soft_token_cap = max(node_rows, earned) if node_rows else 0
         memory_room = soft_token_cap + self._layout.memory_overhead if node_rows else 0
+        first_node = node_rows + self._layout.memory_overhead if node_rows else 0
+        assured_to_rows = max(first_node, int(memory_room * _ASSURED_TO_SOFT_TOKENS))
 
         cuts = self._cuts(earliest=max(inherited_until, folded_until))
         tails = Tails(self._raw, self.readable, self.masked, cuts, self._tokens_after_summary)
@@ -178,6 +182,7 @@ class Budget:
             most_for_tail=room - _MIN_SUMMARY_TOKENS,
             as_text=room - summary_room,
             beside_rows=room - summary_room - memory_room,
+            for_last_turn=room - summary_room - assured_to_rows,
         )
         tail, ranked = tails.choose(self._notes, self._opening, tail_room)
         if node_rows and tail.start == self._start and not self._subagents:
@@ -189,7 +194,6 @@ class Budget:
 
         left = room - tail.tokens - sum(pick.tokens for pick in essentials)
         # A long summary is shortened to make room for the first node, but only down to its target.
-        first_node = node_rows + self._layout.memory_overhead if node_rows else 0
         summary_cap = max(summary_target, min(int(room * SUMMARY_SHARE), left - first_node))
         update = {
             "end": tail.start,

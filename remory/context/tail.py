@@ -41,6 +41,8 @@ class Room(NamedTuple):
     """Less the expected summary."""
     beside_rows: int
     """Less the expected summary and the soft tokens."""
+    for_last_turn: int
+    """Less the expected summary, and the soft tokens that the last turn may not push out."""
 
 
 class Tails:
@@ -86,7 +88,13 @@ class Tails:
         if longer and longer.tokens >= tail.tokens:
             tail = longer
         elif not tail.messages or tail != self._whole(1):
-            tail = self._grown(tail, kept, unread, room.beside_rows)
+            # The next reply answers this turn, so it comes before most of the soft tokens.
+            kept = _fitting(ranked, room.for_last_turn - tail.tokens)
+            longer = self._whole_turns(kept, room.for_last_turn, notes.replaced_reads)
+            if longer and longer.tokens >= tail.tokens:
+                tail = self._whole(1)
+            else:
+                tail = self._grown(tail, kept, unread, room.for_last_turn)
         cap = room.beside_rows - essential
         tail = self._with_media(tail, cap)
         return self._with_pictured_request(tail, cap), ranked

@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from remory.context.budget import Budget
 from remory.errors import BudgetError
 from remory.history.messages import text_of
 from remory.history.shorten import largest_fitting
-from tests.support.contexts import MARKER, check_context, plan
+from tests.support.contexts import MARKER, check_context, plan, renderer
 from tests.support.histories import assistant, call, calls, history, steps, user
+from tests.support.notes import chatter, tool
 
 
 def test_a_fixed_part_over_the_budget_gives_both_numbers_and_one_that_works():
@@ -100,3 +102,30 @@ def test_largest_finds_the_boundary(limit, boundary, likely):
     expected = None if boundary < 0 else min(limit, boundary)
 
     assert largest_fitting(limit, lambda size: size <= boundary, likely) == expected
+
+
+def beside_soft_tokens(num_lines, node_rows):
+    """The last result as it was and as it is shown, and the room for soft tokens that may have half of it all."""
+    output = "\n".join(f"berth {number} holds the vessel Tern{number}" for number in range(num_lines))
+    messages = [*history(0), *chatter(30), *tool("last", "list_berths", output)]
+    budget = Budget(1500, messages, [], renderer(), renderer().derive_layout())
+    draft = budget.draft(folded_until=0, node_rows=node_rows, summary="", share=0.5)
+    fold = budget.add_summary(draft, "So far, so good.", MARKER)
+    shown = fold.context(messages, MARKER)[-1]["content"]
+    return output, shown, budget.soft_token_room(draft, fold, MARKER)
+
+
+def test_soft_tokens_make_way_for_a_result_that_the_agent_has_not_read():
+    output, shown, room = beside_soft_tokens(40, node_rows=8)
+
+    assert len(renderer().encode(output)) > 750
+    assert shown == output
+    assert room >= 8
+
+
+@pytest.mark.parametrize(("node_rows", "least"), [(8, 150), (512, 512)])
+def test_a_huge_result_leaves_soft_tokens_a_quarter_of_their_share_or_one_node(node_rows, least):
+    output, shown, room = beside_soft_tokens(600, node_rows)
+
+    assert len(shown) < len(output)
+    assert room >= least
