@@ -53,6 +53,10 @@ def train(
     room: Room = Lengths.room,
     max_history: MaxHistory = None,
     max_targets: MaxTargets = Lengths.max_targets,
+    max_passage: Annotated[
+        int | None,
+        typer.Option(min=16, help="Without packs: most tokens to repeat at once in Stage I."),
+    ] = None,
     summary_source: Annotated[
         SummarySource, typer.Option(help="Writes missing summaries.")
     ] = Recipe.summary_source,
@@ -63,6 +67,9 @@ def train(
     picker_epochs: Annotated[
         int, typer.Option(min=0, help="Epochs of the picker.")
     ] = Recipe.picker_epochs,
+    warm_up_epochs: Annotated[
+        int, typer.Option(min=0, help="With q1 and q2: epochs of imitating the actor's embeddings.")
+    ] = Recipe.warm_up_epochs,
     stage1_epochs: Annotated[
         int | None, typer.Option(min=0, help="Epochs of reconstruction: 1, or 0 with picks.")
     ] = None,
@@ -106,7 +113,9 @@ def train(
         ratio = _PACKED_RATIO
     with clear_errors(as_json):
         recipe = Recipe(
-            lengths=Lengths(room=room, max_history=max_history, max_targets=max_targets),
+            lengths=Lengths(
+                room=room, max_history=max_history, max_targets=max_targets, max_passage=max_passage
+            ),
             architecture=architecture,
             ratio=ratio,
             block_tokens=block_tokens,
@@ -115,6 +124,7 @@ def train(
             holdout=holdout,
             limit=limit,
             picker_epochs=picker_epochs,
+            warm_up_epochs=warm_up_epochs,
             stage1_epochs=stage1_epochs,
             epochs=epochs,
             learning_rate=learning_rate,

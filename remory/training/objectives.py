@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -35,6 +36,27 @@ class Objectives:
         The actor does not run.
         """
         return torch.cat([self._picking(lesson) for lesson in lessons])
+
+    def warm_up(self, lessons: Sequence[Lesson]) -> Tensor:
+        """Return how far each soft token is from a blend of its own tokens' embeddings.
+
+        The paper starts from a pretrained drafter. Random weights give rows that the actor cannot
+        read at all, so its gradient says little. It can half read a blend, and need not run here.
+        """
+        actor = self.encoder.actor
+        ratio = self.encoder.config.network.ratio
+        losses = []
+        for lesson in lessons:
+            rows = self._passage_rows(lesson).float()
+            embeddings = actor.embed(Tokens(lesson.example.history_ids)).to(rows)
+            mean = self._mean_embedding.to(rows)
+            # Slots past the passage's end are taught the mean, which says nothing.
+            num_missing = len(rows) * ratio - len(embeddings)
+            centred = functional.pad(embeddings - mean, (0, 0, 0, num_missing))
+            blends = mean + centred.unflatten(0, (-1, ratio)).sum(dim=1) / math.sqrt(ratio)
+            size = self.encoder.network.output_embedding_rms
+            losses.append(((rows - blends) / size).square().mean(dim=1))
+        return torch.cat(losses)
 
     def reconstruction(self, lessons: Sequence[Lesson]) -> Tensor:
         """Return Stage I's loss, for memories of whole passages with no summary and no depth."""
@@ -74,14 +96,22 @@ class Objectives:
         labels = worth[torch.cat(blocks)].float()
         return functional.binary_cross_entropy_with_logits(scores, labels, reduction="none")
 
+    @cached_property
+    def _mean_embedding(self) -> Tensor:
+        return self.encoder.actor.sample_embeddings().mean(dim=0)
+
     def _passage_memory(self, lesson: Lesson) -> Tokens:
+        rows = self._passage_rows(lesson)
+        return Tokens([self.encoder.config.layout.placeholder] * len(rows), ((0, rows),))
+
+    def _passage_rows(self, lesson: Lesson) -> Tensor:
         network = self.encoder.network
         config = self.encoder.config
         with self._mixed_precision():
             source = network.project(self._features(lesson))
             allocated_rows = math.ceil(len(source) / config.block_tokens) * config.block_tokens
-            rows = network([source], allocated_rows, [], None)[0]
-        return Tokens([config.layout.placeholder] * len(rows), ((0, rows),))
+            rows: Tensor = network([source], allocated_rows, [], None)[0]
+        return rows
 
     def _features(self, lesson: Lesson) -> Tensor:
         taps = lesson.taps().to(self.encoder.network.mask_embedding.device).float()

@@ -23,9 +23,11 @@ class Lengths:
     room: int = 512
     """The budget beyond the prefix: for the summary, soft tokens, instructions and tail."""
     max_history: int = 2048
-    """Most tokens between the prefix and a scored turn. Also the longest passage in Stage I."""
+    """Most tokens between the prefix and a scored turn."""
     max_targets: int = 48
     """Tokens scored in each turn."""
+    max_passage: int | None = None
+    """The longest passage in the paper's Stage I. None stands for `max_history`."""
 
     def __post_init__(self) -> None:
         if self.max_history < 2 * self.room:
@@ -47,6 +49,7 @@ class Recipe:
     summary_source: SummarySource = "extractive"
     holdout: float = 0.3
     limit: int | None = None
+    warm_up_epochs: int = 0
     stage1_epochs: int = 0
     picker_epochs: int = 5
     epochs: int = 1
@@ -68,5 +71,7 @@ class Recipe:
             raise InvalidInputError(
                 f"--learning-rate must be between 0 and 1, got {self.learning_rate}"
             )
+        if self.warm_up_epochs and self.architecture not in ("q1", "q2"):
+            raise InvalidInputError("--warm-up-epochs goes with --architecture q1 or q2")
         if self.start_from and self.architecture != "packs":
             raise InvalidInputError("--start-from goes with --architecture packs")

@@ -16,7 +16,7 @@ def reconstructions(conversation: Conversation, builder: ExampleBuilder) -> list
     text = conversation.text or "\n".join(plain_text(message) for message in messages)
     # The context must hold the passage twice, and an end token.
     room = builder.context_limit - len(before) - len(request) - 1
-    longest = min(builder.lengths.max_history, room // 2)
+    longest = min(builder.lengths.max_passage or builder.lengths.max_history, room // 2)
     ids = builder.renderer.encode(text)
     passages = [ids[start : start + longest] for start in range(0, len(ids), longest)]
     return [

@@ -44,6 +44,10 @@ class Stages:
             yield stage(
                 "Picker", objectives.picking, scoring, curriculum.turns, recipe.picker_epochs
             )
+        if recipe.warm_up_epochs:
+            yield stage(
+                "Warm-up", objectives.warm_up, others, curriculum.passages, recipe.warm_up_epochs
+            )
         if recipe.stage1_epochs:
             yield stage(
                 "Stage I",

@@ -203,6 +203,16 @@ def test_all_of_a_long_document_is_repeated(tmp_path):
     assert "".join(build.renderer.decode(each.history_ids) for each in examples) == text
 
 
+def test_passages_can_be_shorter_than_histories(tmp_path):
+    build, text = builder(), " ".join(f"line {number}" for number in range(200))
+    build = replace(build, lengths=replace(build.lengths, max_passage=50))
+
+    examples = reconstructions(read(tmp_path, {"text": text})[0], build)
+
+    assert {len(each.history_ids) for each in examples[:-1]} == {50}
+    assert "".join(build.renderer.decode(each.history_ids) for each in examples) == text
+
+
 def test_the_openings_of_later_replies_are_worth_more_and_the_latest_text_a_little():
     ids = {name: [] for name in ("prefix_ids", "continuation_ids", "teacher_ids", "target_ids")}
     example = Example(conversation=None, history_ids=[0] * 12, reply_starts=[0, 4, 6], **ids)

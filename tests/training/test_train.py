@@ -48,6 +48,25 @@ def test_every_stage_lowers_its_loss_and_leaves_the_actor_as_it_was(new_run, tmp
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("architecture", ["q1", "q2"])
+@pytest.mark.usefixtures("no_plots")
+def test_the_warm_up_comes_first_and_brings_soft_tokens_closer_to_the_embeddings(new_run, tmp_path, architecture):
+    run = new_run(architecture=architecture, warm_up_epochs=4, stage1_epochs=1, epochs=0, learning_rate=3e-3)
+
+    curves = run.train(tmp_path)["curves"]
+
+    assert list(curves) == ["Warm-up", "Stage I"]
+    losses = curves["Warm-up"]["losses"]
+    epoch = len(losses) // 4
+    assert sum(losses[-epoch:]) < 0.9 * sum(losses[:epoch])
+
+
+@pytest.mark.parametrize("architecture", ["packs", "picks"])
+def test_networks_that_start_from_embeddings_refuse_a_warm_up(new_run, architecture):
+    with pytest.raises(InvalidInputError, match="--warm-up-epochs goes with --architecture q1 or q2"):
+        new_run(architecture=architecture, warm_up_epochs=1)
+
+
 @pytest.mark.usefixtures("no_plots")
 def test_the_saved_network_is_the_trained_one(new_run, tmp_path):
     run = new_run(architecture="q1")
