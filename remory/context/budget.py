@@ -50,6 +50,8 @@ _ASSURED_TO_SOFT_TOKENS = 1 / 4
 # The least room in which a task, a summary and a tail can each still say that they were shortened.
 _MIN_ROOM_TOKENS = 128
 _MIN_SUMMARY_TOKENS = 48
+# Kept spare beside the first node, since the notes' own framing is counted only once it is written.
+_FRAMING_TOKENS = 48
 _MOST_CHARACTERS_PER_TOKEN = 8
 # Letters and digits in turn cost the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
@@ -165,15 +167,17 @@ class Budget:
         inherited, inherited_until = self._inherit(room)
         room -= self._text_tokens(inherited)
         summary_target = int(room * SUMMARY_TARGET_SHARE)
-        summary_room = summary_target
+        summary_room = expected = summary_target
         if summary is not None:
             known = self._text_tokens(summary[: _MOST_CHARACTERS_PER_TOKEN * room])
+            expected = min(known, int(room * SUMMARY_SHARE))
             summary_room = min(known + _MIN_SUMMARY_TOKENS, int(room * SUMMARY_SHARE))
         earned = min(int(room * (share or SOFT_TOKEN_SHARE)), max_soft_tokens or room)
         soft_token_cap = max(node_rows, earned) if node_rows else 0
         memory_room = soft_token_cap + self._layout.memory_overhead if node_rows else 0
         first_node = node_rows + self._layout.memory_overhead if node_rows else 0
         assured_to_rows = max(first_node, int(memory_room * _ASSURED_TO_SOFT_TOKENS))
+        beside_rows = room - summary_room - memory_room
 
         cuts = self._cuts(earliest=max(inherited_until, folded_until))
         tails = Tails(self._raw, self.readable, self.masked, cuts, self._tokens_after_summary)
@@ -181,8 +185,8 @@ class Budget:
             total=room,
             most_for_tail=room - _MIN_SUMMARY_TOKENS,
             as_text=room - summary_room,
-            beside_rows=room - summary_room - memory_room,
-            for_last_turn=room - summary_room - assured_to_rows,
+            beside_rows=beside_rows,
+            for_last_turn=max(beside_rows, room - expected - _FRAMING_TOKENS - assured_to_rows),
         )
         tail, ranked = tails.choose(self._notes, self._opening, tail_room)
         if node_rows and tail.start == self._start and not self._subagents:
@@ -194,7 +198,8 @@ class Budget:
 
         left = room - tail.tokens - sum(pick.tokens for pick in essentials)
         # A long summary is shortened to make room for the first node, but only down to its target.
-        summary_cap = max(summary_target, min(int(room * SUMMARY_SHARE), left - first_node))
+        beside_node = left - first_node - _FRAMING_TOKENS if node_rows else left
+        summary_cap = max(summary_target, min(int(room * SUMMARY_SHARE), beside_node))
         update = {
             "end": tail.start,
             "replacements": self._replacements(tail),

@@ -95,7 +95,7 @@ class Tails:
                 tail = self._whole(1)
             else:
                 tail = self._grown(tail, kept, unread, room.for_last_turn)
-        cap = room.beside_rows - essential
+        cap = room.for_last_turn - essential
         tail = self._with_media(tail, cap)
         return self._with_pictured_request(tail, cap), ranked
 

@@ -10,7 +10,7 @@ from remory.errors import BudgetError
 from remory.history.messages import text_of
 from remory.history.shorten import largest_fitting
 from tests.support.contexts import MARKER, check_context, plan, renderer
-from tests.support.histories import assistant, call, calls, history, steps, user
+from tests.support.histories import assistant, call, calls, history, result, steps, user
 from tests.support.notes import chatter, tool
 
 
@@ -129,3 +129,18 @@ def test_a_huge_result_leaves_soft_tokens_a_quarter_of_their_share_or_one_node(n
 
     assert len(shown) < len(output)
     assert room >= least
+
+
+@pytest.mark.parametrize("is_known", [False, True], ids=["a model's", "a caller's"])
+@pytest.mark.parametrize(("tokens", "node_rows"), [(900, 32), (1500, 128), (3000, 64)])
+def test_a_long_summary_and_a_long_result_leave_the_first_node(tokens, node_rows, is_known):
+    failed = [calls(call("f", "make tides")), result("f", "Error: no rule for tides") | {"exit_code": 2}]
+    output = "\n".join(f"berth {number} holds the vessel Tern{number}" for number in range(150))
+    messages = [*history(0), *failed, *chatter(30), *tool("last", "list_berths", output)]
+    summary = "The tide came in. " * (tokens // 30 if is_known else 900)
+    budget = Budget(tokens, messages, [], renderer(), renderer().derive_layout())
+
+    draft = budget.draft(folded_until=0, node_rows=node_rows, summary=summary if is_known else None, share=0.5)
+
+    assert draft.essentials
+    assert budget.soft_token_room(draft, budget.add_summary(draft, summary, MARKER), MARKER) >= node_rows
