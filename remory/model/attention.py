@@ -7,7 +7,6 @@ kernels are told so instead.
 Shapes: B batch, H query heads, K key-value heads, Q queries, N keys, E head size.
 """
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -92,7 +91,9 @@ def _attend(
     follows_cache = query.shape[2] < key.shape[2]
     scale = options.get("scaling")
     # Transformers passes no mask where the kernel's own causal one will do.
-    is_causal = is_plainly_causal or (attention_mask is None and not follows_cache)
+    looks_ahead = options.get("is_causal", getattr(module, "is_causal", True)) is False
+    needs_no_mask = attention_mask is None and not follows_cache and not looks_ahead
+    is_causal = is_plainly_causal or needs_no_mask
     if is_ordinary and is_causal and _is_faster_unfused(query, key):
         return _unfused(query, key, value, scale).transpose(1, 2).contiguous(), None
     if is_ordinary and is_plainly_causal and follows_cache:
@@ -125,7 +126,6 @@ def _is_faster_unfused(query_BHQE: Tensor, key_BKNE: Tensor) -> bool:
     return batch * num_heads * num_queries * key_BKNE.shape[2] <= _MOST_SCORES_KEPT
 
 
-@cache
 def _has_bfloat16_without_amx() -> bool:
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16")) and not capabilities.get("amx_bf16")
