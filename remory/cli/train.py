@@ -113,9 +113,7 @@ def train(
         ratio = _PACKED_RATIO
     with clear_errors(as_json):
         recipe = Recipe(
-            lengths=Lengths(
-                room=room, max_history=max_history, max_targets=max_targets, max_passage=max_passage
-            ),
+            lengths=Lengths(room=room, max_history=max_history, max_targets=max_targets),
             architecture=architecture,
             ratio=ratio,
             block_tokens=block_tokens,
@@ -132,6 +130,7 @@ def train(
             batch_targets=batch_targets,
             writer_width=writer_width,
             stage1_tokens=stage1_tokens,
+            max_passage=max_passage,
             validation_examples=validation_examples,
             start_from=start_from,
             seed=seed,

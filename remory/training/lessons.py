@@ -60,7 +60,8 @@ class Curriculum:
         builder = self.cutter.builder
 
         def cut(side: Split) -> Iterator[list[Example]]:
-            passages = [reconstructions(each, builder) for each in self.sides[side]]
+            longest = self.recipe.max_passage
+            passages = [reconstructions(each, builder, longest) for each in self.sides[side]]
             return ([passage] for passage in _in_turns(passages))
 
         groups = self._take("passages", cut("train"), cut("validation"))

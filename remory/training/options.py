@@ -26,8 +26,6 @@ class Lengths:
     """Most tokens between the prefix and a scored turn."""
     max_targets: int = 48
     """Tokens scored in each turn."""
-    max_passage: int | None = None
-    """The longest passage in the paper's Stage I. None stands for `max_history`."""
 
     def __post_init__(self) -> None:
         if self.max_history < 2 * self.room:
@@ -58,6 +56,8 @@ class Recipe:
     batch_targets: int = 1
     writer_width: int = 256
     stage1_tokens: int = 512
+    max_passage: int | None = None
+    """The longest passage in the paper's Stage I. None stands for `max_history`."""
     validation_examples: int = 300
     start_from: str | None = None
     seed: int = 0
@@ -73,5 +73,9 @@ class Recipe:
             )
         if self.warm_up_epochs and self.architecture not in ("q1", "q2"):
             raise InvalidInputError("--warm-up-epochs goes with --architecture q1 or q2")
+        if self.max_passage and (
+            self.architecture == "packs" or not (self.stage1_epochs or self.warm_up_epochs)
+        ):
+            raise InvalidInputError("--max-passage goes with the Stage I of q1, q2 or picks")
         if self.start_from and self.architecture != "packs":
             raise InvalidInputError("--start-from goes with --architecture packs")

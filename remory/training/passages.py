@@ -9,14 +9,16 @@ from remory.training.examples import Example
 _REPEAT = "\nRepeat the compressed text exactly."
 
 
-def reconstructions(conversation: Conversation, builder: ExampleBuilder) -> list[Example]:
+def reconstructions(
+    conversation: Conversation, builder: ExampleBuilder, max_passage: int | None = None
+) -> list[Example]:
     """Return the paper's examples: all of the text, cut into passages to repeat."""
     before, request = builder.renderer.around_user_text(_REPEAT)
     messages = masked(conversation.messages)[prefix_length(conversation.messages) :]
     text = conversation.text or "\n".join(plain_text(message) for message in messages)
     # The context must hold the passage twice, and an end token.
     room = builder.context_limit - len(before) - len(request) - 1
-    longest = min(builder.lengths.max_passage or builder.lengths.max_history, room // 2)
+    longest = min(max_passage or builder.lengths.max_history, room // 2)
     ids = builder.renderer.encode(text)
     passages = [ids[start : start + longest] for start in range(0, len(ids), longest)]
     return [

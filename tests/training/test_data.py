@@ -205,9 +205,8 @@ def test_all_of_a_long_document_is_repeated(tmp_path):
 
 def test_passages_can_be_shorter_than_histories(tmp_path):
     build, text = builder(), " ".join(f"line {number}" for number in range(200))
-    build = replace(build, lengths=replace(build.lengths, max_passage=50))
 
-    examples = reconstructions(read(tmp_path, {"text": text})[0], build)
+    examples = reconstructions(read(tmp_path, {"text": text})[0], build, max_passage=50)
 
     assert {len(each.history_ids) for each in examples[:-1]} == {50}
     assert "".join(build.renderer.decode(each.history_ids) for each in examples) == text

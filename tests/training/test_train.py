@@ -67,6 +67,12 @@ def test_networks_that_start_from_embeddings_refuse_a_warm_up(new_run, architect
         new_run(architecture=architecture, warm_up_epochs=1)
 
 
+@pytest.mark.parametrize(("architecture", "stage1_epochs"), [("packs", 1), ("picks", 0)])
+def test_a_passage_length_that_no_stage_would_use_is_refused(new_run, architecture, stage1_epochs):
+    with pytest.raises(InvalidInputError, match="--max-passage goes with the Stage I of"):
+        new_run(architecture=architecture, stage1_epochs=stage1_epochs, max_passage=64)
+
+
 @pytest.mark.usefixtures("no_plots")
 def test_the_saved_network_is_the_trained_one(new_run, tmp_path):
     run = new_run(architecture="q1")
