@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from remory.context.notes.working_set import Step
+from remory.context.notes.step import Step
 from remory.history.messages import Message, calls_of, text_of
 from remory.history.speech import Utterance
 

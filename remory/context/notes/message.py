@@ -7,13 +7,14 @@ from remory.context.notes.errands import errands_in
 from remory.context.notes.note import Fragment, Note, Section
 from remory.context.notes.plans import is_planning, plan_notes
 from remory.context.notes.ranking import Appraiser, Pick, rank
-from remory.context.notes.steps import closing_note, message_note, skill_note, step_notes
+from remory.context.notes.step import Step
+from remory.context.notes.step_notes import closing_note, message_note, skill_note, step_notes
 from remory.context.notes.subagents import SubagentWork, subagent_notes
 from remory.context.notes.tried import ledger_notes, media_notes
 from remory.context.notes.usage import Usage
 from remory.context.notes.values import readable_text
 from remory.context.notes.words import notice_notes, user_notes
-from remory.context.notes.working_set import Step, steps_in
+from remory.context.notes.working_set import steps_in
 from remory.history.media import Media
 from remory.history.messages import Message, text_of
 from remory.history.speech import Utterance, utterances_in

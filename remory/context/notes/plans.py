@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from remory.context.notes.note import Fragment, Note, Section, fading, paragraphs, prose
-from remory.context.notes.working_set import Step
+from remory.context.notes.step import Step
 from remory.history.shorten import one_line
 
 _OPEN_ITEM = 150.0

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from remory.context.notes.note import fading
 from remory.context.notes.plans import is_planning
+from remory.context.notes.step import Step
 from remory.context.notes.values import values_in, whole_values_in
-from remory.context.notes.working_set import Step
 from remory.history.messages import Message, text_of
 from remory.history.turns import origin_of
 
@@ -31,7 +31,8 @@ class _Source(NamedTuple):
 # These were fitted to the tuning half of the corpus, and rounded. See docs/context.md.
 _CALL = _Source(0.16, 2.5, is_use=True)
 _PATH = _Source(0.2, 15, is_use=True)
-_WRITTEN_FILE = _Source(0.035, 9, is_use=True)
+_OPENED_PATH = _Source(0.15, 15, is_use=True)
+_WRITTEN_FILE = _Source(0.055, 14, is_use=True)
 _REMARK = _Source(0.08, 1, is_use=True)
 _USER = _Source(0.15, 3.5, is_use=True)
 _READ_FILE = _Source(0.06, 2)
@@ -51,6 +52,8 @@ _LONGEST_SMALL_NUMBER = 5
 _LOOKS_LIKE_PROSE = re.compile(r"[A-Z]+s?|[A-Za-z]+(?:-[a-z]+)+|[A-Za-z]+/[a-z]+")
 _TIME_OF_DAY = re.compile(r"\d:\d\d|-\d\dT\d")
 _LINE_OF_A_FILE = re.compile(r"^[^:]*\.[A-Za-z]\w{0,3}:\d+:\d+$")
+# As in `cart.py:3`, `cart.ts(3,7)`, `"cart.py", line 3` and `test_cart.py::test_total`.
+_FILE_OF_A_PLACE = re.compile(r'(?<![\w.-])[\w.-]++(?=[:(]\d|::\w|", line \d)')
 # A flight or a booking is known by its date as much as by its number.
 _NAMES_AN_ID = re.compile(r"(?:^|[_ ])(?i:id|number|key|url|date)s?$|[a-z]Ids?$")
 _CODE = re.compile(r"[A-Z]{1,5}-?\d{3,}")
@@ -66,14 +69,22 @@ class Usage:
         self._odds: dict[str, float] = defaultdict(float)
         self._age_of_use: dict[str, int] = {}
         self._age_of_blame: dict[str, int] = {}
+        self._age_of_failure: dict[str, int] = {}
         self._in_records: set[str] = set()
         self._seen_whole: set[str] = set()
-        self._asked_for = _values_in_briefs(history, steps)
+        self._asked_at = _values_in_briefs(history, steps)
+        self._written_at = {
+            step.action.target.rpartition("/")[2]: step.position
+            for step in steps
+            if step.action.kind == "write" and step.status == "done"
+        }
 
         for step in steps:
             self._add_call(step)
             self._add_result(step)
             self._age_of_blame |= dict.fromkeys(values_in(step.reason), self.ages[step.position])
+            if step.status == "failed" and step.shows_a_commands_output and not step.is_replaced:
+                self._add_failure(step)
         results = {step.position for step in steps}
         for at in range(start, len(history)):
             origin = origin_of(history, at)
@@ -98,13 +109,30 @@ class Usage:
         """Return how long ago an error last named the value, if any has."""
         return self._age_of_blame.get(value)
 
+    def age_of_failure(self, view: Step) -> int | None:
+        """Return how long ago a command that still fails named the file, if after the view."""
+        ages = (self._age_of_failure.get(file.rpartition("/")[2]) for file in view.files)
+        later = [age for age in ages if age is not None and age <= self.ages[view.position]]
+        return min(later, default=None)
+
     def is_asked_for(self, step: Step) -> bool:
         """Tell whether a step shows a file that a brief names."""
         return any(self.is_in_a_brief(file.rpartition("/")[2]) for file in step.files)
 
     def is_in_a_brief(self, value: str) -> bool:
         """Tell whether the user, an open ticket or the agent's plan names the value."""
-        return value in self._asked_for
+        return value in self._asked_at
+
+    def is_changed_as_asked(self, view: Step) -> bool:
+        """Tell whether the agent has changed a file since it was read, or last asked for."""
+        if view.edits or view.changed_at:
+            return True
+        names = (file.rpartition("/")[2] for file in view.files)
+        return any(
+            self._written_at.get(name, 0) > self._asked_at[name]
+            for name in names
+            if name in self._asked_at
+        )
 
     def _shape_factor(self, value: str) -> float:
         # A compiler may name hundreds of places. The file's path is a value of its own.
@@ -131,8 +159,16 @@ class Usage:
             target = values_in(step.action.target)
             self._add(values - target, at, _WRITTEN_FILE)
             self._add(target, at, _PATH)
+        elif step.action.kind == "read":
+            self._add(values, at, _OPENED_PATH)
         else:
             self._add(values, at, _CALL)
+
+    def _add_failure(self, step: Step) -> None:
+        """An output may name any file in passing, as a page's source does. So a place is needed."""
+        places = _FILE_OF_A_PLACE.findall(step.output)
+        for value in values_in(" ".join([step.action.target, step.reason, *places])):
+            self._age_of_failure[value.partition(":")[0]] = self.ages[step.position]
 
     def _add_result(self, step: Step) -> None:
         if step.record is None:
@@ -164,7 +200,7 @@ class Usage:
         if step.shows_machine_output:
             return _COMMAND_OUTPUT
         if self.is_asked_for(step):
-            return _CHANGED_AS_ASKED if step.edits or step.changed_at else _ASKED_FOR_FILE
+            return _CHANGED_AS_ASKED if self.is_changed_as_asked(step) else _ASKED_FOR_FILE
         if step.action.kind == "write":
             return _ECHO_OF_A_WRITE
         if step.files:
@@ -172,15 +208,17 @@ class Usage:
         return _COMMAND_OUTPUT if step.shows_a_commands_output else _RESULT
 
 
-def _values_in_briefs(history: Sequence[Message], steps: Sequence[Step]) -> set[str]:
-    """Return the values in all that says what is to be done."""
-    briefs = [text_of(each) for at, each in enumerate(history) if origin_of(history, at) == "user"]
+def _values_in_briefs(history: Sequence[Message], steps: Sequence[Step]) -> dict[str, int]:
+    """Return the values in all that says what is to be done, each with its latest position."""
+    briefs = [
+        (at, text_of(each)) for at, each in enumerate(history) if origin_of(history, at) == "user"
+    ]
     for step in steps:
         if step.shows_a_ticket and not step.is_closed:
-            briefs.append(step.output)
+            briefs.append((step.position, step.output))
         elif is_planning(step):
-            briefs += [text for _, text in _fields(step.arguments)]
-    return {value for brief in briefs for value in values_in(brief)}
+            briefs += [(step.position, text) for _, text in _fields(step.arguments)]
+    return {value: at for at, brief in sorted(briefs) for value in values_in(brief)}
 
 
 def _fields(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from remory.context.notes.excerpts import Excerpt
 from remory.context.notes.note import Fragment, fading, prose
+from remory.context.notes.step import Step
 from remory.context.notes.usage import LONGEST_SHORT_LIST, Usage
 from remory.context.notes.values import values_in
-from remory.context.notes.working_set import Step
 
 
 class _Weight(NamedTuple):
@@ -42,6 +42,7 @@ _CHANGED_AS_ASKED = _Weight(0.8, 15)
 _JUST_READ = _Weight(4.0, 3)
 _JUST_READ_AS_ASKED = _Weight(6.0, 3)
 _JUST_EDITED = _Weight(5.0, 0.7)
+_IN_A_FAILURE = _Weight(5.0, 6)
 _RECORD = _Weight(1.0, 5)
 _CHOSEN_RECORD = _Weight(7.0, 5)
 _BLAMED_RECORD = _Weight(60.0, 3)
@@ -115,6 +116,16 @@ def weigh_arguments(excerpt: Excerpt, step: Step, age: int) -> None:
         _weigh_evenly(excerpt, _SCRIPT.at(age))
 
 
+def weigh_written(excerpt: Excerpt, view: Step, usage: Usage) -> None:
+    """Weigh text that the agent put into a file. It is often corrected within a few turns."""
+    age = usage.ages[view.position]
+    weight = (_WRITTEN_TEXT.at(age) + _WRITTEN_TEXT.at(_idle_turns(view, usage))) / 2
+    passing = _JUST_WRITTEN.steeply_at(age)
+    if view.edits:
+        passing = max(passing, _JUST_EDITED.steeply_at(usage.ages[view.edits[-1]]))
+    _weigh_evenly(excerpt, weight + max(passing, _of_being_debugged(view, usage)))
+
+
 def weigh_output(excerpt: Excerpt, age: int) -> None:
     """Weigh a result whose call is not known."""
     _weigh_evenly(excerpt, _OUTPUT.at(age))
@@ -184,13 +195,20 @@ def _of_file(step: Step, usage: Usage, idle: int) -> float:
     lasting = _FILE
     just_read = _JUST_READ
     if usage.is_asked_for(step):
-        lasting = _CHANGED_AS_ASKED if step.edits or step.changed_at else _FILE_TO_CHANGE
+        lasting = _CHANGED_AS_ASKED if usage.is_changed_as_asked(step) else _FILE_TO_CHANGE
         just_read = _JUST_READ_AS_ASKED
     # An agent reads a file just before it edits it, and edits come in runs. Both signs fade fast.
     passing = just_read.steeply_at(age)
     if step.edits:
         passing = max(passing, _JUST_EDITED.steeply_at(usage.ages[step.edits[-1]]))
+        passing = max(passing, _of_being_debugged(step, usage))
     return (lasting.at(age) + lasting.at(idle)) / 2 + passing
+
+
+def _of_being_debugged(view: Step, usage: Usage) -> float:
+    """When a command fails on a file that the agent has changed, it will change that again."""
+    age = usage.age_of_failure(view)
+    return 0 if age is None else _IN_A_FAILURE.steeply_at(age)
 
 
 def _kind_of_sentence(sentence: str) -> _Weight:

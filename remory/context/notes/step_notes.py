@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from remory.context.inherited import summary_text
 from remory.context.notes import weights
 from remory.context.notes.excerpts import Excerpt, excerpt_of_json, excerpt_of_lines, short_json
+from remory.context.notes.file_views import OLD_TEXT_KEYS
 from remory.context.notes.note import CLOSING_WORDS, Fragment, Note, Section, paragraphs
+from remory.context.notes.step import Step
 from remory.context.notes.usage import Usage
-from remory.context.notes.working_set import OLD_TEXT_KEYS, Step
 from remory.history.messages import Message, calls_of, text_of
 from remory.history.shorten import one_line
 from remory.history.turns import origin_of
@@ -43,7 +44,10 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
     call = _call_text(step)
     is_short = len(call) <= _LONGEST_CALL_IN_A_HEADING and "\n" not in call
     if not is_short:
-        yield _arguments_note(step, age)
+        if step.written is None:
+            yield _arguments_note(step, age)
+        elif not step.written.is_replaced:
+            yield _written_note(step.written, usage)
         call = _brief_call(step)
     if step.is_replaced or exchange.result_at is None:
         return
@@ -186,6 +190,15 @@ def _caveats(step: Step) -> str:
     closed = list(step.closed_at.items())[:_MOST_TICKETS_NAMED]
     caveats += [f"you asked to close {one_line(name, 40)} at #{at}" for name, at in closed]
     return f" ({'; '.join(caveats)})" if caveats else ""
+
+
+def _written_note(view: Step, usage: Usage) -> Note:
+    at = view.exchange.call_at
+    excerpt = _excerpt_of_output(view, "")
+    weights.weigh_written(excerpt, view, usage)
+    verb = "wrote" if view.first_line_number else "put this into"
+    file = one_line(view.action.target, 4 * _BRIEF_CALL)
+    return _fenced_note(at, f"#{at} you {verb} the file {file}{_caveats(view)}", excerpt)
 
 
 def _arguments_note(step: Step, age: int) -> Note:
