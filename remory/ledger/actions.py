@@ -27,6 +27,7 @@ _URL_KEYS = ("url", "uri", "link", "href")
 _FOLDER_KEYS = ("workdir", "cwd", "working_directory", "directory")
 _QUERY_KEYS = ("pattern", "query", "regex", "search_term")
 _PATCH_KEYS = ("input", "patch", "arguments")
+_DRY_RUN_KEYS = ("dryRun", "dry_run")
 
 # The words in tools' names that tell what they do.
 _SHELL_WORDS = {"bash", "shell", "sh", "terminal", "exec", "execute", "run", "cmd"}
@@ -127,7 +128,8 @@ def actions_of(call: Call) -> list[Action]:
         or _command_action(words, arguments, command, bare_text)
         or _url_action(words, arguments)
     )
-    if action:
+    is_dry_run = any(arguments.get(key) is True for key in _DRY_RUN_KEYS)
+    if action and not (is_dry_run and action.kind == "write"):
         return [action]
 
     written = call.arguments
@@ -135,7 +137,7 @@ def actions_of(call: Call) -> list[Action]:
         written = json.dumps(parsed, ensure_ascii=False, sort_keys=True)
     target = call.name if written == "{}" else f"{call.name} {written}"
     # A URL that was not merely visited had something sent to it.
-    if _first_text(arguments, _URL_KEYS) or _may_change_things(words):
+    if not is_dry_run and (_first_text(arguments, _URL_KEYS) or _may_change_things(words)):
         return [Action("action", target)]
     return [Action("lookup", target)]
 

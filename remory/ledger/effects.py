@@ -66,13 +66,18 @@ def _command_effects(action: Action) -> Iterator[Action]:
             for url in _fetched_urls(program):
                 yield Action("url", url)
 
-    folder = action.folder
-    for program in programs:
-        if program.name == "cd" and program.arguments:
-            folder = posixpath.join(folder, program.arguments[0])[:_LONGEST_PATH]
+    for program, folder in with_folders(programs, action.folder):
         for file in changed_files(program):
             path = posixpath.normpath(posixpath.join(folder, file)) if folder else file
             yield Action("write", path)
+
+
+def with_folders(programs: list[Program], folder: str) -> Iterator[tuple[Program, str]]:
+    """Yield each program of a command that starts in `folder`, with the folder that it runs in."""
+    for program in programs:
+        if program.name == "cd" and program.arguments:
+            folder = posixpath.join(folder, program.arguments[0])[:_LONGEST_PATH]
+        yield program, folder
 
 
 def must_not_repeat(action: Action) -> bool:

@@ -3,68 +3,79 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
+from remory.context.notes.file_edits import (
+    Replacement,
+    is_written_as_asked,
+    replacements,
+    whole_content,
+)
+from remory.context.notes.file_paths import KnownFiles, LatestChanges, may_be_same_file
+from remory.context.notes.file_rewrites import unseen_changes
 from remory.context.notes.step import Step
+from remory.history.messages import Message
 from remory.ledger.actions import actions_of
 from remory.ledger.effects import effects_of
-from remory.ledger.shell import Program, programs_in
 
-OLD_TEXT_KEYS = ("old_string", "old_str", "oldText", "oldString", "old_text")
-_NEW_TEXT_KEYS = ("new_string", "new_str", "newText", "newString", "new_text")
-_CONTENT_KEYS = ("content", "file_text", "contents")
 _RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line", "line_range", "range")
-_MOST_VIEWS_OF_A_FILE = 8
-"""Older views of one file are not kept up to date, so that the work stays linear."""
+_MOST_VIEWS_OF_A_NAME = 8
+"""Older views of files of one name are not kept up to date, so that the work stays linear."""
 _MOST_EDITS_APPLIED = 40
 _MOST_EDITS_TRIED = 400
 """Each try searches the whole view, even if it fails."""
-# These rewrite files that their arguments need not name.
-_APPLIES_A_PATCH = ("patch", "git apply", "git am")
-_REWRITERS = {
-    *("git checkout", "git switch", "git restore", "git reset", "git stash", "git pull"),
-    *("git merge", "git rebase", "git revert", "git cherry-pick", "cargo fmt", "black", "isort"),
-    *("rustfmt", *_APPLIES_A_PATCH),
-}
-_REWRITING_WORDS = {"--fix", "--write", "format", "fmt", "-pi"}
-_HARMLESS_WORDS = {"--check", "--dry-run", "--diff", "--help", "--staged", "list", "show"}
-_ADDS_TO_A_FILE = re.compile("append|prepend|insert", re.IGNORECASE)
-_FILE_NAME = re.compile(r"[^-*][^*]*\.[A-Za-z]\w*")
+_MOST_CHARACTERS_REPEATED = 4000
+"""Without a limit, each edit that replaces every occurrence could double a view."""
+# A viewer may cut a long file short, or say only that it has not changed.
+_SHOWS_A_PART = re.compile(
+    r"truncated|elided|omitted|clipped|more lines|showing (?:lines|the first)|too (?:long|large)"
+    r"|unchanged|not changed|already (?:been )?read",
+    re.IGNORECASE,
+)
 
 
-def follow_files(steps: Sequence[Step]) -> None:
-    """Tell each view of a file what the later steps have made of that file."""
-    views = _Views()
+def follow_files(history: Sequence[Message], steps: Sequence[Step]) -> None:
+    """Tell each view of a file what the rest of the history has made of that file."""
+    views = _Views(steps)
     for step in steps:
         views.follow_changes(step)
         if step.has_ended_well:
             views.add(step)
-    _doubt_views_before_rewrites(steps)
+    views.doubt_those_not_followed()
+
+    unseen = unseen_changes(history, steps)
+    for step in steps:
+        view = step.written or step
+        for file in view.files:
+            # A linter's notice can come with the very result that it outdates.
+            _doubt(view, unseen.of(file), since=view.position)
 
 
 class _Views:
     """The latest views of each file, by its name without the folder."""
 
-    def __init__(self) -> None:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._known = KnownFiles(file for step in steps for file in _files_named(step))
         self._texts: dict[str, list[Step]] = defaultdict(list)
         # What edits put in is kept apart, so that a run of them cannot push out the file's text.
         self._passages: dict[str, list[Step]] = defaultdict(list)
+        self._changes = LatestChanges()
+        self._followed_until: dict[Step, int] = {}
 
     def add(self, step: Step) -> None:
         """Remember what a step has read or written, and compare a read with the earlier views."""
         for file in step.files:
             for view in self._of(file):
-                if _shows_all_of(step, view):
-                    view.is_replaced = True
-                elif _contradicts(step, view):
-                    view.doubted_at = step.position
-            _remember(step, self._texts[posixpath.basename(file)])
+                self._compare(view, step)
+            self._remember(step, self._texts[posixpath.basename(file)])
         step.written = _view_of_written(step)
         if step.written:
-            by_name = self._texts if _whole_content(step) else self._passages
-            _remember(step.written, by_name[posixpath.basename(step.action.target)])
+            by_name = self._texts if whole_content(step) else self._passages
+            self._remember(step.written, by_name[posixpath.basename(step.action.target)])
+        elif step.action.kind == "write":
+            # The notes quote such a call as it was made.
+            self._followed_until[step] = step.position
 
     def follow_changes(self, step: Step) -> None:
         """Tell the earlier views of each file that a step writes to."""
@@ -72,101 +83,58 @@ class _Views:
         if not step.has_ended_well and step.action.kind != "command":
             return
         for file in _files_changed(step):
+            self._changes.add(file, step.position)
             for view in self._of(file):
-                if step.has_ended_well and any(_is_same_file(file, each) for each in view.files):
+                if step.has_ended_well and self._is_change_to(view, step, file):
                     _bring_up_to_date(view, step)
-                elif any(_may_be_same_file(file, each) for each in view.files):
+                elif any(may_be_same_file(file, each) for each in view.files):
                     view.doubted_at = step.position
+
+    def doubt_those_not_followed(self) -> None:
+        for view, position in self._followed_until.items():
+            for file in _files_named(view):
+                _doubt(view, self._changes.of(file), since=position + 1)
 
     def _of(self, file: str) -> list[Step]:
         name = posixpath.basename(file)
         return self._texts[name] + self._passages[name]
 
+    def _remember(self, view: Step, earlier: list[Step]) -> None:
+        earlier[:] = [each for each in earlier if not each.is_replaced] + [view]
+        if len(earlier) > _MOST_VIEWS_OF_A_NAME:
+            self._followed_until.setdefault(earlier.pop(0), view.position)
 
-def _remember(view: Step, earlier: list[Step]) -> None:
-    earlier[:] = [*earlier[-_MOST_VIEWS_OF_A_FILE:], view]
+    def _is_change_to(self, view: Step, change: Step, file: str) -> bool:
+        if any(self._known.are_same(file, each) for each in view.files):
+            return True
+        is_likely = any(self._known.are_same(file, each, texts_agree=True) for each in view.files)
+        first = next(replacements(change), None)
+        return is_likely and first is not None and first.old in view.output
 
-
-def _view_of_written(step: Step) -> Step | None:
-    """An agent edits a file that it has written without reading it, since it knows the text."""
-    if step.status != "done" or step.action.kind != "write":
-        return None
-    content = _whole_content(step)
-    passages = [new for _, new, _ in _replacements(step.arguments)]
-    text = content or (passages[0] if len(passages) == 1 else "")
-    if not text.strip():
-        return None
-    return replace(
-        step,
-        files=[step.action.target],
-        output=text.rstrip("\n"),
-        record=None,
-        first_line_number=1 if content else None,
-        edits=[],
-    )
-
-
-def _whole_content(step: Step) -> str | None:
-    """Return the text with which a call replaces all of a file, if it does that."""
-    if _ADDS_TO_A_FILE.search(f"{step.exchange.call.name} {step.arguments.get('mode')}"):
-        return None
-    contents = (step.arguments.get(key) for key in _CONTENT_KEYS)
-    return next((each for each in contents if isinstance(each, str)), None)
+    def _compare(self, view: Step, read: Step) -> None:
+        """Tell a view what a later read has found in its file."""
+        if view is read or len(read.files) != 1 or len(view.files) != 1:
+            return
+        if read.action.folder != view.action.folder and not posixpath.isabs(read.files[0]):
+            return
+        texts_agree = read.output == view.output
+        if not self._known.are_same(read.files[0], view.files[0], texts_agree=texts_agree):
+            return
+        is_whole = _asks_for_all(read)
+        if is_whole and _covers(read, view):
+            view.is_replaced = True
+        elif (is_whole and not _SHOWS_A_PART.search(read.output)) or _lines_differ(read, view):
+            view.doubted_at = read.position
+            view.is_contradicted = True
 
 
-def _doubt_views_before_rewrites(steps: Sequence[Step]) -> None:
-    """Mark the views that came before a checkout, a patch or a formatter's run."""
-    any_file_at = 0
-    named_at: dict[str, int] = {}
-    for step in reversed(steps):
-        view = step.written or step
-        for file in view.files:
-            later = max(any_file_at, named_at.get(posixpath.basename(file), 0))
-            view.doubted_at = max(later, view.doubted_at or 0) or None
-        if step.action.kind != "command":
-            continue
-        for program in filter(_rewrites_files, programs_in(step.action.target)):
-            files = [word for word in program.arguments if _FILE_NAME.fullmatch(word)]
-            if not files or program.name in _APPLIES_A_PATCH:
-                any_file_at = max(any_file_at, step.position)
-            for file in files:
-                named_at.setdefault(posixpath.basename(file), step.position)
+def _doubt(view: Step, changed_at: int, since: int) -> None:
+    if changed_at >= since:
+        view.doubted_at = max(changed_at, view.doubted_at or 0)
 
 
-def _rewrites_files(program: Program) -> bool:
-    if program.only_reads or not _HARMLESS_WORDS.isdisjoint(program.arguments):
-        return False
-    if program.name == "git checkout" and "-b" in program.arguments:
-        return False
-    return program.name in _REWRITERS or not _REWRITING_WORDS.isdisjoint(program.arguments)
-
-
-def _shows_all_of(step: Step, view: Step) -> bool:
-    """Tell whether a step has read the whole of the one file that an earlier view showed."""
-    if view is step or len(step.files) != 1 or len(view.files) != 1:
-        return False
-    if step.action.folder != view.action.folder and not posixpath.isabs(step.files[0]):
-        return False
-    if step.action.kind == "read":
-        is_whole = not any(step.arguments.get(key) for key in _RANGE_KEYS)
-    else:
-        is_whole = step.action.target.split() == ["cat", *step.files]
-    # A viewer may cut a long file short, or say only that it has not changed.
-    is_past_its_end = (view.first_line_number or 0) > step.output.count("\n") + 1
-    is_complete = 2 * len(step.output) >= len(view.output) and not is_past_its_end
-    return is_whole and is_complete and _is_same_file(step.files[0], view.files[0])
-
-
-def _contradicts(step: Step, view: Step) -> bool:
-    """Tell whether two views differ in a numbered line, as they do after a script's edit."""
-    if view.edits or not step.first_line_number or not view.first_line_number:
-        return False
-    if len(step.files) != 1 or step.files != view.files:
-        return False
-    # The last line may be the viewer's own.
-    earlier = dict(enumerate(view.output.split("\n")[:-1], view.first_line_number))
-    later = enumerate(step.output.split("\n")[:-1], step.first_line_number)
-    return any(earlier.get(number, line) != line for number, line in later)
+def _files_named(step: Step) -> list[str]:
+    return [step.action.target] if step.action.kind == "write" else step.files
 
 
 def _files_changed(step: Step) -> list[str]:
@@ -178,50 +146,76 @@ def _files_changed(step: Step) -> list[str]:
     return [effect.target for effect in effects if effect.kind == "write"]
 
 
-def _is_same_file(one: str, other: str) -> bool:
-    """`utils.py` and `tests/utils.py` are two files, unless the agent has changed its folder."""
-    if posixpath.isabs(one) == posixpath.isabs(other):
-        return posixpath.normpath(one) == posixpath.normpath(other)
-    return _may_be_same_file(one, other)
+def _view_of_written(step: Step) -> Step | None:
+    """An agent edits a file that it has written without reading it, since it knows the text."""
+    if step.status != "done" or step.action.kind != "write":
+        return None
+    content = whole_content(step)
+    passages = [each.new for each in replacements(step)]
+    text = content or (passages[0] if len(passages) == 1 else "")
+    if not text.strip():
+        return None
+    return replace(
+        step,
+        files=[step.action.target],
+        output=text.removesuffix("\n"),
+        record=None,
+        first_line_number=1 if content else None,
+        edits=[],
+        changed_at=None if is_written_as_asked(step) else step.position,
+    )
 
 
-def _may_be_same_file(one: str, other: str) -> bool:
-    """One of the paths may be relative to a folder that the history does not show."""
-    shorter, longer = sorted((posixpath.normpath(one), posixpath.normpath(other)), key=len)
-    return longer == shorter or longer.endswith(f"/{shorter}")
+def _asks_for_all(read: Step) -> bool:
+    if read.action.kind == "read":
+        return not any(read.arguments.get(key) for key in _RANGE_KEYS)
+    return read.action.target.split() == ["cat", *read.files]
+
+
+def _covers(read: Step, view: Step) -> bool:
+    """A much shorter read may have been cut short in words that we do not know."""
+    is_past_its_end = (view.first_line_number or 0) > read.output.count("\n") + 1
+    return 2 * len(read.output) >= len(view.output) and not is_past_its_end
+
+
+def _lines_differ(read: Step, view: Step) -> bool:
+    """Tell whether two views differ in a numbered line, as they do after a script's edit."""
+    if view.changed_at or not read.first_line_number or not view.first_line_number:
+        return False
+    # The last line may be the viewer's own.
+    earlier = dict(enumerate(view.output.split("\n")[:-1], view.first_line_number))
+    later = enumerate(read.output.split("\n")[:-1], read.first_line_number)
+    return any(earlier.get(number, line) != line for number, line in later)
 
 
 def _bring_up_to_date(view: Step, change: Step) -> None:
-    is_certain = change.status == "done" and change.action.kind == "write"
-    if is_certain and _whole_content(change) is not None and len(view.files) == 1:
+    is_certain = is_written_as_asked(change)
+    if is_certain and whole_content(change) is not None and len(view.files) == 1:
         view.is_replaced = True
         return
-    replacements = list(_replacements(change.arguments))
-    view.num_edits_tried += len(replacements)
+    edits = list(replacements(change))
+    view.num_edits_tried += len(edits)
     has_had_enough = (
-        len(view.edits) >= _MOST_EDITS_APPLIED or view.num_edits_tried > _MOST_EDITS_TRIED
+        len(view.edits) + len(edits) > _MOST_EDITS_APPLIED
+        or view.num_edits_tried > _MOST_EDITS_TRIED
     )
-    if not is_certain or not replacements or has_had_enough:
+    if not is_certain or not edits or has_had_enough:
         view.changed_at = change.position
         return
-    for old, new, is_everywhere in replacements:
-        if view.output.count(old) == 1 or (is_everywhere and old in view.output):
-            view.output = view.output.replace(old, new)
+    for edit in edits:
+        # A view lacks its last line's break, which an edit may quote.
+        text = f"{view.output}\n"
+        if _can_apply(edit, text):
+            view.output = text.replace(edit.old, edit.new).removesuffix("\n")
             view.edits.append(change.position)
-        elif view.output in old and len(view.files) == 1:
+        elif view.output in edit.old and len(view.files) == 1:
             view.is_replaced = True
         else:
             view.changed_at = change.position
 
 
-def _replacements(arguments: dict[str, Any]) -> Iterator[tuple[str, str, bool]]:
-    """Yield an edit's old and new texts, and whether it replaces every occurrence."""
-    listed = arguments.get("edits")
-    for edit in listed if isinstance(listed, list) else [arguments]:
-        if not isinstance(edit, dict):
-            continue
-        for old_key, new_key in zip(OLD_TEXT_KEYS, _NEW_TEXT_KEYS, strict=True):
-            old = edit.get(old_key)
-            new = edit.get(new_key)
-            if old and isinstance(old, str) and isinstance(new, str):
-                yield old, new, edit.get("replace_all") is True
+def _can_apply(edit: Replacement, text: str) -> bool:
+    num_places = text.count(edit.old)
+    if num_places <= 1 or not edit.is_everywhere:
+        return num_places == 1
+    return (num_places - 1) * (len(edit.new) - len(edit.old)) <= _MOST_CHARACTERS_REPEATED

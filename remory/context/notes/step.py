@@ -80,6 +80,8 @@ class Step:
     """The latest change to the file that could not be applied."""
     doubted_at: int | None = None
     """The latest call that may have changed the file, though the history does not show it."""
+    is_contradicted: bool = False
+    """Whether a later read has found another text in the file."""
     written: "Step | None" = None
     """The text that the call put into a file, as a view that later changes keep up to date."""
 
@@ -90,6 +92,11 @@ class Step:
     @property
     def has_ended_well(self) -> bool:
         return self.status not in ("failed", "interrupted", "running")
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the file is known to differ from `output`."""
+        return bool(self.changed_at) or self.is_contradicted
 
     @property
     def shows_no_trouble(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from remory.context.inherited import summary_text
 from remory.context.notes import weights
 from remory.context.notes.excerpts import Excerpt, excerpt_of_json, excerpt_of_lines, short_json
-from remory.context.notes.file_views import OLD_TEXT_KEYS
+from remory.context.notes.file_edits import OLD_TEXT_KEYS
 from remory.context.notes.note import CLOSING_WORDS, Fragment, Note, Section, paragraphs
 from remory.context.notes.step import Step
 from remory.context.notes.usage import Usage
@@ -43,6 +43,9 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
     age = usage.ages[exchange.call_at]
     call = _call_text(step)
     is_short = len(call) <= _LONGEST_CALL_IN_A_HEADING and "\n" not in call
+    if step.written and (step.written.is_replaced or _caveats(step.written)):
+        # The call's own text is no longer what the file holds.
+        is_short = False
     if not is_short:
         if step.written is None:
             yield _arguments_note(step, age)
@@ -221,8 +224,11 @@ def _arguments_note(step: Step, age: int) -> Note:
             }
         excerpt = excerpt_of_json(arguments)
     weights.weigh_arguments(excerpt, step, age)
-    failed = f" ({step.status})" if step.status in ("failed", "interrupted") else ""
-    return _fenced_note(at, heading + failed, excerpt)
+    if step.action.kind == "write":
+        heading += _caveats(step)
+    elif step.status in ("failed", "interrupted"):
+        heading += f" ({step.status})"
+    return _fenced_note(at, heading, excerpt)
 
 
 def _excerpt_of_output(step: Step, call: str) -> Excerpt:

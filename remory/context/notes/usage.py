@@ -115,6 +115,10 @@ class Usage:
         later = [age for age in ages if age is not None and age <= self.ages[view.position]]
         return min(later, default=None)
 
+    def was_written(self, view: Step) -> bool:
+        """Tell whether the agent has ever changed, with a file tool, a file that the view shows."""
+        return any(file.rpartition("/")[2] in self._written_at for file in view.files)
+
     def is_asked_for(self, step: Step) -> bool:
         """Tell whether a step shows a file that a brief names."""
         return any(self.is_in_a_brief(file.rpartition("/")[2]) for file in step.files)

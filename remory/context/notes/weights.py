@@ -123,7 +123,8 @@ def weigh_written(excerpt: Excerpt, view: Step, usage: Usage) -> None:
     passing = _JUST_WRITTEN.steeply_at(age)
     if view.edits:
         passing = max(passing, _JUST_EDITED.steeply_at(usage.ages[view.edits[-1]]))
-    _weigh_evenly(excerpt, weight + max(passing, _of_being_debugged(view, usage)))
+    weight += max(passing, _of_being_debugged(view, usage))
+    _weigh_evenly(excerpt, weight * _OUTDATED_SHARE if view.is_contradicted else weight)
 
 
 def weigh_output(excerpt: Excerpt, age: int) -> None:
@@ -186,7 +187,7 @@ def _of_result(step: Step, usage: Usage) -> float:
         weight = _OUTPUT.at(age)
     else:
         weight = _PAGE.at(age)
-    return weight * _OUTDATED_SHARE if step.changed_at else weight
+    return weight * _OUTDATED_SHARE if step.is_outdated else weight
 
 
 def _of_file(step: Step, usage: Usage, idle: int) -> float:
@@ -201,6 +202,7 @@ def _of_file(step: Step, usage: Usage, idle: int) -> float:
     passing = just_read.steeply_at(age)
     if step.edits:
         passing = max(passing, _JUST_EDITED.steeply_at(usage.ages[step.edits[-1]]))
+    if step.edits or usage.was_written(step):
         passing = max(passing, _of_being_debugged(step, usage))
     return (lasting.at(age) + lasting.at(idle)) / 2 + passing
 
@@ -208,7 +210,7 @@ def _of_file(step: Step, usage: Usage, idle: int) -> float:
 def _of_being_debugged(view: Step, usage: Usage) -> float:
     """When a command fails on a file that the agent has changed, it will change that again."""
     age = usage.age_of_failure(view)
-    return 0 if age is None else _IN_A_FAILURE.steeply_at(age)
+    return 0 if age is None or view.is_contradicted else _IN_A_FAILURE.steeply_at(age)
 
 
 def _kind_of_sentence(sentence: str) -> _Weight:

@@ -24,7 +24,7 @@ _IS_UNCHANGED = re.compile(r"[^\n]{0,200}(?:unchanged|not changed|already (?:bee
 def steps_in(history: Sequence[Message], start: int) -> list[Step]:
     """Return the steps from message `start` on, each with what later ones have made of it."""
     steps = [step_of(each) for each in all_exchanges(history) if each.call_at >= start]
-    follow_files(steps)
+    follow_files(history, steps)
     _mark_repeated_calls(steps)
     _mark_closed_tickets(steps)
     tickets = [step for step in steps if step.shows_a_ticket and not step.is_closed]

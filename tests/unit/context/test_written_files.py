@@ -4,32 +4,9 @@ import pytest
 
 from remory.context.notes.usage import Usage
 from remory.context.notes.working_set import steps_in
-from tests.support.histories import call, calls, history, result, user
-from tests.support.notes import chatter, context_of, tool
-
-
-def text_about(name, num_lines=8):
-    return "".join(f"the {name} module has a sentence that ends with {'x' * size}!\n" for size in range(num_lines))
-
-
-def write(name, content, tool_name="Write"):
-    path = f"/app/{name}.py"
-    return tool(
-        f"w{name}{len(content)}", tool_name, f"File created successfully at: {path}", file_path=path, content=content
-    )
-
-
-def edit(name, old, new, output="The file has been updated."):
-    return tool(f"e{len(old)}{new}", "Edit", output, file_path=f"/app/{name}.py", old_string=old, new_string=new)
-
-
-def read(name, content):
-    return tool(f"r{name}", "Read", content, file_path=f"/app/{name}.py")
-
-
-def run(command, output="", exit_code=0):
-    call_id = f"{command}{exit_code}"
-    return [calls(call(call_id, command)), result(call_id, output) | {"exit_code": exit_code}]
+from tests.support.files import edit, read, run, text_about, write
+from tests.support.histories import history, user
+from tests.support.notes import chatter, context_of
 
 
 def usage_after(turns):
@@ -105,9 +82,12 @@ def test_a_long_run_of_edits_is_still_applied_to_the_file():
     assert steps[0].output.count(" fix ") == 14
 
 
+@pytest.mark.parametrize("is_read_back", [False, True])
 @pytest.mark.parametrize(("failing", "other"), [("billing", "shipping"), ("shipping", "billing")])
-def test_a_written_file_that_a_failure_names_outlasts_another(failing, other):
+def test_a_written_file_that_a_failure_names_outlasts_another(failing, other, is_read_back):
     written = [*write("billing", text_about("billing", 24)), *write("shipping", text_about("shipping", 24))]
+    if is_read_back:
+        written += [*read("billing", text_about("billing", 24)), *read("shipping", text_about("shipping", 24))]
     failure = run("make check", f"/app/{failing}.py:3: AssertionError", exit_code=1)
 
     text = context_of([*written, *chatter(12), *failure], 1500)

@@ -1,0 +1,244 @@
+"""A file's text in the notes is current, or its heading says that it may not be."""
+
+import pytest
+
+from remory.context.notes.working_set import steps_in
+from remory.ledger.entries import build_ledger
+from tests.support.files import edit, read, run, text_about, write
+from tests.support.histories import history, user
+from tests.support.notes import chatter, context_of, tool
+
+CART = text_about("cart")
+UPDATED = "The file has been updated."
+PASSAGES = [{"old_string": "pass", "new_string": f"{name}_limit = 1\n{CART}"} for name in ("cart", "till")]
+
+
+def steps_of(*turns):
+    return steps_in([*history(0), *(message for turn in turns for message in turn)], len(history(0)))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git rm src/cart.py",
+        "git mv src/cart.py src/basket.py",
+        "git clean -fd",
+        "python -m black .",
+        "truncate -s 0 src/cart.py",
+        "rm -rf src",
+        "rm src/*",
+        "rm /app/src/c*.py",
+        "cd /app && mv src lib",
+        "cp /backup/cart.py src/",
+        "sed -i s/a/b/ src/*.py",
+        "grep -rl a . | xargs sed -i s/a/b/",
+        "find . -name '*.py' -exec sed -i s/a/b/ {} +",
+        "for f in src/*.py; do sed -i s/a/b/ $f; done",
+        "git checkout release/2.x",
+        "git checkout -b fix origin/main",
+        "git restore --staged --worktree src/cart.py",
+        "ruff format --config pyproject.toml src",
+        "ruff format src --config pyproject.toml",
+    ],
+)
+def test_a_command_that_may_change_a_file_casts_doubt_on_it(command):
+    view, change = steps_of(read("src/cart", CART), run(command))
+
+    assert view.doubted_at == change.position
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git rm --cached src/cart.py",
+        "git clean -n",
+        "git checkout -b fix",
+        "git switch -c fix",
+        "git restore --staged src/cart.py",
+        "python -m pytest src",
+        "rm -rf build/* $TMP",
+        "rm -f test_*.py",
+        "rm /other/src/cart.py",
+        "cp src/cart.py /tmp/",
+        "cp notes.txt src/",
+        "sed -i s/a/b/ docs/*.md",
+        "find . -name '*.py' -exec grep -l format {} +",
+        "cd tests && black cart.py",
+    ],
+)
+def test_other_commands_cast_no_doubt(command):
+    view, _ = steps_of(read("src/cart", CART), run(command))
+
+    assert view.doubted_at is None
+
+
+def test_a_change_before_the_read_casts_no_doubt():
+    _, view = steps_of(run("git pull"), read("cart", CART))
+
+    assert view.doubted_at is None
+
+
+def test_a_glob_still_counts_after_many_others():
+    others = [run(f"rm *.tmp{number}") for number in range(50)]
+
+    view, *_ = steps_of(read("cart", CART), run("rm c*.py"), *others)
+
+    assert view.doubted_at
+
+
+def test_a_tool_that_moves_a_file_casts_doubt_on_it():
+    moved = tool("m", "move_file", "Successfully moved.", source="/app/cart.py", destination="/app/basket.py")
+
+    view, change = steps_of(read("cart", CART), moved)
+
+    assert view.doubted_at == change.position
+
+
+@pytest.mark.parametrize(("edited", "is_doubted"), [("p0/__init__", True), ("p11/__init__", False)])
+def test_a_view_that_is_no_longer_followed_is_doubted_if_its_file_changes(edited, is_doubted):
+    reads = [read(f"p{number}/__init__", CART) for number in range(12)]
+
+    oldest, *_ = steps_of(*reads, edit(edited, "with xxx!", "with a fix!"))
+
+    assert bool(oldest.doubted_at) == is_doubted
+
+
+def test_a_shorter_read_of_the_whole_file_outweighs_what_was_written():
+    shorter = run("cat /app/cart.py", text_about("second", 8))
+    failure = run("make check", "/app/cart.py:3: AssertionError", exit_code=1)
+
+    text = context_of([*write("cart", text_about("first", 30)), *shorter, *chatter(12), *failure], 1500)
+
+    assert text.count("the second module") == 8
+    assert "you wrote the file /app/cart.py\n" not in text
+
+
+@pytest.mark.parametrize("output", ["File unchanged since last read.", "the cart module\n[output truncated]"])
+def test_a_read_that_shows_only_a_part_contradicts_nothing(output):
+    written, _ = steps_of(write("cart", CART), read("cart", output))
+
+    assert not written.written.is_outdated
+    assert not written.written.is_replaced
+
+
+@pytest.mark.parametrize(("second_line", "is_outdated"), [("b = 5", False), ("b = 6", True)])
+def test_an_edited_file_is_compared_with_later_reads(second_line, is_outdated):
+    lines = ["if a:", f"  {second_line}", "  c = 3", "  d = 4", "  e = 5"]
+    part = run("nl -ba /app/cart.py | head -5", "\n".join(f"{n:6}\t{line}" for n, line in enumerate(lines, 1)))
+
+    first, *_ = steps_of(write("cart", "if a:\n  b = 2\n  c = 3\n"), edit("cart", "b = 2", "b = 5"), part)
+
+    assert first.written.is_outdated == is_outdated
+
+
+@pytest.mark.parametrize(
+    ("options", "is_whole"),
+    [
+        ({"append": True}, False),
+        ({"mode": "a"}, False),
+        ({"command": "insert"}, False),
+        ({"start_line": 3, "end_line": 4}, False),
+        ({"line": 0}, False),
+        ({"append": False}, True),
+        ({"mode": "w", "line_count": 1}, True),
+    ],
+)
+def test_a_write_to_a_part_is_not_taken_for_the_whole_file(options, is_whole):
+    added = tool("w", "write_file", UPDATED, path="/app/cart.py", content="x = 1\n", **options)
+
+    view, _ = steps_of(read("cart", CART), added)
+
+    assert view.is_replaced == is_whole
+    assert view.is_outdated != is_whole
+
+
+def test_a_relative_path_that_fits_two_files_changes_neither():
+    edited = tool("e", "Edit", UPDATED, file_path="utils.py", old_string="with xxx!", new_string="with a fix!")
+
+    *views, change = steps_of(read("utils", CART), read("tests/utils", CART), edited)
+
+    assert [(view.edits, view.doubted_at) for view in views] == [([], change.position)] * 2
+
+
+def test_a_relative_path_that_fits_one_file_and_its_text_is_followed():
+    edited = tool("e", "Edit", UPDATED, file_path="utils.py", old_string="with xxx!", new_string="with a fix!")
+
+    view, _ = steps_of(read("utils", CART), edited)
+
+    assert "with a fix!" in view.output
+
+
+@pytest.mark.parametrize(("path", "is_replaced"), [("utils.py", False), ("tests/utils.py", True)])
+def test_a_write_to_a_bare_name_does_not_drop_a_file_in_some_folder(path, is_replaced):
+    view, _ = steps_of(read("tests/utils", CART), tool("w", "Write", UPDATED, file_path=path, content="x = 1\n"))
+
+    assert view.is_replaced == is_replaced
+
+
+@pytest.mark.parametrize("shown", [read, write])
+def test_an_edit_reaches_the_last_line(shown):
+    edited = tool("e", "Edit", UPDATED, file_path="/app/cart.py", old_string="1\n", new_string="2\n", replace_all=True)
+
+    step, _ = steps_of(shown("cart", "a = 1\nb = 1\n"), edited)
+
+    assert (step.written or step).output == "a = 2\nb = 2"
+
+
+def test_a_short_file_is_shown_as_later_edits_have_left_it():
+    text = context_of([*write("cart", "LIMIT = old_limit\n"), *edit("cart", "old_", "new_"), *chatter(20)])
+
+    assert "LIMIT = new_limit" in text
+    assert "old_limit" not in text
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        tool("w", "Write", "Hm.", file_path="/app/cart.py", content=CART),
+        tool("w", "MultiEdit", UPDATED, file_path="/app/cart.py", edits=PASSAGES),
+    ],
+    ids=["unconfirmed", "several passages"],
+)
+def test_a_call_that_is_quoted_as_it_was_says_that_its_file_changed(first):
+    text = context_of([*first, *edit("cart", "with xxx!", "with a fix!"), *chatter(20)])
+
+    assert " on /app/cart.py (the file may have changed at #5)" in text
+
+
+def test_a_dry_run_changes_nothing():
+    edits = [{"oldText": "with xxx!", "newText": "with a fix!"}]
+    tried = tool("e", "edit_file", UPDATED, path="/app/cart.py", edits=edits, dryRun=True)
+
+    view, step = steps_of(read("cart", CART), tried)
+
+    assert (view.output, view.is_outdated, step.written) == (CART.strip(), False, None)
+    assert not build_ledger([*history(0), *tried])
+
+
+@pytest.mark.parametrize(
+    "remark", ["The user modified your proposed changes.", "User modified the `new_string` content to be: other."]
+)
+def test_an_edit_that_the_user_altered_is_not_applied(remark):
+    view, change = steps_of(read("cart", CART), edit("cart", "with xxx!", "with a fix!", f"{UPDATED} {remark}"))
+
+    assert "with a fix!" not in view.output
+    assert view.changed_at == change.written.changed_at == change.position
+
+
+def test_a_linters_notice_casts_doubt_on_its_file_alone():
+    notice = "Note: /app/cart.py was modified, either by the user or by a linter."
+
+    cart, till = steps_of(
+        read("cart", CART), read("till", CART), [user(f"<system-reminder>{notice}</system-reminder>")]
+    )
+
+    assert (cart.doubted_at, till.doubted_at) == (6, None)
+
+
+def test_edits_cannot_double_a_view_again_and_again():
+    arguments = {"file_path": "/app/cart.py", "old_string": "x", "new_string": "xx", "replace_all": True}
+
+    view, *_ = steps_of(read("cart", "x"), *(tool(f"e{n}", "Edit", UPDATED, **arguments) for n in range(22)))
+
+    assert len(view.output) < 10_000
+    assert view.changed_at
