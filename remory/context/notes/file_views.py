@@ -20,7 +20,7 @@ from remory.ledger.actions import actions_of
 from remory.ledger.effects import effects_of
 
 _RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line", "line_range", "range")
-_MOST_VIEWS_OF_A_NAME = 8
+_MOST_VIEWS_OF_A_NAME = 10
 """Older views of files of one name are not kept up to date, so that the work stays linear."""
 _MOST_EDITS_APPLIED = 40
 _MOST_EDITS_TRIED = 400
@@ -208,7 +208,7 @@ def _bring_up_to_date(view: Step, change: Step) -> None:
         if _can_apply(edit, text):
             view.output = text.replace(edit.old, edit.new).removesuffix("\n")
             view.edits.append(change.position)
-        elif view.output in edit.old and len(view.files) == 1:
+        elif view.output.strip("\n") in edit.old and len(view.files) == 1:
             view.is_replaced = True
         else:
             view.changed_at = change.position

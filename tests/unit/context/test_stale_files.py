@@ -1,5 +1,7 @@
 """A file's text in the notes is current, or its heading says that it may not be."""
 
+import random
+
 import pytest
 
 from remory.context.notes.working_set import steps_in
@@ -242,3 +244,35 @@ def test_edits_cannot_double_a_view_again_and_again():
 
     assert len(view.output) < 10_000
     assert view.changed_at
+
+
+def random_work(seed):
+    """Return an agent's turns on files of one name, and what the files hold in the end."""
+    chance = random.Random(seed)
+    files = {f"p{number}/__init__": CART for number in range(chance.choice([2, 14]))}
+    turns = []
+    for turn in range(60):
+        name = chance.choice(list(files))
+        old = chance.choice(files[name].splitlines(keepends=True))
+        new = f"line_{turn} = True\n"
+        kind = chance.choice(["read", "read", "write", "edit", "edit", "sed"])
+        if kind == "write":
+            files[name] = text_about(f"turn {turn}")
+            turns.append(write(name, files[name]))
+        elif kind == "read":
+            turns.append(read(name, files[name]))
+        else:
+            files[name] = files[name].replace(old, new)
+            by_sed = run(f"cd /app && sed -i s/a/b/ {name.partition('/')[0]}/*.py")
+            turns.append(edit(name, old, new) if kind == "edit" else by_sed)
+    return turns, {f"/app/{name}.py": text for name, text in files.items()}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_text_with_no_caveat_is_what_its_file_holds(seed):
+    turns, files = random_work(seed)
+
+    views = [step.written or step for step in steps_of(*turns)]
+
+    trusted = [view for view in views if view.files and not (view.is_replaced or view.changed_at or view.doubted_at)]
+    assert all(view.output in files[view.files[0]] for view in trusted)
