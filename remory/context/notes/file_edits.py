@@ -11,6 +11,7 @@ OLD_TEXT_KEYS = ("old_string", "old_str", "oldText", "oldString", "old_text")
 _NEW_TEXT_KEYS = ("new_string", "new_str", "newText", "newString", "new_text")
 _CONTENT_KEYS = ("content", "file_text", "contents")
 _OPERATION_KEYS = ("command", "operation", "action")
+_WHOLE_OPERATIONS = {"create", "overwrite", "rewrite"}
 # With one of these words in a call's operation, or in an argument's name, the text is only a part.
 _PARTIAL_OPERATIONS = {"append", "prepend", "insert", "edit", "patch", "replace"}
 _PLACES = {
@@ -18,7 +19,7 @@ _PLACES = {
     *("after", "before", "old", "search", "pattern", "cell"),
 }
 _LINE_KEYS = ("line", "lines", "line_number", "lineNumber")
-_APPENDING_MODE = re.compile(r"a[bt+]*|append|prepend|insert")
+_APPENDING_MODE = re.compile(r"a[bt+]*|(?:append|prepend|insert)\w*")
 # Claude Code and Gemini CLI let the user alter a change before accepting it.
 _ALTERED_BY_THE_USER = re.compile(r"user modified (?:your proposed changes|the `\w+`)", re.I)
 
@@ -65,8 +66,19 @@ def _writes_a_part(step: Step) -> bool:
     }
     operations = (str(given[key]) for key in _OPERATION_KEYS if key in given)
     operation = next(operations, step.exchange.call.name)
-    if _PARTIAL_OPERATIONS.intersection(words_of(operation)):
+    mode = str(given.get("mode")).lower()
+    words = words_of(operation)
+    if _APPENDING_MODE.fullmatch(mode) or given.get("append") is True or "append" in words:
         return True
-    if _APPENDING_MODE.fullmatch(str(given.get("mode")).lower()):
+    # Models fill in the arguments of a tool's other operations too, with blanks.
+    if mode in _WHOLE_OPERATIONS or _creates_a_file(words):
+        return False
+    if _PARTIAL_OPERATIONS.intersection(words):
         return True
     return any(key in _LINE_KEYS or _PLACES.intersection(words_of(key)) for key in given)
+
+
+def _creates_a_file(operation: list[str]) -> bool:
+    """Tell `create` and `create_or_replace_file` from `create_cell`."""
+    names_a_file = len(operation) == 1 or "file" in operation[-1:]
+    return names_a_file and not _WHOLE_OPERATIONS.isdisjoint(operation)

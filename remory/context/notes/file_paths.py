@@ -1,7 +1,8 @@
 """Telling which paths name one file, in a history that does not show the working folder."""
 
 import posixpath
-from collections import defaultdict, deque
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -9,6 +10,9 @@ _MOST_PARTS = 16
 """Only the end of a deeper path is compared, so that the work stays linear."""
 _MOST_GLOBS = 32
 _LONGEST_GLOB = 200
+# A path up to the last folder that only the shell knows, as in `~/`, `$REPO/` or `$(pwd)/`.
+_UNKNOWN_FOLDER = re.compile(r"\A(?:.*/)?(?:~|[^/$]*+\$)[^/]*+/")
+_ALTERNATIVES = re.compile(r"\{[^{},]*+,[^{}]*+\}")
 
 _Parts = tuple[str, ...]
 
@@ -30,7 +34,7 @@ class KnownFiles:
         if posixpath.isabs(one) == posixpath.isabs(other):
             return posixpath.normpath(one) == posixpath.normpath(other)
         relative, absolute = sorted((one, other), key=posixpath.isabs)
-        if relative.startswith("../"):
+        if relative.startswith("../") or _UNKNOWN_FOLDER.match(relative):
             return False
         parts = _parts_of(relative)
         is_only_match = self._ending_with.get(parts) == {_parts_of(absolute)}
@@ -44,10 +48,11 @@ class LatestChanges:
         self._of_any_file = 0
         self._of_path: dict[_Parts, int] = {}
         self._of_ending: dict[_Parts, int] = {}
-        self._of_glob: deque[tuple[_Parts, int]] = deque()
+        self._of_glob: dict[_Parts, int] = {}
 
     def add(self, path: str, position: int) -> None:
         """Record a change to a file, a folder or a glob's matches. `.` stands for every file."""
+        path = _ALTERNATIVES.sub("*", path)
         parts = _parts_of(path)
         while parts and not parts[-1].strip("*"):
             parts = parts[:-1]
@@ -69,13 +74,13 @@ class LatestChanges:
             place = parts[:depth]
             positions.append(self._of_ending.get(place, 0))
             positions += [self._of_path.get(ending, 0) for ending in _endings(place)]
-            positions += [at for glob, at in self._of_glob if _matches(place, glob)]
+            positions += [at for glob, at in self._of_glob.items() if _matches(place, glob)]
         return max(positions)
 
     def _add_glob(self, glob: _Parts, position: int) -> None:
-        self._of_glob.append((glob, position))
+        self._of_glob[glob] = max(position, self._of_glob.pop(glob, 0))
         if len(self._of_glob) > _MOST_GLOBS:
-            _, oldest_at = self._of_glob.popleft()
+            oldest_at = self._of_glob.pop(next(iter(self._of_glob)))
             self._of_any_file = max(self._of_any_file, oldest_at)
 
 
@@ -86,7 +91,8 @@ def may_be_same_file(one: str, other: str) -> bool:
 
 
 def _parts_of(path: str) -> _Parts:
-    """Return `("/", "app", "a.py")` for `/app/a.py`, and `("a.py",)` for `../a.py`."""
+    """Return `("/", "app", "a.py")` for `/app/a.py`, and `("a.py",)` for `../a.py` or `~/a.py`."""
+    path = _UNKNOWN_FOLDER.sub("./", path.replace("\\", "/"))
     names = [name for name in posixpath.normpath(path).split("/") if name not in ("", ".", "..")]
     root = ["/"] if posixpath.isabs(path) else []
     return tuple((root + names)[-_MOST_PARTS:])

@@ -16,10 +16,16 @@ from remory.context.notes.file_paths import KnownFiles, LatestChanges, may_be_sa
 from remory.context.notes.file_rewrites import unseen_changes
 from remory.context.notes.step import Step
 from remory.history.messages import Message
-from remory.ledger.actions import actions_of
+from remory.ledger.actions import actions_of, words_of
 from remory.ledger.effects import effects_of
 
-_RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line", "line_range", "range")
+# The last word of a tool that shows a file's text, unlike `get_file_info` or `get_diagnostics`.
+_VIEWERS = {"read", "view", "open", "cat", "load", "show", "file", "text", "content", "contents"}
+# Any other argument beside the path may choose a part, and tools have many names for those.
+_KEYS_THAT_CHOOSE_NO_PART = {
+    *("command", "encoding", "description", "explanation", "reason", "summary", "thought"),
+    *("security_risk", "task_progress"),
+}
 _MOST_VIEWS_OF_A_NAME = 10
 """Older views of files of one name are not kept up to date, so that the work stays linear."""
 _MOST_EDITS_APPLIED = 40
@@ -47,7 +53,7 @@ def follow_files(history: Sequence[Message], steps: Sequence[Step]) -> None:
     unseen = unseen_changes(history, steps)
     for step in steps:
         view = step.written or step
-        for file in view.files:
+        for file in _files_quoted(view):
             # A linter's notice can come with the very result that it outdates.
             _doubt(view, unseen.of(file), since=view.position)
 
@@ -56,7 +62,7 @@ class _Views:
     """The latest views of each file, by its name without the folder."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self._known = KnownFiles(file for step in steps for file in _files_named(step))
+        self._known = KnownFiles(file for step in steps for file in _files_quoted(step))
         self._texts: dict[str, list[Step]] = defaultdict(list)
         # What edits put in is kept apart, so that a run of them cannot push out the file's text.
         self._passages: dict[str, list[Step]] = defaultdict(list)
@@ -73,7 +79,7 @@ class _Views:
         if step.written:
             by_name = self._texts if whole_content(step) else self._passages
             self._remember(step.written, by_name[posixpath.basename(step.action.target)])
-        elif step.action.kind == "write":
+        elif not step.files and _files_quoted(step):
             # The notes quote such a call as it was made.
             self._followed_until[step] = step.position
 
@@ -92,7 +98,7 @@ class _Views:
 
     def doubt_those_not_followed(self) -> None:
         for view, position in self._followed_until.items():
-            for file in _files_named(view):
+            for file in _files_quoted(view):
                 _doubt(view, self._changes.of(file), since=position + 1)
 
     def _of(self, file: str) -> list[Step]:
@@ -117,15 +123,19 @@ class _Views:
             return
         if read.action.folder != view.action.folder and not posixpath.isabs(read.files[0]):
             return
-        texts_agree = read.output == view.output
-        if not self._known.are_same(read.files[0], view.files[0], texts_agree=texts_agree):
+        files = read.files[0], view.files[0]
+        if not self._known.are_same(*files, texts_agree=True):
             return
+        is_sure = self._known.are_same(*files, texts_agree=read.output == view.output)
         is_whole = _asks_for_all(read)
-        if is_whole and _covers(read, view):
+        if is_sure and is_whole and _covers(read, view):
             view.is_replaced = True
+        elif view.output in read.output:
+            return
         elif (is_whole and not _SHOWS_A_PART.search(read.output)) or _lines_differ(read, view):
             view.doubted_at = read.position
-            view.is_contradicted = True
+            # A viewer may have stopped early without a word.
+            view.is_contradicted |= is_sure and read.output not in view.output
 
 
 def _doubt(view: Step, changed_at: int, since: int) -> None:
@@ -133,8 +143,12 @@ def _doubt(view: Step, changed_at: int, since: int) -> None:
         view.doubted_at = max(changed_at, view.doubted_at or 0)
 
 
-def _files_named(step: Step) -> list[str]:
-    return [step.action.target] if step.action.kind == "write" else step.files
+def _files_quoted(step: Step) -> list[str]:
+    """Return the files whose text is in a call or in its result."""
+    if step.action.kind == "write":
+        return [step.action.target]
+    has_heredoc = step.action.kind == "command" and "<<" in step.action.target
+    return _files_changed(step) if has_heredoc and not step.only_reads else step.files
 
 
 def _files_changed(step: Step) -> list[str]:
@@ -167,9 +181,12 @@ def _view_of_written(step: Step) -> Step | None:
 
 
 def _asks_for_all(read: Step) -> bool:
-    if read.action.kind == "read":
-        return not any(read.arguments.get(key) for key in _RANGE_KEYS)
-    return read.action.target.split() == ["cat", *read.files]
+    if read.action.kind != "read":
+        return read.action.target.split() == ["cat", *read.files]
+    words = words_of(str(read.arguments.get("command") or read.exchange.call.name))
+    is_viewer = not _VIEWERS.isdisjoint(words[-1:]) and {"head", "tail"}.isdisjoint(words)
+    given = {key for key, value in read.arguments.items() if value and value != read.action.target}
+    return is_viewer and given <= _KEYS_THAT_CHOOSE_NO_PART
 
 
 def _covers(read: Step, view: Step) -> bool:

@@ -224,7 +224,7 @@ def _arguments_note(step: Step, age: int) -> Note:
             }
         excerpt = excerpt_of_json(arguments)
     weights.weigh_arguments(excerpt, step, age)
-    if step.action.kind == "write":
+    if not step.only_reads:
         heading += _caveats(step)
     elif step.status in ("failed", "interrupted"):
         heading += f" ({step.status})"

@@ -41,6 +41,22 @@ def steps_of(*turns):
         "git restore --staged --worktree src/cart.py",
         "ruff format --config pyproject.toml src",
         "ruff format src --config pyproject.toml",
+        "cd ~/app && black src/cart.py",
+        "cd $REPO && black src/cart.py",
+        "cd $REPO && echo x >> src/cart.py",
+        'cd "$(git rev-parse --show-toplevel)" && black src/cart.py',
+        "(cd web && npm test); black src/cart.py",
+        "rm $PWD/src/cart.py",
+        "cd /tmp && git -C /app/src checkout cart.py",
+        "git restore --staged -W src/cart.py",
+        "rm src/{cart,till}.py",
+        "gofmt -l -w .",
+        "npx prettier -w src",
+        "autopep8 -i src/cart.py",
+        "perl -i -pe s/a/b/ src/cart.py",
+        "perl -pi.bak -e s/a/b/ src/cart.py",
+        "pre-commit run --all-files",
+        "find . -name 'cart.*' -delete",
     ],
 )
 def test_a_command_that_may_change_a_file_casts_doubt_on_it(command):
@@ -66,6 +82,15 @@ def test_a_command_that_may_change_a_file_casts_doubt_on_it(command):
         "sed -i s/a/b/ docs/*.md",
         "find . -name '*.py' -exec grep -l format {} +",
         "cd tests && black cart.py",
+        'sed -i s/a/b/ "$HOME/.bashrc" ${OUT}/log.txt',
+        "git checkout -b fix HEAD",
+        "git clean -fdn",
+        "cp -r src /tmp/backup",
+        "cp -r src/ /tmp/backup",
+        "gofmt -l .",
+        "perl -Ilib -ne print src/cart.py",
+        "pre-commit install",
+        "find . -name '*.pyc' -delete",
     ],
 )
 def test_other_commands_cast_no_doubt(command):
@@ -86,6 +111,94 @@ def test_a_glob_still_counts_after_many_others():
     view, *_ = steps_of(read("cart", CART), run("rm c*.py"), *others)
 
     assert view.doubted_at
+
+
+def test_one_glob_used_often_casts_no_doubt_on_other_files():
+    view, *_ = steps_of(read("cart", CART), *(run(f"rm -f /tmp/*.log # {number}") for number in range(50)))
+
+    assert view.doubted_at is None
+
+
+def test_a_command_casts_doubt_on_a_file_with_a_windows_path():
+    view, change = steps_of(tool("r", "Read", CART, file_path=r"C:\app\src\cart.py"), run("black src/cart.py"))
+
+    assert view.doubted_at == change.position
+
+
+def test_a_tool_that_copies_a_file_casts_doubt_on_the_destination_alone():
+    copied = tool("c", "copy_file", "Successfully copied.", source="/app/cart.py", destination="/app/till.py")
+
+    cart, till, change = steps_of(read("cart", CART), read("till", CART), copied)
+
+    assert (cart.doubted_at, till.doubted_at) == (None, change.position)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("read_text_file", {"head": 5}),
+        ("read_file", {"startLine": 3}),
+        ("read_file", {"max_lines": 5}),
+        ("tail_file", {}),
+        ("get_file_info", {}),
+        ("get_diagnostics", {}),
+    ],
+)
+@pytest.mark.parametrize("output", ["size: 412", text_about("other", 6)])
+def test_a_call_that_does_not_ask_for_the_whole_text_leaves_a_view_alone(name, options, output):
+    view, _ = steps_of(read("cart", CART), tool("p", name, output, path="/app/cart.py", **options))
+
+    assert (view.is_replaced, view.doubted_at) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("read_file", {"limit": None}), ("str_replace_editor", {"command": "view"}), ("mcp__fs__read_text_file", {})],
+)
+def test_a_viewer_with_just_a_path_replaces_a_view(name, options):
+    view, _ = steps_of(read("cart", CART), tool("p", name, text_about("other"), path="/app/cart.py", **options))
+
+    assert view.is_replaced
+
+
+def test_a_read_that_stops_early_without_a_word_contradicts_nothing():
+    view, _ = steps_of(read("cart", CART), run("cat /app/cart.py", text_about("cart", 2)))
+
+    assert not view.is_outdated
+
+
+def test_another_text_under_a_bare_name_casts_doubt_but_drops_nothing():
+    view, later = steps_of(read("cart", CART), run("cat cart.py", text_about("other")))
+
+    assert (view.doubted_at, view.is_outdated, view.is_replaced) == (later.position, False, False)
+
+
+@pytest.mark.parametrize(
+    ("later", "caveat"),
+    [
+        (edit("cart", "with xxx!", "with a fix!"), " (the file may have changed at #5)"),
+        (run("black /app/cart.py"), " (the file may have changed at #5)"),
+        (edit("till", "a", "b"), ""),
+    ],
+)
+def test_a_here_document_says_when_its_file_has_changed(later, caveat):
+    text = context_of([*run(f"cat > /app/cart.py <<'EOF'\n{CART}EOF"), *later, *chatter(20)])
+
+    assert f"#2 you ran{caveat}\n" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("str_replace_editor", {"command": "create", "old_str": "", "insert_line": 0, "view_range": []}),
+        ("edit_file", {"mode": "overwrite"}),
+        ("create_or_replace_file", {}),
+    ],
+)
+def test_a_call_that_says_it_creates_a_file_writes_all_of_it(name, options):
+    view, _ = steps_of(read("cart", CART), tool("w", name, UPDATED, path="/app/cart.py", content="x = 1\n", **options))
+
+    assert view.is_replaced
 
 
 def test_a_tool_that_moves_a_file_casts_doubt_on_it():
@@ -138,6 +251,7 @@ def test_an_edited_file_is_compared_with_later_reads(second_line, is_outdated):
     [
         ({"append": True}, False),
         ({"mode": "a"}, False),
+        ({"mode": "appending"}, False),
         ({"command": "insert"}, False),
         ({"start_line": 3, "end_line": 4}, False),
         ({"line": 0}, False),
