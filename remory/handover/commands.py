@@ -49,7 +49,6 @@ _FILE = re.compile(
     r"(?!-)[^\s*?$|{}\[\]()^\\=,;]*(?:\.[A-Za-z]\w{0,9}|[Mm]akefile|Dockerfile|README)"
 )
 _PATH_WITH_FOLDER = re.compile(r"[\w.-]+(?:/[\w.-]+)+")
-_IN_PLACE_OPTION = re.compile(r"-[Enpr0]*i|--in-place")
 # How sed prints a range of lines: `10,40p` or `10,$p`.
 _SED_RANGE = re.compile(r"(?P<first>\d+),(?P<last>\d+|\$)p")
 # A search for one name, such as `berth` or `def berth(`.
@@ -107,7 +106,7 @@ def script_of(program: Program, written: str) -> str | None:
     """
     if _INTERPRETER.fullmatch(program.name):
         is_inline = any(word in ("-c", "-e", "-m", "-") for word in program.arguments[:2])
-        if is_inline or _edits_in_place(program):
+        if is_inline or program.edits_in_place:
             return None
         return next((word for word in program.arguments if _SCRIPT.fullmatch(word)), None)
     path = next((word for word in written.split() if word.endswith(f"/{program.name}")), "")
@@ -185,7 +184,7 @@ def files_written_by(code: str) -> Iterator[str]:
 
 def files_edited_by(program: Program) -> list[str]:
     """Return the files that the program edits in place. Its redirected output is not among them."""
-    if _edits_in_place(program):
+    if program.edits_in_place:
         # The first operand is the script of edits.
         words = operands(program)[1:]
         return [
@@ -200,7 +199,7 @@ def locations_read_by(programs: Sequence[Program]) -> Iterator[tuple[str, str]]:
     """Yield each file that a pipeline shows, with the lines or the symbol if it names them."""
     first = programs[0]
     shows_files = first.name in _PAGERS or first.searches
-    if not shows_files or first.outputs or _edits_in_place(first):
+    if not shows_files or first.outputs or first.edits_in_place:
         return
     patterns = [_search_pattern(program) for program in programs if program.searches]
     detail = _lines_printed(programs) or _symbol_searched(patterns)
@@ -238,9 +237,3 @@ def _symbol_searched(patterns: Sequence[str]) -> str:
 
 def _has_subcommand(program: Program) -> bool:
     return " " in program.name
-
-
-def _edits_in_place(program: Program) -> bool:
-    if program.name not in ("sed", "perl"):
-        return False
-    return any(_IN_PLACE_OPTION.match(word) for word in program.arguments)

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from remory.ledger.wrappers import program_name, runs_its_input, without_wrappers
@@ -38,6 +38,8 @@ _PIECE = re.compile(
 )
 _QUOTED = re.compile(r"""(['"])(.*?)\1""", re.DOTALL)
 _CHANGES_CONTEXT = re.compile(r"(?:cd|export|source|\.|conda activate) ")
+# `-i` may follow other switches, as in `sed -Ei` or `perl -0777pi`.
+_IN_PLACE_OPTION = re.compile(r"-[Ealnprsuwz\d]*+i|--in-place")
 _LONGEST_CONTEXT = 1000
 _MOST_NESTED_SCRIPTS = 4
 _LONGEST_SHELL_CALL = 200
@@ -91,9 +93,11 @@ class Program(NamedTuple):
 
     @property
     def edits_in_place(self) -> bool:
-        return self.name == "sed" and any(
-            word.startswith(("-i", "--in-place")) for word in self.arguments
-        )
+        if self.name == "perl":
+            # What follows a script's name is for the script.
+            options = takewhile(lambda word: not word.endswith(".pl"), self.arguments)
+            return any(map(_IN_PLACE_OPTION.match, options))
+        return self.name == "sed" and any(map(_IN_PLACE_OPTION.match, self.arguments))
 
     @property
     def is_silent(self) -> bool:

@@ -53,6 +53,8 @@ def steps_of(*turns):
         "gofmt -l -w .",
         "npx prettier -w src",
         "autopep8 -i src/cart.py",
+        "sed -Ei s/a+/b/ src/cart.py",
+        "sed -ri s/a+/b/ src/cart.py",
         "perl -i -pe s/a/b/ src/cart.py",
         "perl -pi.bak -e s/a/b/ src/cart.py",
         "pre-commit run --all-files",

@@ -192,6 +192,12 @@ def test_a_failed_repeat_does_not_hide_that_the_action_was_done():
     ("exchange", "done"),
     [
         (run("sed -i 's/a/b/' x.py && cat <<EOF > 'y z.py'\na > b\nEOF\nls 2>&1 >/dev/null"), ["x.py", "y z.py"]),
+        (run("sed -Ei 's/a+/b/' x.py"), ["x.py"]),
+        (run("sed -ri.bak -e 1d -e 2d x.py"), ["x.py"]),
+        (run("perl -0777pi -e 's/a/b/' x.py"), ["x.py"]),
+        (run("perl -pe 's/a/b/' -i x.py"), ["x.py"]),
+        (run("perl report.pl -i x.csv"), []),
+        (run("perl -Ilib -ne print x.py"), []),
         (run("python -c 'print(1 > 0)'"), []),
         (run("curl -s https://a.test/b | jq ."), ["https://a.test/b"]),
         (run("curl -X POST https://a.test/b"), ["curl -X POST https://a.test/b"]),
