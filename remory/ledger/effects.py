@@ -133,8 +133,7 @@ def _fetched_urls(program: Program) -> list[str]:
 def changed_files(program: Program) -> list[str]:
     operands = [word for word in program.arguments if word and not word.startswith("-")]
     if program.edits_in_place:
-        num_scripts = max(1, program.arguments.count("-e"))
-        changed = operands[num_scripts:]
+        changed = program.operands_after_scripts
     elif program.name in ("rm", "touch", "tee", "mv"):
         changed = operands
     elif program.name == "cp":

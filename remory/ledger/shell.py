@@ -100,6 +100,13 @@ class Program(NamedTuple):
         return self.name == "sed" and any(map(_IN_PLACE_OPTION.match, self.arguments))
 
     @property
+    def operands_after_scripts(self) -> list[str]:
+        """The files of a `sed` or `perl`, whose first operands are its scripts of edits."""
+        operands = [word for word in self.arguments if word and not word.startswith("-")]
+        num_scripts = max(1, self.arguments.count("-e"))
+        return operands[num_scripts:]
+
+    @property
     def is_silent(self) -> bool:
         """Whether it prints nothing when it works."""
         prints_to_file = self.only_reads and self.name != "curl" and bool(self.outputs)

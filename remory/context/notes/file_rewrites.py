@@ -116,7 +116,7 @@ def _paths_rewritten(program: Program) -> list[str]:
     """Return the files, folders and globs that a program may change."""
     operands = [word for word in program.arguments if word and not word.startswith("-")]
     if program.edits_in_place:
-        files = operands[max(1, program.arguments.count("-e")) :]
+        files = program.operands_after_scripts
         # With `xargs`, `find` or a loop, the files' names are not in the command.
         are_named = files and not any(_PLACEHOLDER.search(each) for each in files)
         return files if are_named else [_ANY_FILE]
