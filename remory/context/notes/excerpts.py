@@ -8,17 +8,25 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from remory.context.notes.note import Fragment, short_pieces, singly
-from remory.context.notes.values import labelled_values
+from remory.context.notes.values import has_a_label, labelled_values
 
 _FEWEST_LINES_IN_A_BLOCK = 5
 _MOST_LINES_IN_A_BLOCK = 14
 _LONGEST_FIELD = 120
+_LEAST_SAVING = 30
+"""In characters. A value is quoted without its line only if that saves this much."""
 # A line as `cat -n`, `nl`, `grep -n` and agents' file viewers number it.
 _NUMBERED = re.compile(r" *(\d{1,7})(?:\t|\u2192| \| ?|:|-|$)(.*)", re.DOTALL)
 _FEWEST_NUMBERED = 5
 _NAMES_A_RECORD = re.compile(r"(?:^|[_ ])(?i:id|number|key|name|title|path|url)$|[a-z]Id$")
 _UNUSUAL_STATE = re.compile(
     r"(?:status|state):? (?![A-Z]{2}$|(?i:ok|active|available|success)$)|available false$"
+)
+# As Python, JavaScript, Go, Rust, Ruby, Elixir and Kotlin write it. Prose lacks the ending.
+_DEFINITION = re.compile(
+    r"\s{0,8}(?:(?:export|default|pub(?:\(crate\))?|public|abstract|static|async) ){0,3}"
+    r"(?:def|defmodule|class|function|func|fn|fun|interface|struct|enum|trait|module)"
+    r" (?:\([\w *]{1,60}\) )?[A-Za-z][\w.?!]*+ ?(?:[(<:{]|do\b|extends |implements |$)"
 )
 _AMOUNT = re.compile(r"\d[\d./:T-]*")
 _LAST_INDEX = re.compile(r"\[\d+\]$")
@@ -35,12 +43,12 @@ class Excerpt:
     fragments: list[Fragment] = field(default_factory=list)
     blocks: list[list[Fragment]] = field(default_factory=list)
     """Paragraphs of text, and records."""
-    singles: list[Fragment] = field(default_factory=list)
+    singles: list[list[Fragment]] = field(default_factory=list)
     """What may be kept alone, for the sake of the values in it."""
 
     @property
     def offers(self) -> list[list[Fragment]]:
-        return self.blocks + singly(self.singles)
+        return self.blocks + self.singles
 
 
 def excerpt_of_lines(lines: list[str], first_number: int | None = None) -> Excerpt:
@@ -86,6 +94,11 @@ def without_line_numbers(lines: list[str]) -> tuple[list[str], int | None]:
     return plain[len(before) :], int(matches[0][1])
 
 
+def is_definition(line: str) -> bool:
+    """Tell whether a line of code opens a function, a class or a module."""
+    return bool(_DEFINITION.match(line))
+
+
 def _add_lines(
     excerpt: Excerpt,
     lines: list[str],
@@ -106,24 +119,30 @@ def _add_lines(
             ends_paragraph = not line.strip() and len(block) >= _FEWEST_LINES_IN_A_BLOCK
             if ends_paragraph or len(block) == _MOST_LINES_IN_A_BLOCK:
                 block = []
-    _add_mentions(excerpt, excerpt.fragments[first:])
+    _add_singles(excerpt, excerpt.fragments[first:])
 
 
-def _add_mentions(excerpt: Excerpt, lines: list[Fragment]) -> None:
-    """Offer each value of the lines with only its label, at a third of the line's cost."""
+def _add_singles(excerpt: Excerpt, lines: list[Fragment]) -> None:
+    """Offer each definition and each line that has a value, and the values of the long lines.
+
+    A short line costs little more than its values would, and shows how they are used.
+    """
     mentions: dict[str, Fragment] = {}
     for previous, line in pairwise([Fragment(""), *lines]):
-        needs_its_line = False
-        for value, text in labelled_values(line.text, previous.text):
-            if _AMOUNT.fullmatch(value):
-                # An amount or a date means nothing without the row that it is in.
-                needs_its_line = True
-            elif value not in mentions or mentions[value].text == value:
+        values = list(labelled_values(line.text, previous.text))
+        if not values and not is_definition(line.text):
+            continue
+        # A line that is only a value, as in a list of imports, is explained by the one before.
+        is_bare = previous.text.strip() and not has_a_label(line.text)
+        excerpt.singles.append([previous, line] if is_bare else [line])
+        for value, text in values:
+            # An amount or a date means nothing without the row that it is in.
+            if _AMOUNT.fullmatch(value) or len(line.text.strip()) - len(text) < _LEAST_SAVING:
+                continue
+            if value not in mentions or mentions[value].text == value:
                 mentions[value] = Fragment(text, joiner=" | ", needs=line.needs, quotes=line)
-        if needs_its_line:
-            excerpt.singles.append(line)
     excerpt.fragments += mentions.values()
-    excerpt.singles += mentions.values()
+    excerpt.singles += singly(list(mentions.values()))
 
 
 def _add_json(excerpt: Excerpt, value: Any, label: str, owner: Fragment | None) -> None:
@@ -179,7 +198,7 @@ def _add_record(
         fragment.needs = name
     line = [name, *fragments]
     excerpt.fragments += line
-    excerpt.singles += line
+    excerpt.singles += singly(line)
     size = 2 * _MOST_LINES_IN_A_BLOCK
     excerpt.blocks += [line[start : start + size] for start in range(0, len(line), size)]
     return name

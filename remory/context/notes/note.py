@@ -8,10 +8,14 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import groupby
 from typing import Literal
 
 GAP = "[...]"
 CLOSING_WORDS = "If you need a tool, call it as before."
+FEWEST_LINES_IN_A_PASSAGE = 5
+_MOST_LINES_BRIDGED = 2
+"""A gap of this many slight lines is shown as it was, and not marked."""
 _MENTIONS = "[... also in it:] "
 _LONGEST_FRAGMENT = 240
 _LONGEST_VALUE = 2000
@@ -53,6 +57,11 @@ class Fragment:
     quotes: "Fragment | None" = None
     """For a mention, which is one value with its label: the line that it is taken from."""
 
+    @property
+    def is_slight(self) -> bool:
+        """Whether it is a line such as `}` or `end`, which costs no more than a gap's mark."""
+        return self.joiner == "\n" and not self.is_field and len(self.text.strip()) < len(GAP)
+
 
 @dataclass(eq=False, kw_only=True)
 class Note:
@@ -62,6 +71,8 @@ class Note:
     position: int
     """The message that it comes from. The note is offered only if that is folded."""
     heading: Fragment
+    caveat: str = ""
+    """What the reader would otherwise get wrong about the body. It is left out with the body."""
     body: list[Fragment] = field(default_factory=list)
     offers: list[list[Fragment]] = field(default_factory=list)
     """The groups of fragments that may be picked. They may overlap."""
@@ -81,46 +92,55 @@ class Note:
             names_its_message = self.section in (Section.STEPS, Section.SUBAGENTS)
             return text if is_whole or names_its_message else f"{text} (all in #{self.position})"
 
+        heading = self.heading.text + self.caveat
         text = self.excerpt(kept)
         if is_whole and self.heading.needs and not _BREAKS_A_SPAN.search(text):
-            return f"{self.heading.text} -> `{text}`"
+            return f"{heading} -> `{text}`"
         # The fence is longer than any inside it, so that a result cannot close it.
         fence = "`" * max((len(run) + 1 for run in _BACKTICKS.findall(text)), default=3)
         remark = " (in part)" if self.style == "records" and not is_whole else ""
-        return f"{self.heading.text}{remark}\n{fence}\n{text}\n{fence}"
+        return f"{heading}{remark}\n{fence}\n{text}\n{fence}"
 
     def excerpt(self, kept: Collection[Fragment]) -> str:
         """Return the kept fragments without the heading."""
         return "".join(self._pieces(kept)).strip("\n")
 
     def _pieces(self, kept: Collection[Fragment]) -> Iterator[str]:
-        is_in_gap = False
-        is_in_mentions = False
-        for index, fragment in enumerate(self.body):
-            if fragment.quotes:
-                if fragment in kept and fragment.quotes not in kept:
-                    yield (fragment.joiner if is_in_mentions else f"\n{_MENTIONS}") + fragment.text
-                    is_in_mentions = True
-                    is_in_gap = False
+        runs = self._runs(kept)
+        for index, (is_shown, run) in enumerate(runs):
+            if not is_shown:
                 continue
-            if fragment not in kept:
-                is_in_gap = True
-                continue
-            if is_in_gap or (index == 0 and (fragment.line_number or 1) > 1):
-                yield self._gap_before(fragment)
-            yield fragment.joiner + fragment.text
-            is_in_gap = False
-            is_in_mentions = False
-        if is_in_gap and self.style != "records":
+            if index or (run[0].line_number or 1) > 1:
+                yield self._gap_before(run)
+            yield from (fragment.joiner + fragment.text for fragment in run)
+
+        mentions = [
+            each for each in self.body if each.quotes and each in kept and each.quotes not in kept
+        ]
+        if mentions:
+            yield f"\n{_MENTIONS}{mentions[0].text}"
+            yield from (each.joiner + each.text for each in mentions[1:])
+        elif runs and not runs[-1][0] and self.style != "records":
             yield f"\n{GAP}" if self.style == "lines" else GAP
 
-    def _gap_before(self, fragment: Fragment) -> str:
+    def _runs(self, kept: Collection[Fragment]) -> list[tuple[bool, list[Fragment]]]:
+        """Divide the text into the runs that are shown, and the gaps between them."""
+        text = [fragment for fragment in self.body if not fragment.quotes]
+        shown = {fragment for fragment in text if fragment in kept}
+        runs = [list(run) for _, run in groupby(text, shown.__contains__)]
+        for run in runs[1:-1]:
+            if len(run) <= _MOST_LINES_BRIDGED and all(each.is_slight for each in run):
+                shown.update(run)
+        return [(is_shown, list(run)) for is_shown, run in groupby(text, shown.__contains__)]
+
+    def _gap_before(self, run: list[Fragment]) -> str:
         if self.style == "prose":
             return f"{GAP} "
-        if fragment.line_number:
-            return f"\n[... line {fragment.line_number}:]"
+        # A number costs as much as a short line, so only a passage gets one.
+        if run[0].line_number and len(run) >= FEWEST_LINES_IN_A_PASSAGE:
+            return f"\n[... line {run[0].line_number}:]"
         # Records say that they are incomplete once, in the heading.
-        return "" if fragment.is_field else f"\n{GAP}"
+        return "" if run[0].is_field else f"\n{GAP}"
 
 
 def fading(age: float, half_life: float) -> float:

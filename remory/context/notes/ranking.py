@@ -7,13 +7,13 @@ from functools import cache
 from itertools import count
 from typing import NamedTuple
 
+from remory.context.notes.marks import Marks
 from remory.context.notes.note import Fragment, Note, Section, sentences
 from remory.context.notes.values import values_in
 
 _CHARACTERS_PER_TOKEN = 3.5
-_FENCE_TOKENS = 6
-_GAP_TOKENS = 4
-_MENTIONS_TOKENS = 5
+_LONE_LINE_SHARE = 0.4
+"""The share of its weight that a line has out of its passage, since an edit quotes several."""
 _SHORTEST_REPEAT = 16
 """A shorter text, such as `return None`, means something else each time that it occurs."""
 _MOSTLY = 0.75
@@ -126,6 +126,12 @@ def _bundles(offers: list[tuple[float, list[Fragment]]]) -> list[list[Fragment]]
     return [mentions[:size] for size in _BUNDLE_SIZES if len(mentions) >= size]
 
 
+def _is_out_of_its_passage(note: Note, group: list[Fragment]) -> bool:
+    """Tell whether a group is a line or two of a longer text. Those of an unread one are news."""
+    is_of_a_text = note.style == "lines" and group[0] is not note.heading
+    return is_of_a_text and len(group) <= 2 < len(note.body) and not note.is_unread
+
+
 class _Selection:
     """What has been picked so far, and what the context therefore holds."""
 
@@ -137,34 +143,35 @@ class _Selection:
         self._appraiser = appraiser
         self._kept = set(in_tail)
         self._sections: set[Section] = set()
-        self._fenced: set[Note] = set()
-        self._mentioning: set[Note] = set()
+        self._marks = Marks(self._kept, appraiser.count_tokens)
         self._mention_tokens: Counter[Fragment] = Counter()
         self._values = values_in(shown)
         self._texts = {text.strip() for text in (*shown.splitlines(), *sentences(shown))}
-        self._previous: dict[Fragment, Fragment] = {}
 
     def appraise(self, note: Note, group: list[Fragment], *, is_estimate: bool = False) -> Pick:
         """Return what picking the group would cost and add."""
         fragments = list(dict.fromkeys(self._missing([note.heading, *group])))
         if not fragments:
             return Pick(note, [], 0, 0.0)
-        is_repeat = self._repeats(note, group)
+        share = _REPEAT_FACTOR if self._repeats(note, group) else 1
+        if _is_out_of_its_passage(note, group):
+            share *= _LONE_LINE_SHARE
         tokens = 0.0
         gain = 0.0
         values: list[str] = []
         for fragment in fragments:
             if is_estimate:
-                size = (len(fragment.text) + 1) / _CHARACTERS_PER_TOKEN
+                # A line's break and its indentation are one token.
+                size = 1 + len(fragment.text.strip()) / _CHARACTERS_PER_TOKEN
             else:
                 size = self._appraiser.tokens(fragment)
             # A line takes the place of the mentions that quote it.
             tokens += size - self._mention_tokens[fragment]
-            gain += size * fragment.weight * (_REPEAT_FACTOR if is_repeat else 1)
+            gain += size * fragment.weight * share
             values += self._appraiser.values(fragment)
         new_values = (value for value in dict.fromkeys(values) if value not in self._values)
         gain += sum(map(self._appraiser.worth, new_values))
-        tokens += self._marks(note, group)
+        tokens += self._marks.tokens(note, group)
         return Pick(note, fragments, round(tokens), gain / max(tokens, 1))
 
     def take(self, pick: Pick) -> bool:
@@ -178,8 +185,6 @@ class _Selection:
             return False
         self._room -= tokens
         self._sections.add(note.section)
-        if note.heading in pick.fragments:
-            self._previous.update(zip(note.body[1:], note.body, strict=False))
         for fragment in pick.fragments:
             self._kept.add(fragment)
             self._texts.add(fragment.text.strip())
@@ -188,9 +193,7 @@ class _Selection:
                 self._values.update(self._appraiser.values(fragment))
             if fragment.quotes:
                 self._mention_tokens[fragment.quotes] += self._appraiser.tokens(fragment)
-                self._mentioning.add(note)
-            if fragment is not note.heading:
-                self._fenced.add(note)
+            self._marks.record(note, fragment)
         self.picks.append(pick._replace(tokens=tokens, section_tokens=section_tokens))
         return True
 
@@ -214,15 +217,3 @@ class _Selection:
         telling = [text for text in texts if len(text) >= _SHORTEST_REPEAT]
         num_repeats = sum(text in self._texts for text in telling)
         return num_repeats > _MOSTLY * len(telling)
-
-    def _marks(self, note: Note, group: list[Fragment]) -> int:
-        """Estimate the tokens of the fence and of the mark for a gap that the group would add."""
-        if group[0] is note.heading:
-            has_result = note.heading.needs and note.style == "lines"
-            return _GAP_TOKENS if has_result else 0
-        is_first = note not in self._fenced
-        fence = _FENCE_TOKENS if is_first and note.style != "prose" else 0
-        if group[0].quotes:
-            return fence + (0 if note in self._mentioning else _MENTIONS_TOKENS)
-        follows_on = group[0] is note.body[0] or self._previous.get(group[0]) in self._kept
-        return fence + (0 if follows_on or group[0].is_field else _GAP_TOKENS)

@@ -30,6 +30,9 @@ _WRAPPING = re.compile(
     re.MULTILINE,
 )
 _JOB_OUTPUT = re.compile("(?:task|bash|shell|command|process|terminal|job)_?output|stdin", re.I)
+_DELEGATION = re.compile(
+    r"task|(?:\w*_)?(?:sub_?)?agent|(?:delegate|transfer_to|hand_?off)\w*", re.IGNORECASE
+)
 _GUIDANCE_FILE = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
 _SPECIFICATION = re.compile(
     r"(?:issue|ticket|task|spec|plan|todo|prd)[^.]{0,200}\.(?:md|txt)$", re.I
@@ -122,6 +125,12 @@ class Step:
         if self.files:
             return all(_DATA_FILE.search(file) for file in self.files)
         return self.is_a_routine_log
+
+    @property
+    def shows_a_report(self) -> bool:
+        """Whether it is a sub-agent's answer, which is brief and costs much to get again."""
+        is_handed_over = _DELEGATION.fullmatch(self.exchange.call.name)
+        return bool(is_handed_over) and self.has_ended_well and self.record is None
 
     @property
     def shows_a_ticket(self) -> bool:

@@ -52,12 +52,12 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
         elif not step.written.is_replaced:
             yield _written_note(step.written, usage)
         call = _brief_call(step)
-    if step.is_replaced or exchange.result_at is None:
+    if step.is_replaced or exchange.result_at is None or _only_echoes(step, age):
         return
 
     tells_nothing_new = step.position in listed or step.status == "failed" or not is_short
     weight = 0 if tells_nothing_new else weights.of_call(step, age)
-    heading = Fragment(f"#{step.position} {call}{_caveats(step)}", weight)
+    heading = Fragment(f"#{step.position} {call}{_remarks(step)}", weight)
     excerpt = _excerpt_of_output(step, call)
     weights.weigh_result(excerpt, step, usage)
     heading.needs = _last_word(step, excerpt)
@@ -69,6 +69,7 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
         section=Section.STEPS,
         position=step.position,
         heading=heading,
+        caveat=_caveats(step),
         body=excerpt.fragments,
         offers=[*alone, *excerpt.offers],
         style=excerpt.style,
@@ -181,18 +182,33 @@ def _last_word(step: Step, excerpt: Excerpt) -> Fragment | None:
     return lines[-1]
 
 
-def _caveats(step: Step) -> str:
-    """Say what the reader would otherwise get wrong about a result."""
-    caveats = [step.status] if step.status in ("failed", "interrupted") else []
-    if step.edits:
-        caveats.append(f"with your edits up to #{step.edits[-1]}")
-    if step.changed_at:
-        caveats.append(f"the file was changed later, at #{step.changed_at}")
-    elif step.doubted_at:
-        caveats.append(f"the file may have changed at #{step.doubted_at}")
+def _remarks(step: Step) -> str:
+    """Say how a call ended, and what has become of the tickets that it shows."""
+    remarks = [step.status] if step.status in ("failed", "interrupted") else []
     closed = list(step.closed_at.items())[:_MOST_TICKETS_NAMED]
-    caveats += [f"you asked to close {one_line(name, 40)} at #{at}" for name, at in closed]
+    remarks += [f"you asked to close {one_line(name, 40)} at #{at}" for name, at in closed]
+    return f" ({'; '.join(remarks)})" if remarks else ""
+
+
+def _caveats(view: Step) -> str:
+    """Say how a file's text differs from what the call gave, or may differ from the file."""
+    caveats = [f"with your edits up to #{view.edits[-1]}"] if view.edits else []
+    if view.changed_at:
+        caveats.append(f"the file was changed later, at #{view.changed_at}")
+    elif view.doubted_at:
+        caveats.append(f"the file may have changed at #{view.doubted_at}")
     return f" ({'; '.join(caveats)})" if caveats else ""
+
+
+def _only_echoes(step: Step, age: int) -> bool:
+    """Tell whether a write's result is a numbered copy of the file that the notes do not need.
+
+    Later edits are applied to the note of what was written, and not to this copy.
+    """
+    if step.written is None or step.first_line_number is None or age == 0:
+        return False
+    is_whole_file = step.written.first_line_number is not None
+    return is_whole_file or step.written.is_replaced or bool(_caveats(step.written))
 
 
 def _written_note(view: Step, usage: Usage) -> Note:
@@ -224,10 +240,9 @@ def _arguments_note(step: Step, age: int) -> Note:
             }
         excerpt = excerpt_of_json(arguments)
     weights.weigh_arguments(excerpt, step, age)
+    heading += _remarks(step)
     if not step.only_reads:
         heading += _caveats(step)
-    elif step.status in ("failed", "interrupted"):
-        heading += f" ({step.status})"
     return _fenced_note(at, heading, excerpt)
 
 

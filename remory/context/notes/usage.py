@@ -13,7 +13,7 @@ from remory.context.notes.values import values_in, whole_values_in
 from remory.history.messages import Message, text_of
 from remory.history.turns import origin_of
 
-_CERTAIN_NEED = 1000.0
+_CERTAIN_NEED = 1100.0
 """What a value that will surely be needed is worth, in tokens of weight 1."""
 
 
@@ -29,22 +29,27 @@ class _Source(NamedTuple):
 
 
 # These were fitted to the tuning half of the corpus, and rounded. See docs/context.md.
-_CALL = _Source(0.16, 2.5, is_use=True)
-_PATH = _Source(0.2, 15, is_use=True)
-_OPENED_PATH = _Source(0.15, 15, is_use=True)
-_WRITTEN_FILE = _Source(0.055, 14, is_use=True)
-_REMARK = _Source(0.08, 1, is_use=True)
-_USER = _Source(0.15, 3.5, is_use=True)
-_READ_FILE = _Source(0.06, 2)
-_ASKED_FOR_FILE = _Source(0.1, 20)
-_CHANGED_AS_ASKED = _Source(0.04, 6)
+_CALL = _Source(0.18, 2.5, is_use=True)
+_PATH = _Source(0.1, 15, is_use=True)
+_OPENED_PATH = _Source(0.1, 15, is_use=True)
+_WRITTEN_FILE = _Source(0.045, 15, is_use=True)
+_REMARK = _Source(0.15, 0.7, is_use=True)
+_USER = _Source(0.17, 3.5, is_use=True)
+_READ_FILE = _Source(0.04, 1.5)
+_ASKED_FOR_FILE = _Source(0.09, 14)
+_CHANGED_AS_ASKED = _Source(0.12, 1.2)
 _ECHO_OF_A_WRITE = _Source(0.02, 2)
-_TICKET = _Source(0.08, 15)
-_ID_FIELD = _Source(0.16, 30)
-_RESULT = _Source(0.03, 14)
-_COMMAND_OUTPUT = _Source(0.005, 4)
+_LATEST_TICKET = _Source(0.12, 14)
+_TICKET = _Source(0.06, 14)
+_REPORT = _Source(0.1, 8)
+_ID_FIELD = _Source(0.14, 30)
+_RESULT = _Source(0.022, 10)
+_COMMAND_OUTPUT = _Source(0.005, 2.5)
+# These two are added to a file's values by what has happened to it since, and fade faster.
+_JUST_CHANGED = _Source(0.1, 0.7)
+_IN_A_FAILURE = _Source(0.02, 7)
 
-_ONLY_A_PART = 0.15
+_ONLY_A_PART = 0.1
 """The share of its odds that a value has if it was only seen inside longer ones, as in a path."""
 
 LONGEST_SHORT_LIST = 7
@@ -56,6 +61,7 @@ _LINE_OF_A_FILE = re.compile(r"^[^:]*\.[A-Za-z]\w{0,3}:\d+:\d+$")
 _FILE_OF_A_PLACE = re.compile(r'(?<![\w.-])[\w.-]++(?=[:(]\d|::\w|", line \d)')
 # A flight or a booking is known by its date as much as by its number.
 _NAMES_AN_ID = re.compile(r"(?:^|[_ ])(?i:id|number|key|url|date)s?$|[a-z]Ids?$")
+_FILE_NAME = re.compile(r"\w\.[a-z]{1,4}$")
 _CODE = re.compile(r"[A-Z]{1,5}-?\d{3,}")
 
 
@@ -67,6 +73,7 @@ class Usage:
         num_replies = sum(is_reply)
         self.ages = [num_replies - so_far for so_far in accumulate(is_reply)]
         self._odds: dict[str, float] = defaultdict(float)
+        self._odds_in_files: dict[str, dict[str, float]] = defaultdict(dict)
         self._age_of_use: dict[str, int] = {}
         self._age_of_blame: dict[str, int] = {}
         self._age_of_failure: dict[str, int] = {}
@@ -80,11 +87,13 @@ class Usage:
         }
 
         for step in steps:
-            self._add_call(step)
-            self._add_result(step)
             self._age_of_blame |= dict.fromkeys(values_in(step.reason), self.ages[step.position])
             if step.status == "failed" and step.shows_a_commands_output and not step.is_replaced:
                 self._add_failure(step)
+        # A file's values gain from failures that came after they were seen.
+        for step in steps:
+            self._add_call(step)
+            self._add_result(step)
         results = {step.position for step in steps}
         for at in range(start, len(history)):
             origin = origin_of(history, at)
@@ -96,7 +105,8 @@ class Usage:
                 self._add(self._read(text_of(history[at])), at, _RESULT)
 
     def worth(self, value: str) -> float:
-        odds = self._odds.get(value, 0.0) * self._shape_factor(value)
+        odds = self._odds.get(value, 0.0) + sum(self._odds_in_files.get(value, {}).values())
+        odds *= self._shape_factor(value)
         if value not in self._seen_whole:
             odds *= _ONLY_A_PART
         return _CERTAIN_NEED * odds / (1 + odds)
@@ -142,6 +152,11 @@ class Usage:
         # A compiler may name hundreds of places. The file's path is a value of its own.
         if _TIME_OF_DAY.search(value) or _LINE_OF_A_FILE.search(value):
             return 0.1
+        # Such as `cart.py:12:total` from a search, which nobody types again.
+        if ":" in value and "://" not in value and value not in self._in_records:
+            return 0.25
+        if _FILE_NAME.search(value):
+            return 1.5
         is_small_number = value.isdigit() and len(value) <= _LONGEST_SMALL_NUMBER
         if value in self._in_records:
             return 0.5 if is_small_number else 1
@@ -161,7 +176,7 @@ class Usage:
         values = self._read("\n".join(texts))
         if step.action.kind == "write":
             target = values_in(step.action.target)
-            self._add(values - target, at, _WRITTEN_FILE)
+            self._add(values - target, at, _WRITTEN_FILE, step.action.target)
             self._add(target, at, _PATH)
         elif step.action.kind == "read":
             self._add(values, at, _OPENED_PATH)
@@ -176,7 +191,9 @@ class Usage:
 
     def _add_result(self, step: Step) -> None:
         if step.record is None:
-            self._add(self._read(step.output), step.position, self._source_of_text(step))
+            files = [step.action.target] if step.action.kind == "write" else step.files
+            file = files[0] if files else ""
+            self._add(self._read(step.output), step.position, self._source_of_text(step), file)
             return
         of_other_fields = self._source_of_text(step) if step.shows_a_ticket else _RESULT
         by_key: dict[str, set[str]] = defaultdict(set)
@@ -190,17 +207,40 @@ class Usage:
             self._add(values, step.position, source._replace(odds=source.odds * share))
             self._in_records |= values
 
-    def _add(self, values: set[str], position: int, source: _Source) -> None:
+    def _add(self, values: set[str], position: int, source: _Source, file: str = "") -> None:
+        """Count a sighting of some values. `file` is the one whose text they are in, if any."""
         age = self.ages[position]
         odds = source.odds * fading(age, source.half_life)
+        name = file.rpartition("/")[2]
+        odds += self._odds_of_work_on(name)
         for value in values:
-            self._odds[value] += odds
+            if name:
+                # To read a file again, or to see a write echoed, is no new evidence of a need.
+                in_files = self._odds_in_files[value]
+                in_files[name] = max(odds, in_files.get(name, 0))
+            else:
+                self._odds[value] += odds
             if source.is_use:
                 self._age_of_use[value] = min(age, self._age_of_use.get(value, age))
 
+    def _odds_of_work_on(self, name: str) -> float:
+        """Return what a file's values gain, however old their view, while it is worked on."""
+        odds = 0.0
+        if name and name in self._written_at:
+            age = self.ages[self._written_at[name]]
+            odds += _JUST_CHANGED.odds * fading(age, _JUST_CHANGED.half_life) ** 2
+        if name in self._age_of_failure:
+            age = self._age_of_failure[name]
+            odds += _IN_A_FAILURE.odds * fading(age, _IN_A_FAILURE.half_life) ** 2
+        return odds
+
     def _source_of_text(self, step: Step) -> _Source:
         if step.shows_a_ticket:
-            return _RESULT if step.is_closed else _TICKET
+            if step.is_closed:
+                return _RESULT
+            return _LATEST_TICKET if step.is_latest_ticket else _TICKET
+        if step.shows_a_report:
+            return _REPORT
         if step.shows_machine_output:
             return _COMMAND_OUTPUT
         if self.is_asked_for(step):

@@ -73,6 +73,11 @@ def labelled_values(line: str, previous: str) -> Iterator[tuple[str, str]]:
             yield term[0], value
 
 
+def has_a_label(line: str) -> bool:
+    """Tell whether a line has a word that could say what its values are."""
+    return any(map(_is_label, _COMPOUND.findall(line)))
+
+
 def _short_gap(gap: str) -> str:
     """Keep what joins a label to its value, unless it would leave a bracket or a quote open."""
     bare = _QUOTES.sub("", gap)

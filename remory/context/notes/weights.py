@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from remory.context.notes.excerpts import Excerpt
+from remory.context.notes.excerpts import Excerpt, is_definition
 from remory.context.notes.note import Fragment, fading, prose
 from remory.context.notes.step import Step
 from remory.context.notes.usage import LONGEST_SHORT_LIST, Usage
@@ -34,26 +34,31 @@ class _Block(NamedTuple):
 
 # Results.
 _LATEST_TICKET = _Weight(7.0, 40)
-_TICKET = _Weight(1.6, 20)
-_CLOSED_TICKET = _Weight(0.5, 10)
+_TICKET = _Weight(1.4, 20)
+_CLOSED_TICKET = _Weight(0.3, 10)
 _FILE = _Weight(0.5, 5)
-_FILE_TO_CHANGE = _Weight(3.2, 60)
-_CHANGED_AS_ASKED = _Weight(0.8, 15)
+_FILE_TO_CHANGE = _Weight(1.8, 60)
+_CHANGED_AS_ASKED = _Weight(0.7, 15)
 _JUST_READ = _Weight(4.0, 3)
-_JUST_READ_AS_ASKED = _Weight(6.0, 3)
-_JUST_EDITED = _Weight(5.0, 0.7)
-_IN_A_FAILURE = _Weight(5.0, 6)
+_JUST_READ_AS_ASKED = _Weight(5.0, 3)
+_JUST_EDITED = _Weight(4.5, 0.8)
+_IN_A_FAILURE = _Weight(4.5, 6)
 _RECORD = _Weight(1.0, 5)
 _CHOSEN_RECORD = _Weight(7.0, 5)
 _BLAMED_RECORD = _Weight(60.0, 3)
+_DELEGATED = _Weight(1.2, 8)
 _PAGE = _Weight(0.6, 8)
+_FINDING = _Weight(2.0, 8)
 _OUTPUT = _Weight(0.25, 2)
+# These are added to a line that defines something, in a file that was read or that was written.
+_DEFINITION = _Weight(4.0, 5)
+_OWN_DEFINITION = _Weight(10.0, 20)
 # Calls. A script is often run again with changes, but what a file tool wrote is seldom quoted.
 _READING_CALL = _Weight(0.6, 15)
 _CHANGING_CALL = _Weight(1.5, 15)
 _CHECK = _Weight(5.0, 40)
 _JUST_WRITTEN = _Weight(1.5, 1.5)
-_SCRIPT = _Weight(3.5, 6)
+_SCRIPT = _Weight(2.2, 6)
 _WRITTEN_TEXT = _Weight(0.5, 6)
 # The agent's own sentences. What it found outlasts what it meant to do, which its call shows.
 _VERDICT = _Weight(4.0, 40)
@@ -67,16 +72,18 @@ _SUMMARY = _Weight(3.0, 40)
 _GUIDANCE = _Weight(16.0, 3000)
 _UNREAD_OUTPUT = _Weight(4.0, 800)
 _UNREAD_RECEIPT = _Weight(20.0, 800)
-_UNREAD_FILE = _Weight(8.0, 40_000)
+_UNREAD_FILE = _Weight(6.0, 40_000)
 _UNREAD_REASON = 9.0
 _UNREAD_COMPLAINT = _Weight(5.0, 3)
 """This fades with the number of complaints before it."""
 
 _MENTIONED = _Weight(1.5, 2)
 """What a block gains, as a share of its weight, if the agent has written one of its values."""
-_ASKED_ABOUT_FACTOR = 1.5
+_ASKED_ABOUT_FACTOR = 3.0
+_USUAL_DEFINITIONS = 10
 _FEW_PLACES = 4
 _OUTDATED_SHARE = 0.5
+_LONGEST_FINDING = 400
 _USUAL_RESULT_CHARACTERS = 3000
 _START_OF_A_REASON = 90
 
@@ -125,6 +132,7 @@ def weigh_written(excerpt: Excerpt, view: Step, usage: Usage) -> None:
         passing = max(passing, _JUST_EDITED.steeply_at(usage.ages[view.edits[-1]]))
     weight += max(passing, _of_being_debugged(view, usage))
     _weigh_evenly(excerpt, weight * _OUTDATED_SHARE if view.is_contradicted else weight)
+    _favour_definitions(excerpt, _OWN_DEFINITION.at(age))
 
 
 def weigh_output(excerpt: Excerpt, age: int) -> None:
@@ -153,6 +161,7 @@ def weigh_result(excerpt: Excerpt, step: Step, usage: Usage) -> None:
     _favour_what_was_mentioned(blocks, age, usage)
     if step.files and not step.shows_a_ticket:
         _favour_what_was_asked_about(blocks, usage)
+        _favour_definitions(excerpt, _DEFINITION.at(age))
     if step.record:
         _favour_what_was_blamed(excerpt, age, usage)
 
@@ -181,13 +190,24 @@ def _of_result(step: Step, usage: Usage) -> float:
         weight = (_LATEST_TICKET if step.is_latest_ticket else _TICKET).at(min(age, idle))
     elif step.files and not step.shows_machine_output:
         weight = _of_file(step, usage, idle)
+    elif step.shows_a_report:
+        weight = _DELEGATED.at(age)
     elif step.record:
         weight = (_RECORD.at(age) + _RECORD.at(idle)) / 2
+    elif _is_a_finding(step):
+        weight = _FINDING.at(age)
     elif step.shows_machine_output or step.shows_a_commands_output or step.action.kind == "write":
         weight = _OUTPUT.at(age)
     else:
         weight = _PAGE.at(age)
     return weight * _OUTDATED_SHARE if step.is_outdated else weight
+
+
+def _is_a_finding(step: Step) -> bool:
+    """What a script prints in a few lines is what the agent wrote it to find out."""
+    has_run_code = step.shows_a_commands_output and not step.only_reads
+    is_brief = len(step.output) <= _LONGEST_FINDING and not step.shows_machine_output
+    return has_run_code and is_brief and not _IS_CHECK.search(step.action.target)
 
 
 def _of_file(step: Step, usage: Usage, idle: int) -> float:
@@ -297,6 +317,13 @@ def _favour_what_was_asked_about(blocks: list[_Block], usage: Usage) -> None:
         if any(map(usage.is_in_a_brief, rare)):
             for fragment in fragments:
                 fragment.weight *= _ASKED_ABOUT_FACTOR
+
+
+def _favour_definitions(excerpt: Excerpt, weight: float) -> None:
+    """An outline tells the agent what a file offers and how to call it, without a second read."""
+    definitions = [each for block in excerpt.blocks for each in block if is_definition(each.text)]
+    for fragment in definitions:
+        fragment.weight += weight * fading(len(definitions), _USUAL_DEFINITIONS)
 
 
 def _favour_what_was_blamed(excerpt: Excerpt, age: int, usage: Usage) -> None:
