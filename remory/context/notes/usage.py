@@ -30,7 +30,7 @@ class _Source(NamedTuple):
 
 # These were fitted to the tuning half of the corpus, and rounded. See docs/context.md.
 _CALL = _Source(0.18, 2.5, is_use=True)
-_PATH = _Source(0.1, 15, is_use=True)
+_PATH = _Source(0.09, 10, is_use=True)
 _OPENED_PATH = _Source(0.1, 15, is_use=True)
 _WRITTEN_FILE = _Source(0.045, 15, is_use=True)
 _REMARK = _Source(0.15, 0.7, is_use=True)

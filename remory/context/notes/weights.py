@@ -33,12 +33,12 @@ class _Block(NamedTuple):
 
 
 # Results.
-_LATEST_TICKET = _Weight(7.0, 40)
-_TICKET = _Weight(1.4, 20)
+_LATEST_TICKET = _Weight(6.0, 40)
+_TICKET = _Weight(1.0, 20)
 _CLOSED_TICKET = _Weight(0.3, 10)
 _FILE = _Weight(0.5, 5)
-_FILE_TO_CHANGE = _Weight(1.8, 60)
-_CHANGED_AS_ASKED = _Weight(0.7, 15)
+_FILE_TO_CHANGE = _Weight(2.2, 60)
+_CHANGED_AS_ASKED = _Weight(0.5, 15)
 _JUST_READ = _Weight(4.0, 3)
 _JUST_READ_AS_ASKED = _Weight(5.0, 3)
 _JUST_EDITED = _Weight(4.5, 0.8)
@@ -79,7 +79,7 @@ _UNREAD_COMPLAINT = _Weight(5.0, 3)
 
 _MENTIONED = _Weight(1.5, 2)
 """What a block gains, as a share of its weight, if the agent has written one of its values."""
-_ASKED_ABOUT_FACTOR = 3.0
+_ASKED_ABOUT_FACTOR = 2.0
 _USUAL_DEFINITIONS = 10
 _FEW_PLACES = 4
 _OUTDATED_SHARE = 0.5
