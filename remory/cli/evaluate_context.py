@@ -93,6 +93,9 @@ def _show_table(compaction: str, table: dict[str, Any]) -> None:
         kept = f"{percent(row['values']):<27}{percent(row['lines']):<27}"
         refused = f", and {row['refused']} refused" if row["refused"] else ""
         say(f"{name:<11}{kept}{_room_used(row['room_used']):<21}{row['over_budget']}{refused}")
+    say("The same, as a mean in which each cut counts once")
+    for name, row in table.items():
+        say(f"{name:<11}{percent(row['values_per_cut']):<27}{percent(row['lines_per_cut'])}")
 
 
 def _room_used(used: dict[str, float] | None) -> str:

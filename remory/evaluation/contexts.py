@@ -170,7 +170,15 @@ def _row(scores: Sequence[Score]) -> dict[str, Any]:
         "contexts": len(scores),
         "values": share_of([score.values for score in scores]),
         "lines": share_of([score.lines for score in scores]),
+        "values_per_cut": _mean_share([score.values for score in scores]),
+        "lines_per_cut": _mean_share([score.lines for score in scores]),
         "room_used": {"mean": fmean(used), "least": min(used), "most": max(used)} if used else None,
         "over_budget": sum(share > 1 for share in used),
         "refused": len(scores) - len(used),
     }
+
+
+def _mean_share(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """Count each cut once. In a share of all needs, one rewrite of a large file outweighs many."""
+    needy = [each for each in tallies if each.whole]
+    return share_of([Tally(each.cluster, each.part / each.whole, 1) for each in needy])

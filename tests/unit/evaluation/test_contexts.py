@@ -219,3 +219,18 @@ def test_the_command_needs_no_torch_and_says_what_it_skips(words):
     assert "Fifth compactions" in printed
     assert "Skipped langchain" in printed
     assert "Skipped plot" in printed
+
+
+def test_the_mean_over_cuts_counts_a_run_with_many_needs_no_more_than_any_other():
+    many = " ".join(f"parcel PCL-{number}" for number in range(100, 109))
+    runs = [
+        conversation(native_run([("ls", shown), *[(f"close {shown}", FILLER)] * 40]), task)
+        for task, shown in (("a", "ticket TCK-4471"), ("b", many))
+    ]
+    conditions = {"one": saying("ticket TCK-4471")}
+
+    row = measure_contexts(runs, Renderer(tiny_tokenizer()), conditions, room=ROOM, reporter=Reporter())["first"]["one"]
+
+    assert row["values"]["share"] == pytest.approx(0.1, abs=0.03)
+    assert row["values_per_cut"]["share"] == pytest.approx(0.5, abs=0.07)
+    assert row["lines_per_cut"]["share"] == 0
