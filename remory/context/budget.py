@@ -52,6 +52,8 @@ _MIN_ROOM_TOKENS = 128
 _MIN_SUMMARY_TOKENS = 48
 # Kept spare beside the first node, since the notes' own framing is counted only once it is written.
 _FRAMING_TOKENS = 48
+_TOLERATED_WASTE = 1 / 20
+"""The share of the notes' room that may stay empty before they are ranked a second time."""
 _MOST_CHARACTERS_PER_TOKEN = 8
 # Letters and digits in turn cost the most tokens.
 _COSTLIEST_MARKER = Marker(999_999, "1a" * 6)
@@ -250,6 +252,15 @@ class Budget:
         room = self.tokens - self.context_tokens(bare, marker, num_soft_tokens)
         shown = bare.context(self._raw, marker)
         picks = self._notes.pick(fold.end, room, shown, first=draft.essentials)
+        noted = self._with_notes(bare, picks, marker, num_soft_tokens)
+        unused = self.tokens - self.context_tokens(noted, marker, num_soft_tokens)
+        if unused <= room * _TOLERATED_WASTE or noted == self._noted(bare, picks):
+            return noted
+        # A large last pick was dropped for a small excess, and smaller ones may fill its place.
+        excess = (
+            self.context_tokens(self._noted(bare, picks), marker, num_soft_tokens) - self.tokens
+        )
+        picks = self._notes.pick(fold.end, room - excess, shown, first=draft.essentials)
         return self._with_notes(bare, picks, marker, num_soft_tokens)
 
     def context_tokens(self, fold: Fold, marker: Marker, num_soft_tokens: int) -> int:
@@ -299,8 +310,7 @@ class Budget:
         """Add the notes, less the last picks if their tokens were underestimated."""
         picks = list(picks)
         while True:
-            instructions, others = self._notes.write(fold.end, picks)
-            noted = fold.model_copy(update={"instructions": instructions, "ledger": others})
+            noted = self._noted(fold, picks)
             if not picks:
                 return noted
             excess = self.context_tokens(noted, marker, num_soft_tokens) - self.tokens
@@ -308,6 +318,10 @@ class Budget:
                 return noted
             while picks and excess > 0:
                 excess -= picks.pop().tokens
+
+    def _noted(self, fold: Fold, picks: list[Pick]) -> Fold:
+        instructions, others = self._notes.write(fold.end, picks)
+        return fold.model_copy(update={"instructions": instructions, "ledger": others})
 
     def _text_tokens(self, text: str) -> int:
         return len(self._renderer.encode(text))

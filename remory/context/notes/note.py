@@ -106,32 +106,35 @@ class Note:
         return "".join(self._pieces(kept)).strip("\n")
 
     def _pieces(self, kept: Collection[Fragment]) -> Iterator[str]:
-        runs = self._runs(kept)
-        for index, (is_shown, run) in enumerate(runs):
+        is_in_gap = False
+        for is_shown, run in self._runs(kept):
             if not is_shown:
+                is_in_gap = True
                 continue
-            if index or (run[0].line_number or 1) > 1:
-                yield self._gap_before(run)
-            yield from (fragment.joiner + fragment.text for fragment in run)
-
-        mentions = [
-            each for each in self.body if each.quotes and each in kept and each.quotes not in kept
-        ]
-        if mentions:
-            yield f"\n{_MENTIONS}{mentions[0].text}"
-            yield from (each.joiner + each.text for each in mentions[1:])
-        elif runs and not runs[-1][0] and self.style != "records":
+            if run[0].quotes:
+                yield f"\n{_MENTIONS}{run[0].text}"
+                yield from (mention.joiner + mention.text for mention in run[1:])
+            else:
+                if is_in_gap or (run[0] is self.body[0] and (run[0].line_number or 1) > 1):
+                    yield self._gap_before(run)
+                yield from (fragment.joiner + fragment.text for fragment in run)
+            is_in_gap = False
+        if is_in_gap and self.style != "records":
             yield f"\n{GAP}" if self.style == "lines" else GAP
 
-    def _runs(self, kept: Collection[Fragment]) -> list[tuple[bool, list[Fragment]]]:
-        """Divide the text into the runs that are shown, and the gaps between them."""
+    def _runs(self, kept: Collection[Fragment]) -> Iterator[tuple[bool, list[Fragment]]]:
+        """Divide the body into text that is shown, gaps, and the mentions that end each text."""
         text = [fragment for fragment in self.body if not fragment.quotes]
         shown = {fragment for fragment in text if fragment in kept}
         runs = [list(run) for _, run in groupby(text, shown.__contains__)]
         for run in runs[1:-1]:
             if len(run) <= _MOST_LINES_BRIDGED and all(each.is_slight for each in run):
                 shown.update(run)
-        return [(is_shown, list(run)) for is_shown, run in groupby(text, shown.__contains__)]
+        shown.update(each for each in self.body if each in kept and each.quotes not in shown)
+
+        body = (each for each in self.body if each in shown or not each.quotes)
+        for (is_shown, _), group in groupby(body, lambda each: (each in shown, not each.quotes)):
+            yield is_shown, list(group)
 
     def _gap_before(self, run: list[Fragment]) -> str:
         if self.style == "prose":

@@ -33,6 +33,7 @@ _JOB_OUTPUT = re.compile("(?:task|bash|shell|command|process|terminal|job)_?outp
 _DELEGATION = re.compile(
     r"task|(?:\w*_)?(?:sub_?)?agent|(?:delegate|transfer_to|hand_?off)\w*", re.IGNORECASE
 )
+_BRIEF_KEYS = ("prompt", "task", "instruction", "instructions", "message", "subagent_type")
 _GUIDANCE_FILE = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
 _SPECIFICATION = re.compile(
     r"(?:issue|ticket|task|spec|plan|todo|prd)[^.]{0,200}\.(?:md|txt)$", re.I
@@ -68,8 +69,8 @@ class Step:
     first_line_number: int | None
     is_a_routine_log: bool
     """Never true of a file, which is judged by its name."""
-    is_latest_ticket: bool = False
-    """Of those that are still open."""
+    is_current_ticket: bool = False
+    """Whether it shows the open ticket that the agent is likeliest to be working on."""
     closed_at: dict[str, int] = field(default_factory=dict)
     """For each ticket that the result shows, the call to close it, if there is one."""
     is_closed: bool = False
@@ -129,8 +130,9 @@ class Step:
     @property
     def shows_a_report(self) -> bool:
         """Whether it is a sub-agent's answer, which is brief and costs much to get again."""
-        is_handed_over = _DELEGATION.fullmatch(self.exchange.call.name)
-        return bool(is_handed_over) and self.has_ended_well and self.record is None
+        names_a_helper = bool(_DELEGATION.fullmatch(self.exchange.call.name))
+        has_a_brief = any(isinstance(self.arguments.get(key), str) for key in _BRIEF_KEYS)
+        return names_a_helper and has_a_brief and self.has_ended_well and self.record is None
 
     @property
     def shows_a_ticket(self) -> bool:

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from remory.context.inherited import summary_text
 from remory.context.notes import weights
 from remory.context.notes.excerpts import Excerpt, excerpt_of_json, excerpt_of_lines, short_json
-from remory.context.notes.file_edits import OLD_TEXT_KEYS
+from remory.context.notes.file_edits import OLD_TEXT_KEYS, whole_content
 from remory.context.notes.note import CLOSING_WORDS, Fragment, Note, Section, paragraphs
 from remory.context.notes.step import Step
 from remory.context.notes.usage import Usage
@@ -42,9 +43,13 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
     exchange = step.exchange
     age = usage.ages[exchange.call_at]
     call = _call_text(step)
+    result = _past_the_echo(step, age)
     is_short = len(call) <= _LONGEST_CALL_IN_A_HEADING and "\n" not in call
     if step.written and (step.written.is_replaced or _caveats(step.written)):
         # The call's own text is no longer what the file holds.
+        is_short = False
+    if result is not step:
+        # Without its echo, a short write would be offered nowhere.
         is_short = False
     if not is_short:
         if step.written is None:
@@ -52,14 +57,19 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
         elif not step.written.is_replaced:
             yield _written_note(step.written, usage)
         call = _brief_call(step)
-    if step.is_replaced or exchange.result_at is None or _only_echoes(step, age):
+    if step.is_replaced or exchange.result_at is None:
         return
 
     tells_nothing_new = step.position in listed or step.status == "failed" or not is_short
     weight = 0 if tells_nothing_new else weights.of_call(step, age)
     heading = Fragment(f"#{step.position} {call}{_remarks(step)}", weight)
-    excerpt = _excerpt_of_output(step, call)
-    weights.weigh_result(excerpt, step, usage)
+    caveat = _caveats_of_result(step)
+    if not step.only_reads and not step.written:
+        # Here it is the call that quotes the file, as with a here-string.
+        heading.text += caveat
+        caveat = ""
+    excerpt = _excerpt_of_output(result, call)
+    weights.weigh_result(excerpt, result, usage)
     heading.needs = _last_word(step, excerpt)
     if heading.needs:
         heading.needs.weight = max(heading.needs.weight, weight)
@@ -69,7 +79,7 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
         section=Section.STEPS,
         position=step.position,
         heading=heading,
-        caveat=_caveats(step),
+        caveat=caveat,
         body=excerpt.fragments,
         offers=[*alone, *excerpt.offers],
         style=excerpt.style,
@@ -200,15 +210,21 @@ def _caveats(view: Step) -> str:
     return f" ({'; '.join(caveats)})" if caveats else ""
 
 
-def _only_echoes(step: Step, age: int) -> bool:
-    """Tell whether a write's result is a numbered copy of the file that the notes do not need.
+def _past_the_echo(step: Step, age: int) -> Step:
+    """Leave out the copy of the file with which a write's result opens. Diagnostics may follow."""
+    copy = (whole_content(step) or "").removesuffix("\n")
+    is_echoed = copy and f"{step.output}\n".startswith(f"{copy}\n")
+    if step.written is None or age == 0 or not is_echoed:
+        return step
+    return replace(step, output=step.output[len(copy) :].strip("\n"), first_line_number=None)
 
-    Later edits are applied to the note of what was written, and not to this copy.
-    """
-    if step.written is None or step.first_line_number is None or age == 0:
-        return False
-    is_whole_file = step.written.first_line_number is not None
-    return is_whole_file or step.written.is_replaced or bool(_caveats(step.written))
+
+def _caveats_of_result(step: Step) -> str:
+    """Later edits are applied to the note of what was written, and not to a snippet in a result."""
+    written = step.written
+    if written and step.first_line_number and (written.is_replaced or _caveats(written)):
+        return " (the file may have changed since)"
+    return _caveats(step)
 
 
 def _written_note(view: Step, usage: Usage) -> Note:

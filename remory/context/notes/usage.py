@@ -39,7 +39,7 @@ _READ_FILE = _Source(0.04, 1.5)
 _ASKED_FOR_FILE = _Source(0.09, 14)
 _CHANGED_AS_ASKED = _Source(0.12, 1.2)
 _ECHO_OF_A_WRITE = _Source(0.02, 2)
-_LATEST_TICKET = _Source(0.12, 14)
+_CURRENT_TICKET = _Source(0.12, 14)
 _TICKET = _Source(0.06, 14)
 _REPORT = _Source(0.1, 8)
 _ID_FIELD = _Source(0.14, 30)
@@ -238,7 +238,7 @@ class Usage:
         if step.shows_a_ticket:
             if step.is_closed:
                 return _RESULT
-            return _LATEST_TICKET if step.is_latest_ticket else _TICKET
+            return _CURRENT_TICKET if step.is_current_ticket else _TICKET
         if step.shows_a_report:
             return _REPORT
         if step.shows_machine_output:

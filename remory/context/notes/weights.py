@@ -33,7 +33,7 @@ class _Block(NamedTuple):
 
 
 # Results.
-_LATEST_TICKET = _Weight(6.0, 40)
+_CURRENT_TICKET = _Weight(6.0, 40)
 _TICKET = _Weight(1.0, 20)
 _CLOSED_TICKET = _Weight(0.3, 10)
 _FILE = _Weight(0.5, 5)
@@ -187,7 +187,7 @@ def _of_result(step: Step, usage: Usage) -> float:
     if step.is_closed:
         weight = _CLOSED_TICKET.at(age)
     elif step.shows_a_ticket:
-        weight = (_LATEST_TICKET if step.is_latest_ticket else _TICKET).at(min(age, idle))
+        weight = (_CURRENT_TICKET if step.is_current_ticket else _TICKET).at(min(age, idle))
     elif step.files and not step.shows_machine_output:
         weight = _of_file(step, usage, idle)
     elif step.shows_a_report:

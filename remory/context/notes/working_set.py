@@ -27,9 +27,7 @@ def steps_in(history: Sequence[Message], start: int) -> list[Step]:
     follow_files(history, steps)
     _mark_repeated_calls(steps)
     _mark_closed_tickets(steps)
-    tickets = [step for step in steps if step.shows_a_ticket and not step.is_closed]
-    if tickets:
-        tickets[-1].is_latest_ticket = True
+    _mark_current_tickets(steps)
     return steps
 
 
@@ -82,3 +80,28 @@ def _mark_closed_tickets(steps: Sequence[Step]) -> None:
     for step, tickets in shown.items():
         step.closed_at = {each.id: closed_at[each] for each in tickets if each in closed_at}
         step.is_closed = bool(tickets) and all(each in closed_at for each in tickets)
+
+
+def _mark_current_tickets(steps: Sequence[Step]) -> None:
+    """Mark the open ticket that the agent last took up, and the last that it has read since.
+
+    An agent often reads several tickets, and then sets the first of them to "in progress".
+    """
+    latest_view: dict[Ticket, Step] = {}
+    taken_up: Ticket | None = None
+    read_since: Step | None = None
+    for step in steps:
+        tool = step.exchange.call.name
+        if step.shows_a_ticket and not step.is_closed:
+            read_since = step
+            latest_view |= dict.fromkeys(tickets_shown(tool, step.action, step.arguments), step)
+        for ticket, state in states_set(tool, step.action, step.arguments).items():
+            view = latest_view.get(ticket)
+            if state == "open" and step.has_ended_well and view and ticket.id not in view.closed_at:
+                taken_up = ticket
+                read_since = None
+
+    if taken_up:
+        latest_view[taken_up].is_current_ticket = True
+    if read_since:
+        read_since.is_current_ticket = True

@@ -1,12 +1,15 @@
 """How the notes show a text that does not fit: by its outline, its passages and its whole lines."""
 
 import random
+import re
 
 import pytest
 
 from remory.context.notes.excerpts import excerpt_of_lines, is_definition
 from remory.context.notes.note import Fragment, Note, Section
+from remory.context.notes.working_set import steps_in
 from tests.support.files import edit, read, run, text_about, write
+from tests.support.histories import history
 from tests.support.notes import chatter, context_of, tool
 
 
@@ -141,3 +144,64 @@ def test_a_subagents_report_outlasts_a_page_of_the_same_age():
 
     assert answer("report") in text
     assert answer("page") not in text
+
+
+def write_with_echo(content, echoed):
+    return tool("w", "Write", f"The file was updated:\n{echoed}", file_path="/app/cart.py", content=content)
+
+
+def test_diagnostics_after_an_echo_are_kept():
+    content = text_about("cart").strip()
+    written = write_with_echo(content, f"{numbered(content)}\nERROR F821: the name late_fee is undefined")
+
+    assert "F821: the name late_fee is undefined" in context_of([*written, *chatter(12)], 1200)
+
+
+def test_a_short_write_is_kept_without_its_echo():
+    content = "[db]\n\nhost = db_main_1\nport = 5432\n\nuser = app_rw"
+
+    assert "host = db_main_1" in context_of([*write_with_echo(content, numbered(content)), *chatter(25)])
+
+
+def test_a_snippet_in_an_edits_result_says_that_it_may_be_old():
+    lines = numbered(f"{text_about('cart')}\nlimit = old_limit_17\nfee = late_fee_3")
+    snippet = f"The file /app/cart.py has been updated. Here is a snippet:\n{lines}"
+    turns = [*edit("cart", "pass", "fee = late_fee_3", snippet), *edit("cart", "old_limit_17", "new_limit_18")]
+
+    text = context_of([*turns, *chatter(20)])
+
+    assert "#3 Edit /app/cart.py (the file may have changed since)" in text
+
+
+def test_a_command_that_quotes_a_file_keeps_its_caveat():
+    turns = [*run("cat > /app/cart.py <<< 'limit = old_limit_17'"), *edit("cart", "old_limit_17", "new_limit_18")]
+
+    assert "'limit = old_limit_17' (the file may have changed at #5)" in context_of([*turns, *chatter(25)])
+
+
+def test_a_mention_stands_under_its_own_record():
+    records = [
+        {"id": f"order_{n}77", "body": f"{'so it goes ' * 10}with voucher KQ{n}_2291 {'so it goes ' * 8}"}
+        for n in (1, 2, 3)
+    ]
+
+    text = context_of([*tool("o", "list_orders", records), *chatter(12)], 750)
+
+    assert re.findall(r"order_\d|also in it:\] voucher KQ\d", text) == [
+        each for n in (1, 2, 3) for each in (f"order_{n}", f"also in it:] voucher KQ{n}")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "is_report"),
+    [
+        ("Task", {"prompt": "Look."}, True),
+        ("call_subagent", {"task": "Look."}, True),
+        ("get_user_agent", {}, False),
+        ("transfer_to_account", {"account": "A-17"}, False),
+    ],
+)
+def test_only_a_helper_with_a_brief_gives_a_report(name, arguments, is_report):
+    (step,) = steps_in([*history(0), *tool("t", name, "All is well.", **arguments)], 2)
+
+    assert step.shows_a_report == is_report

@@ -72,7 +72,7 @@ def test_a_tool_closes_a_ticket(name, arguments, is_closed):
 def test_a_close_that_failed_leaves_it_open():
     asked, refused = bash("c", "gh issue close 88", "permission denied")
 
-    assert first_step(*bash("t", "gh issue view 88", TICKET), asked, refused | {"exit_code": 1}).is_latest_ticket
+    assert first_step(*bash("t", "gh issue view 88", TICKET), asked, refused | {"exit_code": 1}).is_current_ticket
 
 
 @pytest.mark.parametrize(
@@ -137,3 +137,21 @@ def test_the_id_of_a_ticket_is_kept_before_newer_routine_logs():
     ]
 
     assert "ticket_id TK-8770" in context_of([*found, *logs], 500)
+
+
+@pytest.mark.parametrize(
+    ("commands", "current"),
+    [
+        (["bd show a", "bd show b"], ["bd show b"]),
+        (["bd show a", "bd show b", "bd update a --status in_progress"], ["bd show a"]),
+        (["bd show a", "bd update a --status in_progress", "bd show b"], ["bd show a", "bd show b"]),
+        (["bd show a", "bd show b", "bd update a --status in_progress", "bd close a"], ["bd show b"]),
+        (["bd show a", "bd update unread --status in_progress"], ["bd show a"]),
+    ],
+)
+def test_the_current_ticket_is_the_one_that_was_taken_up_or_read_last(commands, current):
+    turns = [message for command in commands for message in bash(command, command)]
+
+    steps = steps_in([*history(0), *turns], 2)
+
+    assert [step.action.target for step in steps if step.is_current_ticket] == current

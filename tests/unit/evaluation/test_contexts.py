@@ -231,6 +231,7 @@ def test_the_mean_over_cuts_counts_a_run_with_many_needs_no_more_than_any_other(
 
     row = measure_contexts(runs, Renderer(tiny_tokenizer()), conditions, room=ROOM, reporter=Reporter())["first"]["one"]
 
-    assert row["values"]["share"] == pytest.approx(0.1, abs=0.03)
-    assert row["values_per_cut"]["share"] == pytest.approx(0.5, abs=0.07)
+    kept, lost = (len(find_cuts(Run(run, Renderer(tiny_tokenizer())), ROOM)) for run in runs)
+    assert row["values"]["share"] == pytest.approx(kept / (kept + 9 * lost))
+    assert row["values_per_cut"]["share"] == pytest.approx(kept / (kept + lost))
     assert row["lines_per_cut"]["share"] == 0
