@@ -58,7 +58,7 @@ _READING_CALL = _Weight(0.6, 15)
 _CHANGING_CALL = _Weight(1.5, 15)
 _CHECK = _Weight(5.0, 40)
 _JUST_WRITTEN = _Weight(1.5, 1.5)
-_SCRIPT = _Weight(2.2, 6)
+_SCRIPT = _Weight(3.5, 6)
 _WRITTEN_TEXT = _Weight(0.5, 6)
 # The agent's own sentences. What it found outlasts what it meant to do, which its call shows.
 _VERDICT = _Weight(4.0, 40)
