@@ -69,6 +69,14 @@ class Counted(NamedTuple):
     tokens: int
 
 
+class _Noted(NamedTuple):
+    """A fold with the notes that fit."""
+
+    fold: Fold
+    overrun: int
+    """The tokens by which it exceeded the budget before any picks were dropped."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Draft:
     """A fold that still lacks its summary and notes. No length counts an inherited summary."""
@@ -239,7 +247,7 @@ class Budget:
             raise BudgetError(f"the budget of {self.tokens} tokens leaves no room for a summary")
         chat_form = find_chat_form(self._renderer, self._layout, fold.summary)
         fold = fold.model_copy(update={"chat_form": chat_form})
-        return self._with_notes(fold, draft.essentials, marker, 0)
+        return self._with_notes(fold, draft.essentials, marker, 0).fold
 
     def soft_token_room(self, draft: Draft, fold: Fold, marker: Marker) -> int:
         """Return how many soft tokens may go beside the fold that `add_summary` gave."""
@@ -252,16 +260,15 @@ class Budget:
         room = self.tokens - self.context_tokens(bare, marker, num_soft_tokens)
         shown = bare.context(self._raw, marker)
         picks = self._notes.pick(fold.end, room, shown, first=draft.essentials)
-        noted = self._with_notes(bare, picks, marker, num_soft_tokens)
-        unused = self.tokens - self.context_tokens(noted, marker, num_soft_tokens)
-        if unused <= room * _TOLERATED_WASTE or noted == self._noted(bare, picks):
+        noted, overrun = self._with_notes(bare, picks, marker, num_soft_tokens)
+        if not overrun:
             return noted
-        # A large last pick was dropped for a small excess, and smaller ones may fill its place.
-        excess = (
-            self.context_tokens(self._noted(bare, picks), marker, num_soft_tokens) - self.tokens
-        )
-        picks = self._notes.pick(fold.end, room - excess, shown, first=draft.essentials)
-        return self._with_notes(bare, picks, marker, num_soft_tokens)
+        unused = self.tokens - self.context_tokens(noted, marker, num_soft_tokens)
+        if unused <= room * _TOLERATED_WASTE:
+            return noted
+        # A large last pick was dropped for a small overrun, and smaller ones may fill its place.
+        picks = self._notes.pick(fold.end, room - overrun, shown, first=draft.essentials)
+        return self._with_notes(bare, picks, marker, num_soft_tokens).fold
 
     def context_tokens(self, fold: Fold, marker: Marker, num_soft_tokens: int) -> int:
         """Return the length of the context in the longer of its two forms.
@@ -306,22 +313,21 @@ class Budget:
 
     def _with_notes(
         self, fold: Fold, picks: list[Pick], marker: Marker, num_soft_tokens: int
-    ) -> Fold:
+    ) -> _Noted:
         """Add the notes, less the last picks if their tokens were underestimated."""
         picks = list(picks)
+        overrun = 0
         while True:
-            noted = self._noted(fold, picks)
+            instructions, others = self._notes.write(fold.end, picks)
+            noted = fold.model_copy(update={"instructions": instructions, "ledger": others})
             if not picks:
-                return noted
+                return _Noted(noted, overrun)
             excess = self.context_tokens(noted, marker, num_soft_tokens) - self.tokens
             if excess <= 0:
-                return noted
+                return _Noted(noted, overrun)
+            overrun = overrun or excess
             while picks and excess > 0:
                 excess -= picks.pop().tokens
-
-    def _noted(self, fold: Fold, picks: list[Pick]) -> Fold:
-        instructions, others = self._notes.write(fold.end, picks)
-        return fold.model_copy(update={"instructions": instructions, "ledger": others})
 
     def _text_tokens(self, text: str) -> int:
         return len(self._renderer.encode(text))

@@ -1,6 +1,7 @@
 """What a pick costs beyond its own text: a fence, a caveat, and the marks for what is left out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,11 +25,10 @@ class Marks:
 
     def __init__(self, kept: set[Fragment], count_tokens: Callable[[str], int]) -> None:
         self._kept = kept
-        self._count_tokens = count_tokens
+        self._count_tokens = cache(count_tokens)
+        self._neighbours_in = cache(_neighbours_in)
         self._fenced: set[Note] = set()
         self._mentioning: set[Note] = set()
-        self._caveat_tokens: dict[str, int] = {}
-        self._neighbours: dict[Note, dict[Fragment, _Neighbours]] = {}
 
     def record(self, note: Note, fragment: Fragment) -> None:
         """Remember the marks that a newly kept fragment has paid for."""
@@ -41,25 +41,19 @@ class Marks:
         """Return what the group would add. That is negative if it closes a gap."""
         if group[0] is note.heading:
             has_result = note.heading.needs and note.style == "lines"
-            return _GAP_TOKENS + self._caveat(note) if has_result else 0
+            return _GAP_TOKENS + self._count_tokens(note.caveat) if has_result else 0
         opening = 0
         if note not in self._fenced and note.style != "prose":
-            opening = _FENCE_TOKENS + self._caveat(note)
+            opening = _FENCE_TOKENS + self._count_tokens(note.caveat)
         if group[0].quotes:
             return opening + (0 if note in self._mentioning else _MENTIONS_TOKENS)
         return opening + (0 if group[0].is_field else self._gaps(note, group))
 
-    def _caveat(self, note: Note) -> int:
-        if note.caveat not in self._caveat_tokens:
-            self._caveat_tokens[note.caveat] = self._count_tokens(note.caveat)
-        return self._caveat_tokens[note.caveat]
-
     def _gaps(self, note: Note, group: Sequence[Fragment]) -> int:
         """The group takes the place of the gaps that it lies in, and may leave one on each side."""
-        if note not in self._neighbours:
-            self._neighbours[note] = _neighbours_in(note)
-        before = self._neighbours[note][group[0]].before
-        after = self._neighbours[note][group[-1]].after
+        neighbours = self._neighbours_in(note)
+        before = neighbours[group[0]].before
+        after = neighbours[group[-1]].after
         has_gap_before = before is not None and self._kept.isdisjoint((before, group[0]))
         has_gap_after = after is not None and self._kept.isdisjoint((after, group[-1]))
 

@@ -45,7 +45,7 @@ def step_notes(step: Step, usage: Usage, listed: Collection[int]) -> Iterator[No
     call = _call_text(step)
     result = _past_the_echo(step, age)
     is_short = len(call) <= _LONGEST_CALL_IN_A_HEADING and "\n" not in call
-    if step.written and (step.written.is_replaced or _caveats(step.written)):
+    if _wrote_what_may_have_changed(step):
         # The call's own text is no longer what the file holds.
         is_short = False
     if result is not step:
@@ -197,7 +197,7 @@ def _remarks(step: Step) -> str:
     remarks = [step.status] if step.status in ("failed", "interrupted") else []
     closed = list(step.closed_at.items())[:_MOST_TICKETS_NAMED]
     remarks += [f"you asked to close {one_line(name, 40)} at #{at}" for name, at in closed]
-    return f" ({'; '.join(remarks)})" if remarks else ""
+    return _in_brackets(remarks)
 
 
 def _caveats(view: Step) -> str:
@@ -207,22 +207,32 @@ def _caveats(view: Step) -> str:
         caveats.append(f"the file was changed later, at #{view.changed_at}")
     elif view.doubted_at:
         caveats.append(f"the file may have changed at #{view.doubted_at}")
-    return f" ({'; '.join(caveats)})" if caveats else ""
+    return _in_brackets(caveats)
+
+
+def _in_brackets(clauses: list[str]) -> str:
+    return f" ({'; '.join(clauses)})" if clauses else ""
+
+
+def _wrote_what_may_have_changed(step: Step) -> bool:
+    written = step.written
+    return written is not None and (written.is_replaced or bool(_caveats(written)))
 
 
 def _past_the_echo(step: Step, age: int) -> Step:
     """Leave out the copy of the file with which a write's result opens. Diagnostics may follow."""
+    if step.written is None or age == 0:
+        return step
     copy = (whole_content(step) or "").removesuffix("\n")
     is_echoed = copy and f"{step.output}\n".startswith(f"{copy}\n")
-    if step.written is None or age == 0 or not is_echoed:
+    if not is_echoed:
         return step
     return replace(step, output=step.output[len(copy) :].strip("\n"), first_line_number=None)
 
 
 def _caveats_of_result(step: Step) -> str:
     """Later edits are applied to the note of what was written, and not to a snippet in a result."""
-    written = step.written
-    if written and step.first_line_number and (written.is_replaced or _caveats(written)):
+    if step.first_line_number and _wrote_what_may_have_changed(step):
         return " (the file may have changed since)"
     return _caveats(step)
 
